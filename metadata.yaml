@@ -1,0 +1,39 @@
+name: calico
+summary: Pod networking and network policy for Charmed Kubernetes, by Calico
+description: |
+  Runs Calico on every machine of a Charmed Kubernetes cluster, with etcd as
+  its datastore. The charm finishes upgrades wherever its leader sits, and a
+  unit is active only when its node can give a new pod a network.
+tags:
+  - networking
+subordinate: true
+requires:
+  etcd:
+    interface: etcd
+  cni:
+    interface: kubernetes-cni
+    scope: container
+peers:
+  peers:
+    interface: calico-peers
+resources:
+  calico:
+    type: file
+    filename: calico.tar.gz
+    description: Optional. A gzipped tar that holds calicoctl for amd64. An empty file means none.
+  calico-arm64:
+    type: file
+    filename: calico.tar.gz
+    description: Optional. A gzipped tar that holds calicoctl for arm64. An empty file means none.
+  calico-node-image:
+    type: file
+    filename: calico-node-image.tar.gz
+    description: Optional. Accepted so that existing bundles deploy; the kubelet pulls the agent's image.
+  calico-upgrade:
+    type: file
+    filename: calico-upgrade.tar.gz
+    description: Optional. A gzipped tar that holds calico-upgrade for amd64. An empty file means none.
+  calico-upgrade-arm64:
+    type: file
+    filename: calico-upgrade.tar.gz
+    description: Optional. A gzipped tar that holds calico-upgrade for arm64. An empty file means none.

@@ -1,0 +1,1 @@
+//! Scenarios that drive the packed charm in the lab.

@@ -1,0 +1,1 @@
+//! A stand-in for Juju's controller, unit agent and hook tools.

@@ -1,0 +1,1 @@
+//! Packs the charm and runs the lab.
