@@ -1,0 +1,53 @@
+//! The `calico-ipam` plugin.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{Command, Request};
+use crate::etcd::Etcd;
+use crate::ipam::{self, Owner};
+use crate::process::timestamp;
+use crate::resources::NODE;
+use crate::resources::node::Family;
+use crate::resources::pool::Pool;
+
+pub fn run(request: &Request) -> Result<Option<Value>> {
+    let etcd = request.etcd()?;
+    let handle = format!("{}.{}", request.setting("/name"), request.container);
+    if request.command == Command::Del {
+        return ipam::release_handle(&etcd, &handle).map(|()| None);
+    }
+    let wanted = [
+        (request.setting("/ipam/assign_ipv4") != "false").then_some(Family::V4),
+        (request.setting("/ipam/assign_ipv6") == "true").then_some(Family::V6),
+    ];
+    let mut addresses = Vec::new();
+    for family in wanted.into_iter().flatten() {
+        match assign(&etcd, request, &handle, family) {
+            Ok(address) => addresses.push(address.into()),
+            Err(error) => return ipam::release_handle(&etcd, &handle).and(Err(error)),
+        }
+    }
+    Ok(Some(request.result(&addresses)))
+}
+
+fn assign(etcd: &Etcd, request: &Request, handle: &str, family: Family) -> Result<IpAddr> {
+    let name = request.node_name()?;
+    let node = NODE.require(etcd, &name)?;
+    let mut pools = Pool::list(etcd)?;
+    pools.retain(|pool| pool.family() == family && pool.serves(&node, "Workload"));
+    ensure!(
+        !pools.is_empty(),
+        "no configured Calico pools for node {name}"
+    );
+    let attributes = [
+        ("namespace", request.namespace.as_str()),
+        ("node", &name),
+        ("pod", &request.pod),
+        ("timestamp", &timestamp()),
+    ];
+    ipam::assign(etcd, &name, &pools, &Owner::new(handle, &attributes))
+        .with_context(|| format!("failed to request IPv{} addresses", family.number()))
+}

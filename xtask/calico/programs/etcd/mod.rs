@@ -1,0 +1,180 @@
+//! A blocking client of etcd's v3 API.
+
+pub mod config;
+mod wire;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::uri::PathAndQuery;
+use serde::Serialize;
+use tokio::runtime::{Builder, Runtime};
+use tonic::client::Grpc;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+use crate::process::read;
+use config::Config;
+pub use wire::KeyValue;
+use wire::{Compare, KeyRange, PutRequest, RangeResponse, RequestOp, TxnRequest, TxnResponse};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const CONFLICT_RETRIES: usize = 100;
+
+/// The revision of a key that does not exist.
+pub const ABSENT: i64 = 0;
+
+pub struct Etcd {
+    members: Vec<Channel>,
+    preferred: Cell<usize>,
+    runtime: Runtime,
+}
+
+/// A write that takes place only if the key is still at `revision`.
+pub struct Change {
+    key: String,
+    revision: i64,
+    value: Option<Vec<u8>>,
+}
+
+impl Change {
+    pub fn put(key: String, revision: i64, value: &impl Serialize) -> Result<Self> {
+        Ok(Self {
+            value: Some(serde_json::to_vec(value)?),
+            ..Self::delete(key, revision)
+        })
+    }
+
+    pub fn delete(key: String, revision: i64) -> Self {
+        Self {
+            key,
+            revision,
+            value: None,
+        }
+    }
+}
+
+impl Etcd {
+    pub fn from_environment() -> Result<Self> {
+        Self::new(&config::V3.environment()?)
+    }
+
+    /// Reads the certificates, once. Connections are made when first needed.
+    pub fn new(config: &Config) -> Result<Self> {
+        ensure!(
+            !config.etcd_endpoints.is_empty(),
+            "no etcd endpoints specified"
+        );
+        let tls = tls(config).context("could not initialize etcdv3 client")?;
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let member = |url: &str| {
+            let _runtime = runtime.enter();
+            let mut endpoint = Endpoint::from_shared(url.to_owned())?;
+            if url.starts_with("https:") {
+                let host = endpoint.uri().host().unwrap_or_default();
+                let host = host.trim_matches(['[', ']']).to_owned();
+                endpoint = endpoint.tls_config(tls.clone().domain_name(host))?;
+            }
+            Ok(endpoint.connect_timeout(TIMEOUT / 4).connect_lazy())
+        };
+        let members = config.etcd_endpoints.split(',').map(member);
+        Ok(Self {
+            members: members.collect::<Result<_>>()?,
+            preferred: Cell::new(0),
+            runtime,
+        })
+    }
+
+    pub fn get(&self, key: &str) -> Result<Option<KeyValue>> {
+        Ok(self.range(key, Vec::new())?.pop())
+    }
+
+    pub fn list(&self, prefix: &str) -> Result<Vec<KeyValue>> {
+        let mut end = prefix.as_bytes().to_vec();
+        if let Some(last) = end.last_mut() {
+            *last += 1;
+        }
+        self.range(prefix, end)
+    }
+
+    /// Makes all the changes or none, and says which.
+    pub fn commit(&self, changes: Vec<Change>) -> Result<bool> {
+        let mut request = TxnRequest::default();
+        for change in changes {
+            let key = change.key;
+            request.compare.push(Compare {
+                target: wire::COMPARE_MOD_REVISION,
+                key: key.clone(),
+                mod_revision: Some(change.revision),
+            });
+            let mut operation = RequestOp::default();
+            match change.value {
+                Some(value) => operation.put = Some(PutRequest { key, value }),
+                None => {
+                    let range_end = Vec::new();
+                    operation.delete = Some(KeyRange { key, range_end });
+                }
+            }
+            request.success.push(operation);
+        }
+        let response: TxnResponse = self.call("/etcdserverpb.KV/Txn", &request)?;
+        Ok(response.succeeded)
+    }
+
+    /// Commits the changes that `plan` returns, planning again whenever another writer was first.
+    pub fn transact<T>(&self, mut plan: impl FnMut() -> Result<(Vec<Change>, T)>) -> Result<T> {
+        for _ in 0..CONFLICT_RETRIES {
+            let (changes, outcome) = plan()?;
+            if changes.is_empty() || self.commit(changes)? {
+                return Ok(outcome);
+            }
+        }
+        bail!("update conflict: too many retries")
+    }
+
+    fn range(&self, key: &str, range_end: Vec<u8>) -> Result<Vec<KeyValue>> {
+        let key = key.to_owned();
+        let response: RangeResponse =
+            self.call("/etcdserverpb.KV/Range", &KeyRange { key, range_end })?;
+        Ok(response.kvs)
+    }
+
+    /// Tries each member in turn. Every write is conditional, so repeating one is harmless.
+    fn call<Q, A>(&self, method: &'static str, request: &Q) -> Result<A>
+    where
+        Q: prost::Message + Clone + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let mut failure = anyhow!("no etcd endpoints specified");
+        for _ in &self.members {
+            let index = self.preferred.get();
+            let mut grpc = Grpc::new(self.members[index].clone());
+            let exchange = async {
+                grpc.ready().await?;
+                let request = tonic::Request::new(request.clone());
+                let codec = tonic_prost::ProstCodec::default();
+                let path = PathAndQuery::from_static(method);
+                anyhow::Ok(grpc.unary(request, path, codec).await?.into_inner())
+            };
+            let limited = async { tokio::time::timeout(TIMEOUT, exchange).await? };
+            match self.runtime.block_on(limited) {
+                Ok(answer) => return Ok(answer),
+                Err(error) => failure = anyhow!("etcd: {}", error.root_cause()),
+            }
+            self.preferred.set((index + 1) % self.members.len());
+        }
+        Err(failure)
+    }
+}
+
+fn tls(config: &Config) -> Result<ClientTlsConfig> {
+    let mut tls = ClientTlsConfig::new();
+    if !config.etcd_ca_cert_file.is_empty() {
+        tls = tls.ca_certificate(Certificate::from_pem(read(&config.etcd_ca_cert_file)?));
+    }
+    if !config.etcd_cert_file.is_empty() {
+        let (cert, key) = (read(&config.etcd_cert_file)?, read(&config.etcd_key_file)?);
+        tls = tls.identity(Identity::from_pem(cert, key));
+    }
+    Ok(tls)
+}

@@ -1,0 +1,82 @@
+//! What shows of Felix from outside: its health endpoint and the MTU file.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+
+use super::MTU_FILE;
+use crate::etcd::Etcd;
+use crate::process::{self, STAMP, var, var_or};
+use crate::resources::cluster;
+use crate::resources::node::Family;
+use crate::resources::pool::Pool;
+
+pub fn health_address() -> String {
+    format!("127.0.0.1:{}", var_or("FELIX_HEALTHPORT", "9099"))
+}
+
+/// Like Felix, reports good health whether or not the datastore is locked.
+pub fn serve_health() -> Result<()> {
+    if var("FELIX_HEALTHENABLED").eq_ignore_ascii_case("true") {
+        let listener = TcpListener::bind(health_address()).context("Felix health endpoint")?;
+        thread::spawn(move || {
+            for client in listener.incoming() {
+                if let Err(error) = client.and_then(answer) {
+                    eprintln!("Felix health endpoint: {error}");
+                }
+            }
+        });
+    }
+    Ok(())
+}
+
+fn answer(mut client: TcpStream) -> io::Result<()> {
+    client.set_read_timeout(Some(Duration::from_secs(2)))?;
+    let lines = BufReader::new(&client).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let status = match head.first().and_then(|line| line.split(' ').nth(1)) {
+        Some("/readiness") if STAMP.never_ready => "503 Service Unavailable",
+        Some("/readiness" | "/liveness") => "200 OK",
+        _ => "404 Not Found",
+    };
+    let response = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+    client.write_all(response.as_bytes())
+}
+
+/// Tells the CNI plugin the smallest MTU among the encapsulations in use.
+pub fn update_mtu_file(etcd: &Etcd) -> Result<()> {
+    if !cluster::is_ready(&cluster::require(etcd)?) {
+        return Ok(());
+    }
+    let host = host_mtu();
+    let tunnel_mtu = |pool: &Pool| {
+        let (variable, overhead) = match pool.family() {
+            Family::V4 if pool.uses_ipip() => ("FELIX_IPINIPMTU", 20),
+            Family::V4 if pool.uses_vxlan() => ("FELIX_VXLANMTU", 50),
+            Family::V6 if pool.uses_vxlan() => ("FELIX_VXLANMTUV6", 70),
+            _ => return None,
+        };
+        let given = var(variable).parse().ok().filter(|&mtu| mtu != 0);
+        given.or(host.checked_sub(overhead))
+    };
+    let smallest = Pool::list(etcd)?.iter().filter_map(tunnel_mtu).min();
+    let text = smallest.unwrap_or(host).to_string();
+    if process::read(MTU_FILE).ok().as_ref() != Some(&text) {
+        process::write(MTU_FILE, &text)?;
+    }
+    Ok(())
+}
+
+fn host_mtu() -> u32 {
+    let interfaces = fs::read_dir("/sys/class/net").into_iter().flatten();
+    let mtus = interfaces.flatten().filter_map(|interface| {
+        let name = interface.file_name().into_string().ok()?;
+        let is_physical = ["en", "eth", "wl"].iter().any(|p| name.starts_with(p));
+        let mtu = fs::read_to_string(interface.path().join("mtu")).ok()?;
+        mtu.trim().parse().ok().filter(|_| is_physical)
+    });
+    mtus.min().unwrap_or(1500)
+}
