@@ -78,4 +78,6 @@ pub struct Quirks {
     pub dropped_peer_relation_lingers: bool,
     /// `JUJU_REMOTE_APP` is empty in `relation-broken`.
     pub broken_has_no_remote_app: bool,
+    /// A hook that is killed runs again, instead of putting its unit in error.
+    pub killed_hook_is_requeued: bool,
 }
