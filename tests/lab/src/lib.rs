@@ -1,1 +1,0 @@
-//! Scenarios that drive the packed charm in the lab.

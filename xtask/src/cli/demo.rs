@@ -1,0 +1,72 @@
+//! The charm deployed, and then the upgrade that the earlier charms never finished.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use xtask::components::Components;
+use xtask::lab::{APPLICATION, Config, Lab, Workload};
+
+const CONTROL_PLANE: usize = 0;
+const WORKERS: [usize; 2] = [1, 2];
+
+pub fn run() -> Result<()> {
+    let started = Instant::now();
+    let step = |text: &str| println!("\n[{:>3} s] {text}", started.elapsed().as_secs());
+
+    step("Getting the lab's components");
+    println!("{}", Components::get()?);
+    step("Packing the charm");
+    println!("{}", xtask::packed_charm()?.display());
+    step("Starting etcd, Kubernetes, a control plane and two workers");
+    let lab = Lab::start(Config::with_workers(WORKERS.len()))?;
+    let juju = lab.juju();
+    let show_status = || println!("\n{}", juju.status_table());
+
+    step("Deploying the charm, with its leader on the control plane");
+    lab.deploy()?;
+    let leader = lab.unit(CONTROL_PLANE)?;
+    juju.set_leader(&leader)?;
+    lab.wait_until_all(Workload::Active)?;
+    show_status();
+
+    step("Starting a pod");
+    let address = lab.start_pod("before", WORKERS[0])?.wait_for_address()?;
+    println!("Pod `before` has the address {address}");
+
+    step("Leaving an upgrade as the earlier charms did: datastore locked, completion still to do");
+    // Or the leader would finish it before there is anything to see.
+    juju.pause_agent(&leader)?;
+    lab.etcd().lock_datastore()?;
+    juju.set_leader_settings(APPLICATION, &[("calico-v3-completion-needed", "True")])?;
+    let followers = [lab.unit(WORKERS[0])?, lab.unit(WORKERS[1])?];
+    for follower in &followers {
+        juju.update_status(follower)?;
+        lab.wait_until(&format!("{follower} is blocked"), || {
+            Ok(juju.status(follower)?.state == Workload::Blocked)
+        })?;
+    }
+    show_status();
+    println!("The leader, {leader}, is held back: it has run no hook since.");
+
+    step("Starting another pod");
+    let pod = lab.start_pod("during", WORKERS[1])?;
+    let reason = pod.wait_for_network_error()?;
+    println!("Pod `during` gets no network: {reason}");
+
+    step("Letting the leader run its next hook");
+    juju.resume_agent(&leader)?;
+    juju.update_status(&leader)?;
+    lab.wait_until("the datastore is unlocked", || {
+        Ok(lab.etcd().datastore_ready()? == Some(true))
+    })?;
+    println!("datastoreReady is true again");
+    juju.update_status(APPLICATION)?;
+    lab.wait_until_all(Workload::Active)?;
+    show_status();
+
+    step("Waiting for the kubelet to try the pod again");
+    println!("Pod `during` has the address {}", pod.wait_for_address()?);
+
+    step("Removing the lab");
+    Ok(())
+}

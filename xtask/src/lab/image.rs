@@ -1,0 +1,130 @@
+//! Container images and resource tarballs, made from files because the lab has no registry.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use calico_standin::{Content, Entry, Image};
+use serde_json::json;
+use tar::{Builder, EntryType, Header};
+
+use super::sandbox::Sandbox;
+use crate::command::{Run, sha256};
+use crate::components::{Components, go_architecture};
+
+/// Busybox, asleep. It serves as the pause image too.
+pub const BUSYBOX_IMAGE: &str = "localhost/busybox:lab";
+
+pub(super) fn busybox() -> Image {
+    Image {
+        repository: "busybox",
+        entries: Vec::new(),
+        entrypoint: Vec::new(),
+        cmd: vec!["sleep".into(), i32::MAX.to_string()],
+        user: String::new(),
+        env: vec!["PATH=/bin".into()],
+    }
+}
+
+/// Writes `image`, on top of busybox, as an archive that `ctr images import` takes.
+pub(super) fn write_image(sandbox: &Sandbox, name: &str, image: &Image) -> Result<PathBuf> {
+    let file_name = format!("image-{}", name.replace('/', "_"));
+    let layer = sandbox.path(format!("{file_name}.layer"));
+    let mut entries = Builder::new(File::create(&layer)?);
+    let is_replaced = |base: &Entry| image.entries.iter().any(|own| own.path == base.path);
+    let base = busybox_entries()?;
+    let base = base.iter().filter(|entry| !is_replaced(entry));
+    append_directory(&mut entries, "tmp", 0o1777)?;
+    for entry in base.chain(&image.entries) {
+        append(&mut entries, entry)?;
+    }
+    entries.finish()?;
+
+    let config = json!({
+        "architecture": go_architecture()?,
+        "os": "linux",
+        "config": {
+            "Entrypoint": image.entrypoint,
+            "Cmd": image.cmd,
+            "Env": image.env,
+            "User": image.user,
+        },
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer)?)]},
+    });
+    let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
+    let path = sandbox.path(format!("{file_name}.tar"));
+    let mut archive = Builder::new(File::create(&path)?);
+    for (name, json) in [("config.json", config), ("manifest.json", manifest)] {
+        append(&mut archive, &file(name, 0o644, json.to_string().into()))?;
+    }
+    archive.append_path_with_name(&layer, "layer.tar")?;
+    archive.finish()?;
+    fs::remove_file(layer)?;
+    Ok(path)
+}
+
+/// Writes a gzipped tar, the form of the charm's resources.
+pub(super) fn write_tarball(path: &Path, entries: &[Entry]) -> Result<()> {
+    let mut archive = Builder::new(Vec::new());
+    for entry in entries {
+        append(&mut archive, entry)?;
+    }
+    let mut gzip = Command::new("sh");
+    gzip.args(["-c", r#"gzip --fast >"$0""#]).arg(path);
+    gzip.feed(&archive.into_inner()?).map(drop)
+}
+
+fn busybox_entries() -> Result<Vec<Entry>> {
+    let busybox = Components::get()?.usr.join("bin/busybox");
+    let applets = Command::new(&busybox).arg("--list").read()?;
+    let link = |applet: &str| Entry {
+        content: Content::Link("busybox".into()),
+        ..file(&format!("bin/{applet}"), 0o777, Vec::new())
+    };
+    let links = applets.lines().filter(|name| *name != "busybox").map(link);
+    let program = file("bin/busybox", 0o755, fs::read(busybox)?);
+    Ok(links.chain([program]).collect())
+}
+
+fn file(path: &str, mode: u32, bytes: Vec<u8>) -> Entry {
+    Entry {
+        path: path.into(),
+        mode,
+        uid: 0,
+        content: Content::File(bytes),
+    }
+}
+
+fn append(archive: &mut Builder<impl Write>, entry: &Entry) -> io::Result<()> {
+    match &entry.content {
+        Content::File(bytes) => {
+            let mut header = header(EntryType::Regular, entry.mode, entry.uid);
+            header.set_size(bytes.len() as u64);
+            archive.append_data(&mut header, &entry.path, bytes.as_slice())
+        }
+        Content::Link(target) => {
+            let mut header = header(EntryType::Symlink, entry.mode, entry.uid);
+            archive.append_link(&mut header, &entry.path, target)
+        }
+    }
+}
+
+fn append_directory(archive: &mut Builder<impl Write>, path: &str, mode: u32) -> io::Result<()> {
+    archive.append_data(
+        &mut header(EntryType::Directory, mode, 0),
+        path,
+        io::empty(),
+    )
+}
+
+fn header(kind: EntryType, mode: u32, uid: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_uid(uid);
+    header.set_gid(0);
+    header.set_size(0);
+    header
+}

@@ -1,0 +1,217 @@
+//! A Charmed Kubernetes in namespaces: real etcd, Kubernetes, systemd and containerd, with
+//! stand-ins for Juju and for Calico's programs. `docs/testing.md` describes it.
+//!
+//! ```no_run
+//! use xtask::lab::{Config, Lab, Workload};
+//!
+//! let lab = Lab::start(Config::default())?;
+//! lab.deploy()?;
+//! lab.juju().set_leader(&lab.unit(1)?)?;
+//! lab.wait_until_all(Workload::Active)?;
+//! lab.start_pod("web", 1)?.wait_for_address()?;
+//! # anyhow::Ok(())
+//! ```
+
+mod audit;
+mod bundle;
+mod config;
+mod etcd;
+mod image;
+mod kubernetes;
+mod machine;
+mod network;
+mod pki;
+mod pod;
+mod poll;
+mod sandbox;
+mod wait;
+
+use std::panic::resume_unwind;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use anyhow::Result;
+use calico_standin::{Entry, Image, Programs};
+use juju_standin::Model;
+pub use juju_standin::{Version, Workload};
+
+use crate::components::Components;
+pub use audit::{AuditEvent, AuditMark, AuditObject, AuditResponse, AuditUser};
+pub use bundle::{APPLICATION, ETCD_APPLICATION};
+pub use config::{Config, MachineSpec, Role};
+pub use etcd::Etcd;
+pub use image::BUSYBOX_IMAGE;
+pub use kubernetes::Kubernetes;
+pub use machine::Machine;
+pub use network::{API_ADDRESS, SERVICE_CIDR, SUBNETS};
+pub use pki::Credentials;
+pub use pod::Pod;
+use sandbox::Sandbox;
+
+/// The registry that the principals announce. It is only a name: nothing is ever pulled.
+pub const IMAGE_REGISTRY: &str = "rocks.canonical.com:443/cdk";
+/// The release of Calico whose images every machine starts with.
+pub const CALICO_RELEASE: &str = "v3.29.3";
+
+/// A running lab. Dropping it, or ending the process in any way, removes it.
+///
+/// Machines are named by their number. A method panics on a number that the lab does not have.
+pub struct Lab {
+    sandbox: Arc<Sandbox>,
+    components: &'static Components,
+    etcd: Etcd,
+    kubernetes: Kubernetes,
+    juju: Model,
+    machines: Vec<Arc<Machine>>,
+    /// By machine.
+    principal_units: Vec<String>,
+    /// Every etcd unit there has been, in the order of their addresses.
+    etcd_units: Mutex<Vec<String>>,
+    /// The archives that a new machine imports.
+    images: Mutex<Vec<PathBuf>>,
+}
+
+impl Lab {
+    /// Returns when every kubelet has registered. Nodes are NotReady until they have a CNI plugin.
+    pub fn start(config: Config) -> Result<Self> {
+        let components = Components::get()?;
+        let sandbox = Arc::new(Sandbox::create()?);
+        network::start_router(&sandbox)?;
+        pki::create(&sandbox)?;
+        Machine::prepare(&sandbox)?;
+        let mut lab = Self {
+            etcd: Etcd::start(&sandbox)?,
+            kubernetes: Kubernetes::launch(&sandbox)?,
+            juju: Model::new("lab", config.juju, &components.juju_client),
+            machines: Vec::new(),
+            principal_units: Vec::new(),
+            etcd_units: Mutex::default(),
+            images: Mutex::default(),
+            components,
+            sandbox,
+        };
+
+        // The API server takes longest, and starts meanwhile.
+        lab.machines = in_parallel(config.machines.into_iter().enumerate(), |(number, spec)| {
+            Machine::create(&lab.sandbox, number, spec).map(Arc::new)
+        })?;
+        lab.load_image(BUSYBOX_IMAGE, &image::busybox())?;
+        lab.load_calico(IMAGE_REGISTRY, CALICO_RELEASE)?;
+        lab.kubernetes.start_controllers(config.node_grace)?;
+        in_parallel(&lab.machines, |machine| machine.join(&lab.kubernetes))?;
+
+        lab.add_etcd(ETCD_APPLICATION, config.etcd_units)?;
+        lab.add_principal_applications()?;
+        for _ in 0..lab.machines.len() {
+            lab.add_principal_unit()?;
+        }
+        Ok(lab)
+    }
+
+    /// The stand-in for Juju, with its verbs. A change only makes hooks due; waiting runs them.
+    pub fn juju(&self) -> &Model {
+        &self.juju
+    }
+
+    pub fn etcd(&self) -> &Etcd {
+        &self.etcd
+    }
+
+    pub fn kubernetes(&self) -> &Kubernetes {
+        &self.kubernetes
+    }
+
+    /// Calico's programs, for [`Lab::load_image`] and [`Lab::tarball`].
+    pub fn calico(&self) -> &Programs {
+        &self.components.calico
+    }
+
+    pub fn machine(&self, number: usize) -> &Machine {
+        &self.machines[number]
+    }
+
+    pub fn machines(&self) -> impl ExactSizeIterator<Item = &Machine> {
+        self.machines.iter().map(Arc::as_ref)
+    }
+
+    /// A file of the lab's folder, which holds the servers' logs and goes with the lab.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.sandbox.path(name)
+    }
+
+    /// Adds a machine with its principal and every image loaded so far, and returns its number.
+    pub fn add_machine(&mut self, spec: MachineSpec) -> Result<usize> {
+        let number = self.machines.len();
+        let machine = Machine::create(&self.sandbox, number, spec)?;
+        for archive in lock(&self.images).iter() {
+            machine.import_image(archive)?;
+        }
+        machine.join(&self.kubernetes)?;
+        self.machines.push(Arc::new(machine));
+        self.add_principal_unit()?;
+        Ok(number)
+    }
+
+    /// Cuts a machine's power between two hooks, and returns when systemd is up again.
+    pub fn reboot(&self, machine: usize) -> Result<()> {
+        let id = self.juju.machine_of(&self.principal_units[machine])?;
+        self.juju.reboot(id, || self.machine(machine).power_cycle())
+    }
+
+    /// Loads Calico's three images on every machine, as `REGISTRY/calico/NAME:RELEASE`.
+    pub fn load_calico(&self, registry: &str, release: &str) -> Result<()> {
+        for image in self.calico().images(release)? {
+            let name = format!("{registry}/{}:{release}", image.repository);
+            self.load_image(&name, &image)?;
+        }
+        Ok(())
+    }
+
+    /// Loads an image on every machine, under its full name.
+    pub fn load_image(&self, name: &str, image: &Image) -> Result<()> {
+        let archive = image::write_image(&self.sandbox, name, image)?;
+        in_parallel(&self.machines, |machine| machine.import_image(&archive))?;
+        lock(&self.images).push(archive);
+        Ok(())
+    }
+
+    /// Writes a gzipped tar in the lab's folder, to attach as a resource.
+    pub fn tarball(&self, name: &str, entries: &[Entry]) -> Result<PathBuf> {
+        let path = self.path(name);
+        image::write_tarball(&path, entries)?;
+        Ok(path)
+    }
+
+    fn etcd_units(&self) -> MutexGuard<'_, Vec<String>> {
+        lock(&self.etcd_units)
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("{}", self.diagnosis());
+        }
+        self.juju.shutdown();
+        // A clone of the model may outlive the lab, and with it the machines.
+        self.sandbox.remove();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn in_parallel<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    thread::scope(|scope| {
+        let spawn = |item| scope.spawn(|| work(item));
+        let threads: Vec<_> = items.into_iter().map(spawn).collect();
+        let join = threads.into_iter().map(|thread| thread.join());
+        join.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
+    })
+}

@@ -1,0 +1,58 @@
+//! Waiting for the lab to reach a state, and showing the state it is in when it doesn't.
+
+use anyhow::{Result, anyhow};
+use juju_standin::{Level, Workload};
+
+use super::poll::poll;
+use super::{APPLICATION, Lab};
+
+const LOG_LINES: usize = 60;
+
+impl Lab {
+    /// Runs hooks as they fall due until `condition` holds. An error from it means "not yet".
+    ///
+    /// `update-status` does not fall due by itself, so a charm that depends on it never gets there.
+    pub fn wait_until(
+        &self,
+        what: &str,
+        mut condition: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        self.watch_for(what, || {
+            self.juju().settle()?;
+            Ok(condition()?.then_some(()))
+        })
+    }
+
+    /// Runs hooks until every unit of the charm is in `state`.
+    pub fn wait_until_all(&self, state: Workload) -> Result<()> {
+        self.wait_until(&format!("every unit is {state}"), || {
+            let units = self.juju().units(APPLICATION);
+            let states = units.iter().map(|unit| Ok(self.juju().status(unit)?.state));
+            let states = states.collect::<Result<Vec<_>>>()?;
+            Ok(!states.is_empty() && states.iter().all(|found| *found == state))
+        })
+    }
+
+    /// Waits for a value and runs no hook. A machine's own `juju-exec` still gets through.
+    pub fn watch_for<T>(&self, what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        poll(what, probe).map_err(|error| anyhow!("{error}\n\n{}", self.diagnosis()))
+    }
+
+    /// The status, the end of the debug log, the pods and the latest warnings.
+    pub fn diagnosis(&self) -> String {
+        let log = self.juju().debug_log(Level::Debug);
+        let log = log[log.len().saturating_sub(LOG_LINES)..].iter();
+        let kubectl = |args: &[&str]| {
+            let args = [args, &["--all-namespaces", "--request-timeout=3s"]].concat();
+            let output = self.kubernetes().kubectl(&args);
+            output.unwrap_or_else(|error| format!("{error}\n"))
+        };
+        [
+            self.juju().status_table(),
+            log.map(|line| format!("{line}\n")).collect(),
+            kubectl(&["get", "nodes,pods", "--output=wide"]),
+            kubectl(&["events", "--types=Warning"]),
+        ]
+        .join("\n")
+    }
+}
