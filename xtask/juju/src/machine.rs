@@ -20,6 +20,8 @@ pub trait Machine: Send + Sync {
     fn command(&self, program: &Path, env: &BTreeMap<String, String>, cwd: &Path) -> Command;
 
     /// The interfaces that `network-get` reports for an endpoint. The first address is the ingress address.
+    ///
+    /// An empty `endpoint` asks for the machine's own, as `juju status` and `unit-get` show it.
     fn interfaces(&self, endpoint: &str) -> Vec<Interface>;
 
     /// The machine's `/`, as its own processes name it.

@@ -100,3 +100,15 @@ fn a_paused_agent_catches_up_when_resumed() {
         ["leader-settings-changed", "config-changed"]
     );
 }
+
+#[test]
+fn a_failed_leader_elected_is_not_retried_once_leadership_has_gone() {
+    let world = World::settled(V3_6);
+    world.on("sub/1", "leader-elected", "exit 1");
+    world.set_leader("sub/1").unwrap();
+    assert_eq!(world.hooks("sub/1"), ["leader-elected"]);
+    world.set_leader("sub/0").unwrap();
+    world.resolved("sub/1", true).unwrap();
+    assert!(world.hooks("sub/1").is_empty());
+    assert_eq!(world.status("sub/1").unwrap().state, Workload::Unknown);
+}
