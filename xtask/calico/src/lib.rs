@@ -15,10 +15,15 @@
 //!   all call the API with their service accounts, so missing RBAC shows.
 //! - Machines have `/sys/fs/bpf`, and `/sys/fs` and `/run` are shared mounts, or the kubelet cannot
 //!   start upstream's DaemonSet.
+//! - For the real `calico` plugin only, machines have a default route: its pods find their gateway
+//!   by proxy ARP.
 //! - Machines have iproute2's `ip` and `nsenter`, and `loopback`, `portmap` and `bandwidth` in
 //!   `/opt/cni/bin`.
 //!
 //! Images go on top of busybox, with its applets (`ip` among them) linked in `/bin`.
+//!
+//! The stand-ins leave out policy, NAT, tunnel devices, WireGuard, BGPPeers, IP reservations, pod
+//! annotations, the collection of leaked addresses, and every controller but the one for nodes.
 
 mod stamp;
 
@@ -229,4 +234,28 @@ impl Image {
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     fs::read(path).map_err(|e| io::Error::new(e.kind(), format!("{}: {e}", path.display())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_real_program_replaces_only_its_own_stand_in() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("standin"), "stand-in").unwrap();
+        fs::write(dir.path().join("calicoctl"), "real").unwrap();
+        let programs = Programs::with_real_dir(dir.path().join("standin"), Some(dir.path().into()));
+        assert_eq!(programs.real_programs(), ["calicoctl"]);
+
+        for entry in programs.calico_resource("v3.27.4").unwrap() {
+            let Content::File(bytes) = entry.content else {
+                panic!("{} is not a file", entry.path);
+            };
+            match entry.path.as_str() {
+                "calicoctl" => assert_eq!(bytes, b"real"),
+                _ => assert!(bytes.starts_with(b"stand-in") && bytes.ends_with(b"v3.27.4")),
+            }
+        }
+    }
 }

@@ -37,7 +37,9 @@ fn assign(etcd: &Etcd, request: &Request, handle: &str, family: Family) -> Resul
     let name = request.node_name()?;
     let node = NODE.require(etcd, &name)?;
     let mut pools = Pool::list(etcd)?;
-    pools.retain(|pool| pool.family() == family && pool.serves(&node, "Workload"));
+    pools.retain(|pool| pool.family() == family && !pool.disabled);
+    ensure!(!pools.is_empty(), "cannot find a qualified ippool");
+    pools.retain(|pool| pool.serves(&node, "Workload"));
     ensure!(
         !pools.is_empty(),
         "no configured Calico pools for node {name}"

@@ -38,6 +38,13 @@ pub fn blocks(etcd: &Etcd) -> Result<Vec<Block>> {
 /// Takes an address from one of the node's blocks, else from a new block, else from any block.
 pub fn assign(etcd: &Etcd, node: &str, pools: &[Pool], owner: &Owner) -> Result<IpAddr> {
     const EXHAUSTED: &str = "no more free addresses in the IP pools";
+    // Calico's first allocation creates this key. The commit does nothing if it exists.
+    let config = json!({"auto_allocate_blocks": true});
+    etcd.commit(vec![Change::put(
+        format!("{ROOT}/config"),
+        ABSENT,
+        &config,
+    )?])?;
     etcd.transact(|| {
         let mut stored = choose_block(load(etcd)?, node, pools).context(EXHAUSTED)?;
         let address = stored.block.assign(owner.clone()).context(EXHAUSTED)?;

@@ -66,21 +66,26 @@ impl Mesh {
         client.write_all(b"0001 BIRD stand-in ready.\n")?;
         let mut command = String::new();
         BufReader::new(&client).read_line(&mut command)?;
-        if command.trim() != "show protocols" {
-            return client.write_all(b"9001 the stand-in knows only `show protocols`\n");
-        }
+        let reply = match command.trim() {
+            "show protocols" => self.protocols(family),
+            "show status" => "1000-BIRD stand-in\n0013 Daemon is up and running\n".into(),
+            _ => "9001 the BIRD stand-in lacks that command\n".into(),
+        };
+        client.write_all(reply.as_bytes())
+    }
+
+    fn protocols(&self, family: Family) -> String {
         let mut peers = self.peers().clone();
         peers.retain(|&peer| Family::of(peer) == family);
         let rows = peers.into_iter().map(|peer| {
             let connection = TcpStream::connect_timeout(&(peer, BGP_PORT).into(), TIMEOUT / 10);
             row(peer, connection.is_ok())
         });
-        let reply = format!(
+        format!(
             "2002-name     proto    table    state  since       info\n\
              1002-kernel1  Kernel   master   up     00:00:00\n{}0000 \n",
             rows.collect::<String>()
-        );
-        client.write_all(reply.as_bytes())
+        )
     }
 
     fn peers(&self) -> MutexGuard<'_, Vec<IpAddr>> {

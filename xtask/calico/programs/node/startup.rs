@@ -170,7 +170,8 @@ fn ensure_default_config(etcd: &Etcd, name: &str) -> Result<()> {
 
 fn ensure_felix_config(etcd: &Etcd, name: &str, wanted: &[(&str, &str)]) -> Result<()> {
     // The client library adds these to every FelixConfiguration that it writes.
-    const ON_WRITE: [(&str, &str); 3] = [
+    const ON_WRITE: [(&str, &str); 4] = [
+        ("bpfLogLevel", ""),
         ("floatingIPs", "Disabled"),
         ("bpfConnectTimeLoadBalancing", "TCP"),
         ("bpfHostNetworkedNATWithoutCTLB", "Enabled"),

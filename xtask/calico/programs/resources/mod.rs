@@ -159,10 +159,13 @@ impl Resource {
     pub fn write(&self) -> Result<Change> {
         let name = self.name();
         check_field("Metadata.Name", name, is_name(name), "name is not valid")?;
+        let mut object = self.object.clone();
         if self.kind == NODE {
             node::validate(self)?;
+            if object["status"].is_null() {
+                object["status"] = json!({});
+            }
         }
-        let mut object = self.object.clone();
         if self.is_stored() {
             for (field, pointer) in [
                 ("Metadata.CreationTimestamp", "/metadata/creationTimestamp"),

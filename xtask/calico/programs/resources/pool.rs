@@ -20,7 +20,7 @@ pub struct Pool {
     node_selector: String,
     allowed_uses: Vec<String>,
     #[serde(default)]
-    disabled: bool,
+    pub disabled: bool,
 }
 
 impl Pool {
