@@ -47,9 +47,9 @@ install_disk() {
 }
 
 join_cgroups() {
-    local lab own
+    local boot=$1 lab own
     while read -r lab _; do
-        own=$lab/$name-$$
+        own=$lab/$name-$boot
         mkdir "$own"
         # A new v1 cpuset has no CPU, and takes no process until it is given some.
         if [ -e "$own/cpuset.mem_exclusive" ]; then
@@ -110,9 +110,6 @@ mount_sys() {
 }
 
 become_systemd() {
-    local pid
-    read -r pid _ </proc/self/stat
-    echo "$pid" >"$name.pid"
     cd "$disk"
     mount -t tmpfs -o mode=755 run run
     mount -t tmpfs tmp tmp
@@ -131,9 +128,16 @@ install)
     install_disk "${@:3}"
     ;;
 boot)
-    join_cgroups
     exec nsenter "--net=/run/netns/$name" \
-        unshare --mount --uts --ipc --pid --cgroup --fork --kill-child bash "$0" init "$name"
+        unshare --mount --uts --ipc --pid --fork --kill-child bash "$0" join "$name"
+    ;;
+join)
+    # /proc is still the host's, so this is the id that the host knows it by.
+    read -r pid _ </proc/self/stat
+    echo "$pid" >"$name.pid"
+    # After the fork: in cgroup v2 a parent left at the machine's root would keep controllers from pods.
+    join_cgroups "$pid"
+    exec unshare --cgroup bash "$0" init "$name"
     ;;
 init)
     become_systemd
