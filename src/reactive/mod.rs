@@ -1,0 +1,19 @@
+//! A reactive state machine: flags, guards, the flag store and the dispatch loop.
+//!
+//! Nothing here knows of Calico or Juju. The engine promises that:
+//!
+//! - handlers are tried in table order, and again after any effect, until none is due;
+//! - a handler only plans, and the engine performs the plan's effects in order;
+//! - a stored flag is set only after a fresh plan finds nothing left to repair;
+//! - a stored flag satisfies a guard only once its handler has confirmed it in this run;
+//! - a handler that fails or does not settle stops alone, and the others go on.
+
+mod digest;
+mod engine;
+mod handler;
+mod store;
+
+pub use digest::Digest;
+pub use engine::{Outcome, Run, converge, survey};
+pub use handler::{Flag, Guard, Handler, Kind, Machine, Performed, Plan};
+pub use store::{Store, StoreError};
