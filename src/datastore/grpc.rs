@@ -1,0 +1,235 @@
+//! etcd's v3 API over gRPC. Charmed etcd has no JSON gateway.
+
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::select_ok;
+use http::uri::PathAndQuery;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::Code;
+use tonic::client::Grpc;
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Access, Entry, Etcd, Write, tls};
+use crate::remote::{Caller, Fault};
+
+/// How long each member has to answer before the next one is tried as well.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+const RANGE: &str = "/etcdserverpb.KV/Range";
+const TXN: &str = "/etcdserverpb.KV/Txn";
+
+pub struct GrpcEtcd {
+    channel: Channel,
+    caller: Caller,
+}
+
+impl GrpcEtcd {
+    /// Settles on the first member that answers a read, which takes a quorum behind it.
+    pub fn connect(access: &Access, allowance: Duration) -> Result<Self, Fault> {
+        let tls = TlsConnector::from(Arc::new(
+            tls::client_config(access).map_err(Fault::Refused)?,
+        ));
+        let caller = Caller::new(allowance)?;
+        let attempts = (0..).zip(access.hosts()).map(|(place, (host, port))| {
+            let tls = tls.clone();
+            Box::pin(async move {
+                tokio::time::sleep(HEAD_START * place).await;
+                let channel = open(host.into(), port, tls).await?;
+                let probe = wire::RangeRequest {
+                    key: b"/calico".into(),
+                    ..Default::default()
+                };
+                unary::<_, wire::RangeResponse>(&channel, RANGE, probe)
+                    .await
+                    .map(|_| channel)
+            })
+        });
+        let attempts: Vec<_> = attempts.collect();
+        if attempts.is_empty() {
+            return Err(Fault::Unreachable("no endpoint is known".into()));
+        }
+        let channel = caller.call(async { select_ok(attempts).await.map(|(first, _)| first) })?;
+        Ok(Self { channel, caller })
+    }
+}
+
+async fn open(host: String, port: u16, tls: TlsConnector) -> Result<Channel, Fault> {
+    let dial = tower::service_fn(move |_| {
+        let (host, tls) = (host.clone(), tls.clone());
+        async move {
+            let stream = TcpStream::connect((host.as_str(), port)).await?;
+            stream.set_nodelay(true)?;
+            let name = ServerName::try_from(host).map_err(io::Error::other)?;
+            tls.connect(name, stream).await.map(TokioIo::new)
+        }
+    });
+    // The connector decides where to go; this only fills in the requests' headers.
+    let endpoint =
+        Endpoint::from_static("http://etcd").origin(http::Uri::from_static("https://etcd"));
+    endpoint
+        .connect_with_connector(dial)
+        .await
+        .map_err(|error| Fault::of_transport(&error))
+}
+
+async fn unary<Q, A>(channel: &Channel, method: &'static str, request: Q) -> Result<A, Fault>
+where
+    Q: prost::Message + 'static,
+    A: prost::Message + Default + 'static,
+{
+    let mut grpc = Grpc::new(channel.clone());
+    grpc.ready()
+        .await
+        .map_err(|error| Fault::of_transport(&error))?;
+    let (path, codec) = (
+        PathAndQuery::from_static(method),
+        tonic_prost::ProstCodec::default(),
+    );
+    match grpc.unary(tonic::Request::new(request), path, codec).await {
+        Ok(response) => Ok(response.into_inner()),
+        Err(status) => Err(fault_of(&status)),
+    }
+}
+
+fn fault_of(status: &tonic::Status) -> Fault {
+    let message = status.message().to_owned();
+    match (status.source(), status.code()) {
+        (Some(cause), _) => Fault::of_transport(cause),
+        (_, Code::PermissionDenied | Code::Unauthenticated) => Fault::Refused(message),
+        (_, Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown) => {
+            Fault::Unreachable(message)
+        }
+        _ => Fault::Rejected(message),
+    }
+}
+
+impl Etcd for GrpcEtcd {
+    fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault> {
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        let request = wire::RangeRequest {
+            key: start.into(),
+            range_end: end.into(),
+            limit,
+        };
+        let response: wire::RangeResponse =
+            self.caller.call(unary(&self.channel, RANGE, request))?;
+        let entry = |pair: wire::KeyValue| Entry {
+            key: String::from_utf8_lossy(&pair.key).into_owned(),
+            value: pair.value,
+            revision: pair.mod_revision,
+            version: pair.version,
+        };
+        Ok(response.kvs.into_iter().map(entry).collect())
+    }
+
+    fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault> {
+        let key = || write.key.clone().into_bytes();
+        let request = wire::TxnRequest {
+            compare: vec![wire::Compare {
+                target: wire::COMPARE_MOD_REVISION,
+                key: key(),
+                mod_revision: Some(write.if_revision),
+            }],
+            success: vec![wire::RequestOp {
+                put: write
+                    .value
+                    .clone()
+                    .map(|value| wire::PutRequest { key: key(), value }),
+                delete: write
+                    .value
+                    .is_none()
+                    .then(|| wire::DeleteRangeRequest { key: key() }),
+            }],
+        };
+        let response: wire::TxnResponse = self.caller.call(unary(&self.channel, TXN, request))?;
+        Ok(response.succeeded)
+    }
+}
+
+/// The fields of etcd's messages that we use, by their numbers on the wire.
+mod wire {
+    use prost::Message;
+
+    pub const COMPARE_MOD_REVISION: i32 = 2;
+
+    #[derive(Message)]
+    pub struct RangeRequest {
+        #[prost(bytes, tag = "1")]
+        pub key: Vec<u8>,
+        #[prost(bytes, tag = "2")]
+        pub range_end: Vec<u8>,
+        #[prost(int64, tag = "3")]
+        pub limit: i64,
+    }
+
+    #[derive(Message)]
+    pub struct RangeResponse {
+        #[prost(message, repeated, tag = "2")]
+        pub kvs: Vec<KeyValue>,
+    }
+
+    #[derive(Message)]
+    pub struct KeyValue {
+        #[prost(bytes, tag = "1")]
+        pub key: Vec<u8>,
+        #[prost(int64, tag = "3")]
+        pub mod_revision: i64,
+        #[prost(int64, tag = "4")]
+        pub version: i64,
+        #[prost(bytes, tag = "5")]
+        pub value: Vec<u8>,
+    }
+
+    #[derive(Message)]
+    pub struct TxnRequest {
+        #[prost(message, repeated, tag = "1")]
+        pub compare: Vec<Compare>,
+        #[prost(message, repeated, tag = "2")]
+        pub success: Vec<RequestOp>,
+    }
+
+    /// The comparison itself defaults to "equal".
+    #[derive(Message)]
+    pub struct Compare {
+        #[prost(int32, tag = "2")]
+        pub target: i32,
+        #[prost(bytes, tag = "3")]
+        pub key: Vec<u8>,
+        #[prost(int64, optional, tag = "6")]
+        pub mod_revision: Option<i64>,
+    }
+
+    #[derive(Message)]
+    pub struct RequestOp {
+        #[prost(message, optional, tag = "2")]
+        pub put: Option<PutRequest>,
+        #[prost(message, optional, tag = "3")]
+        pub delete: Option<DeleteRangeRequest>,
+    }
+
+    #[derive(Message)]
+    pub struct PutRequest {
+        #[prost(bytes, tag = "1")]
+        pub key: Vec<u8>,
+        #[prost(bytes, tag = "2")]
+        pub value: Vec<u8>,
+    }
+
+    #[derive(Message)]
+    pub struct DeleteRangeRequest {
+        #[prost(bytes, tag = "1")]
+        pub key: Vec<u8>,
+    }
+
+    #[derive(Message)]
+    pub struct TxnResponse {
+        #[prost(bool, tag = "2")]
+        pub succeeded: bool,
+    }
+}

@@ -1,0 +1,125 @@
+//! etcd, which holds Calico's resources and the charm's own records.
+
+mod access;
+mod grpc;
+pub mod records;
+mod tls;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+pub use access::Access;
+pub use grpc::GrpcEtcd;
+
+use crate::remote::Fault;
+
+/// Small enough that a page of address blocks stays far below gRPC's 4 MiB.
+const PAGE: usize = 128;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: String,
+    pub value: Vec<u8>,
+    /// The revision of its last change.
+    pub revision: i64,
+    /// How often it was written since it was created.
+    pub version: i64,
+}
+
+/// A write that happens only if its key is as it was when read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub key: String,
+    /// `None` deletes.
+    pub value: Option<Vec<u8>>,
+    /// 0 for a key that was absent.
+    pub if_revision: i64,
+}
+
+pub trait Etcd {
+    /// The first `limit` entries from `start` up to, and not including, `end`.
+    fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault>;
+    /// `false` when the key had changed, and nothing was written.
+    fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault>;
+}
+
+/// Reads each key once per hook, and again after the charm has written to it.
+pub struct Datastore {
+    etcd: Box<dyn Etcd>,
+    ranges: RefCell<HashMap<(String, String), Rc<[Entry]>>>,
+}
+
+impl Datastore {
+    pub fn new(etcd: Box<dyn Etcd>) -> Self {
+        Self {
+            etcd,
+            ranges: RefCell::default(),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Result<Option<Entry>, Fault> {
+        Ok(self
+            .remembered((key.into(), just_after(key)))?
+            .first()
+            .cloned())
+    }
+
+    pub fn list(&self, prefix: &str) -> Result<Rc<[Entry]>, Fault> {
+        self.remembered(range_of(prefix))
+    }
+
+    /// Visits entries a page at a time and keeps none, for what grows with the cluster.
+    pub fn scan(&self, prefix: &str, visit: impl FnMut(Entry)) -> Result<(), Fault> {
+        self.scan_range(&range_of(prefix), visit)
+    }
+
+    pub fn write(&self, write: &Write) -> Result<bool, Fault> {
+        // Forget first: a write that reports failure may have happened.
+        self.ranges
+            .borrow_mut()
+            .retain(|(start, end), _| !(start..end).contains(&&write.key));
+        self.etcd.compare_and_swap(write)
+    }
+
+    /// For when another program has written on the charm's behalf.
+    pub fn forget_reads(&self) {
+        self.ranges.borrow_mut().clear();
+    }
+
+    fn remembered(&self, range: (String, String)) -> Result<Rc<[Entry]>, Fault> {
+        if let Some(entries) = self.ranges.borrow().get(&range) {
+            return Ok(entries.clone());
+        }
+        let mut entries = Vec::new();
+        self.scan_range(&range, |entry| entries.push(entry))?;
+        Ok(self
+            .ranges
+            .borrow_mut()
+            .entry(range)
+            .or_insert(entries.into())
+            .clone())
+    }
+
+    fn scan_range(
+        &self,
+        (start, end): &(String, String),
+        mut visit: impl FnMut(Entry),
+    ) -> Result<(), Fault> {
+        let mut next = Some(start.clone());
+        while let Some(start) = next {
+            let page = self.etcd.range(&start, end, PAGE)?;
+            next = page.get(PAGE - 1).map(|last| just_after(&last.key));
+            page.into_iter().for_each(&mut visit);
+        }
+        Ok(())
+    }
+}
+
+fn just_after(key: &str) -> String {
+    format!("{key}\0")
+}
+
+fn range_of(prefix: &str) -> (String, String) {
+    (prefix.into(), format!("{prefix}{}", char::MAX))
+}

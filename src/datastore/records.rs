@@ -1,0 +1,172 @@
+//! The charm's own keys in etcd: what must outlive a hook, a leader or a disk.
+//!
+//! They hold no secret. They lie outside `/calico/`, where any key makes `calico-upgrade start`
+//! refuse to run.
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Write};
+use crate::juju::{UnitName, Values};
+use crate::reactive::Digest;
+use crate::versioned;
+
+const VERSION: u32 = 1;
+
+pub const LAST_GOOD: &str = "/charm/calico/config";
+pub const UPGRADE: &str = "/charm/calico/upgrade";
+pub const REPORTS: &str = "/charm/calico/units/";
+
+pub fn report_key(unit: &UnitName) -> String {
+    format!("{REPORTS}{unit}")
+}
+
+/// The options as they were when last accepted. Kept as typed, so that every later charm reads
+/// them with the parser that it has anyway.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastGood {
+    pub options: Values,
+}
+
+/// An upgrade that was begun and not completed: the charm's licence to unlock the datastore.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Upgrade {
+    pub since: Timestamp,
+    /// How often Calico's ready flag had been written when the charm set about unlocking it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlocking_at_version: Option<i64>,
+}
+
+impl Upgrade {
+    /// Whether a lock may be a later one than ours, because a kill kept this record from being
+    /// dropped. Unlocking and locking again take two writes.
+    pub fn is_spent(&self, flag_version: i64) -> bool {
+        self.unlocking_at_version
+            .is_some_and(|then| !(then..then + 2).contains(&flag_version))
+    }
+}
+
+/// What a unit knows and the leader cannot see from where it sits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Report {
+    pub unit: UnitName,
+    pub charm_version: String,
+    pub calico_node: String,
+    #[serde(default)]
+    pub kubernetes_node: Option<String>,
+    /// The node's own addresses, with their prefix lengths.
+    #[serde(default)]
+    pub addresses: Vec<IpNet>,
+    /// Only control planes are told of them.
+    #[serde(default)]
+    pub service_ranges: Vec<IpNet>,
+    /// While the mesh is being left: the BGP settings under which this node can do without it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peered_for: Option<Digest>,
+}
+
+/// One of our keys, as it was read.
+pub struct Slot<T> {
+    key: String,
+    revision: i64,
+    /// `None` when it is absent, and when it is damaged or in a later format.
+    pub contents: Option<T>,
+}
+
+impl<T: Serialize + DeserializeOwned + PartialEq> Slot<T> {
+    pub fn new(key: &str, entry: Option<&Entry>) -> Self {
+        let decode = |entry: &Entry| {
+            versioned::decode(&entry.value, VERSION)
+                .inspect_err(|error| log::debug!("passing over {key}: {error}"))
+                .ok()
+        };
+        Self {
+            key: key.into(),
+            revision: entry.map_or(0, |entry| entry.revision),
+            contents: entry.and_then(decode),
+        }
+    }
+
+    /// `None` when it holds this already.
+    pub fn put(&self, contents: &T) -> Option<Write> {
+        (self.contents.as_ref() != Some(contents))
+            .then(|| self.write(Some(versioned::encode(contents, VERSION))))
+    }
+
+    /// `None` when it is absent already.
+    pub fn delete(&self) -> Option<Write> {
+        (self.revision != 0).then(|| self.write(None))
+    }
+
+    fn write(&self, value: Option<Vec<u8>>) -> Write {
+        Write {
+            key: self.key.clone(),
+            value,
+            if_revision: self.revision,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open<T: Serialize + DeserializeOwned + PartialEq>(json: &str) -> Option<T> {
+        let entry = Entry {
+            key: "k".into(),
+            value: json.into(),
+            revision: 7,
+            version: 1,
+        };
+        Slot::new("k", Some(&entry)).contents
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let upgrade: Upgrade =
+            open(r#"{"version":1,"since":"2026-01-02T03:04:05Z","unlocking-at-version":4}"#)
+                .unwrap();
+        assert_eq!(
+            (upgrade.since.as_second(), upgrade.unlocking_at_version),
+            (1767323045, Some(4))
+        );
+
+        let config: LastGood = open(r#"{"version":1,"options":{"veth-mtu":1500}}"#).unwrap();
+        assert_eq!(config.options["veth-mtu"], 1500);
+
+        let report: Report = open(
+            r#"{"version":1,"unit":"calico/2","charm-version":"0.1.0","calico-node":"w",
+                "kubernetes-node":"w.example","addresses":["10.0.0.5/24"],
+                "service-ranges":["10.152.183.0/24"],"peered-for":"ab"}"#,
+        )
+        .unwrap();
+        assert_eq!(report.kubernetes_node.as_deref(), Some("w.example"));
+        assert_eq!(report.addresses[0].to_string(), "10.0.0.5/24");
+        assert_eq!(report.service_ranges[0].to_string(), "10.152.183.0/24");
+        assert_eq!(report.peered_for.unwrap().as_str(), "ab");
+    }
+
+    #[test]
+    fn a_later_format_is_no_licence_to_unlock() {
+        assert_eq!(
+            open::<Upgrade>(r#"{"version":2,"since":"2026-01-02T03:04:05Z"}"#),
+            None
+        );
+    }
+
+    #[test]
+    fn a_record_is_spent_once_the_flag_could_have_gone_there_and_back() {
+        let record = Upgrade {
+            since: Timestamp::UNIX_EPOCH,
+            unlocking_at_version: Some(4),
+        };
+        assert_eq!(
+            [1, 4, 5, 6].map(|version| record.is_spent(version)),
+            [true, false, false, true]
+        );
+    }
+}

@@ -1,0 +1,118 @@
+use std::fmt;
+use std::time::Duration;
+
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(5);
+
+/// A program to run, with no shell in between and always under a deadline.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Command {
+    pub program: String,
+    pub args: Vec<String>,
+    /// Replaces the environment, so that the model's proxy stays away from etcd.
+    pub env: Option<Vec<(String, String)>>,
+    pub stdin: Option<Vec<u8>>,
+    pub deadline: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{program}: {cause}")]
+pub struct Failure {
+    pub program: String,
+    /// `None` when it did not start or did not end by itself.
+    pub exit_code: Option<i32>,
+    pub cause: String,
+}
+
+impl Command {
+    pub fn new(program: &str, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            program: program.into(),
+            args: args.into_iter().map(Into::into).collect(),
+            env: None,
+            stdin: None,
+            deadline: DEFAULT_DEADLINE,
+        }
+    }
+
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    pub fn with_only_env(self, env: Vec<(String, String)>) -> Self {
+        Self {
+            env: Some(env),
+            ..self
+        }
+    }
+
+    pub fn spawn(&self) -> Result<String, Failure> {
+        let fail = |exit_code, cause| Failure {
+            program: self.program.clone(),
+            exit_code,
+            cause,
+        };
+        let io_failure = |error: std::io::Error| fail(None, error.to_string());
+        let mut expression = duct::cmd(&self.program, &self.args)
+            .stdout_capture()
+            .stderr_capture()
+            .unchecked();
+        if let Some(env) = &self.env {
+            expression = expression.full_env(env.iter().cloned());
+        }
+        expression = match &self.stdin {
+            Some(bytes) => expression.stdin_bytes(bytes.clone()),
+            None => expression.stdin_null(),
+        };
+        let handle = expression.start().map_err(io_failure)?;
+        let Some(output) = handle.wait_timeout(self.deadline).map_err(io_failure)? else {
+            handle.kill().map_err(io_failure)?;
+            return Err(fail(None, format!("did not end in {:?}", self.deadline)));
+        };
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        if output.status.success() {
+            return Ok(stdout.into_owned());
+        }
+        // Some of Calico's programs print their errors to stdout.
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let said = [stderr.trim(), stdout.trim()]
+            .into_iter()
+            .find(|text| !text.is_empty());
+        Err(fail(
+            output.status.code(),
+            said.map_or(output.status.to_string(), str::to_owned),
+        ))
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.program)?;
+        self.args.iter().try_for_each(|arg| write!(f, " {arg}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_keeps_its_code_and_cause() {
+        let failure = Command::new("sh", ["-c", "echo why >&2; exit 3"])
+            .spawn()
+            .unwrap_err();
+        assert_eq!(
+            (failure.exit_code, failure.to_string().as_str()),
+            (Some(3), "sh: why")
+        );
+    }
+
+    #[test]
+    fn the_deadline_holds_though_a_grandchild_keeps_the_pipes() {
+        let began = Instant::now();
+        let command = Command::new("sh", ["-c", "sleep 4; :"]).within(Duration::from_millis(50));
+        assert_eq!(command.spawn().unwrap_err().cause, "did not end in 50ms");
+        assert!(began.elapsed() < Duration::from_secs(3));
+    }
+}

@@ -1,0 +1,70 @@
+//! This machine: its files, programs, addresses and clock.
+
+pub mod archive;
+mod command;
+mod local;
+pub mod paths;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub use command::{Command, Failure};
+pub use local::LocalHost;
+
+pub trait Host {
+    /// `None` when there is no such file.
+    fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>>;
+    /// `None` when there is no such file.
+    fn stat(&self, path: &Path) -> io::Result<Option<Stat>>;
+    /// Replaces the file in one step, and makes its folder if need be.
+    fn write(&self, path: &Path, contents: &[u8], mode: u32) -> io::Result<()>;
+    /// Removes a file, or a folder with all that it holds. Already gone is success.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Gives what the program printed, if it exited with 0.
+    fn run(&self, command: &Command) -> Result<String, Failure>;
+    /// Sends `question` to a Unix socket, and reads lines up to the one that `is_last` picks.
+    fn ask(&self, socket: &Path, question: &str, is_last: fn(&str) -> bool) -> io::Result<String>;
+    fn hostname(&self) -> io::Result<String>;
+    fn interfaces(&self) -> io::Result<Vec<Interface>>;
+    fn architecture(&self) -> Architecture;
+    /// Where the running charm binary is.
+    fn own_program(&self) -> io::Result<PathBuf>;
+    fn now(&self) -> Timestamp;
+}
+
+/// Enough to notice that a file was replaced, without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Stat {
+    pub size: u64,
+    pub mode: u32,
+    pub modified: Timestamp,
+}
+
+/// One address of a network interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub name: String,
+    /// With its host bits: `10.0.0.5/24`.
+    pub address: IpNet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Architecture {
+    Amd64,
+    Arm64,
+}
+
+impl Architecture {
+    /// The name of this architecture's variant of a resource.
+    pub fn resource(self, base: &str) -> String {
+        match self {
+            Self::Amd64 => base.into(),
+            Self::Arm64 => format!("{base}-{self}"),
+        }
+    }
+}

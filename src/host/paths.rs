@@ -1,0 +1,55 @@
+//! Where things are on a unit's machine. Calico's files keep the places that operators know.
+
+use std::path::PathBuf;
+
+use crate::juju::UnitName;
+
+pub const KUBECONFIG: &str = "/root/.kube/config";
+
+pub const ETCD_CA: &str = "/opt/calicoctl/etcd-ca";
+pub const ETCD_CERT: &str = "/opt/calicoctl/etcd-cert";
+pub const ETCD_KEY: &str = "/opt/calicoctl/etcd-key";
+
+pub const CALICOCTL: &str = "/opt/calicoctl/calicoctl";
+pub const CALICOCTL_ENV: &str = "/opt/calicoctl/calicoctl.env";
+pub const CALICOCTL_WRAPPER: &str = "/usr/local/bin/calicoctl";
+
+pub const CALICO_UPGRADE_DIR: &str = "/opt/calico-upgrade";
+
+/// Written by calico-node, which from then on goes by the name in it.
+pub const CALICO_NODE_NAME: &str = "/var/lib/calico/nodename";
+
+pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
+pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
+
+pub const SYSTEMD_UNITS: &str = "/etc/systemd/system";
+
+/// A unit's own files. They are outside the charm's folder, which a refresh rewrites in place.
+pub struct UnitFiles(PathBuf);
+
+impl UnitFiles {
+    pub fn of(unit: &UnitName) -> Self {
+        Self(PathBuf::from("/var/lib/calico-charm").join(unit.slug()))
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.0.clone()
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.0.join("flags.json")
+    }
+
+    /// Where a store that could not be read is kept for whoever wants to know why.
+    pub fn unread_store(&self) -> PathBuf {
+        self.0.join("flags.json.unread")
+    }
+
+    pub fn alarm(&self) -> PathBuf {
+        self.0.join("alarm.json")
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.0.join("calico-charm")
+    }
+}

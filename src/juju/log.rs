@@ -1,0 +1,66 @@
+//! Sends the `log` crate's records to `juju debug-log`.
+
+use std::sync::{Mutex, PoisonError};
+
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use super::tools;
+
+static LOGGER: JujuLog = JujuLog {
+    debug_lines: Mutex::new(Vec::new()),
+};
+
+/// Debug lines wait for `log::logger().flush()` and share one process. They cannot go to stdout,
+/// which in an action becomes a result.
+struct JujuLog {
+    debug_lines: Mutex<Vec<String>>,
+}
+
+pub fn init() {
+    if log::set_logger(&LOGGER).is_ok() {
+        log::set_max_level(LevelFilter::Debug);
+    }
+}
+
+fn send(level: &str, message: &str) {
+    if tools::run("juju-log", &["-l", level, "--", message], None).is_err() {
+        eprintln!("{level}: {message}");
+    }
+}
+
+impl Log for JujuLog {
+    /// Only our own records: a dependency's could hold a request with its token.
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        let message = record.args().to_string();
+        match record.level() {
+            Level::Error => send("ERROR", &message),
+            Level::Warn => send("WARNING", &message),
+            Level::Info => send("INFO", &message),
+            Level::Debug | Level::Trace => {
+                self.debug_lines
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(message);
+            }
+        }
+    }
+
+    fn flush(&self) {
+        let lines = std::mem::take(
+            &mut *self
+                .debug_lines
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        );
+        if !lines.is_empty() {
+            send("DEBUG", &lines.join("\n"));
+        }
+    }
+}

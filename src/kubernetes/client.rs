@@ -1,0 +1,157 @@
+use std::time::Duration;
+
+use http::header::{HeaderValue, USER_AGENT};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
+use serde_json::Value;
+
+use super::{ApiServer, Change, Kind, ObjectId, Page, Query};
+use crate::juju::UnitName;
+use crate::remote::{Caller, Fault};
+use crate::secret::Secret;
+
+const PAGE: u32 = 200;
+
+const NOT_FOUND: u16 = 404;
+const CONFLICT: u16 = 409;
+
+pub struct KubeClient {
+    client: kube::Client,
+    field_manager: String,
+    caller: Caller,
+}
+
+impl KubeClient {
+    /// Sends nothing yet.
+    pub fn new(kubeconfig: &Secret, unit: &UnitName, allowance: Duration) -> Result<Self, Fault> {
+        let unusable = |cause: String| Fault::Refused(format!("the kubeconfig {cause}"));
+        // The parser's own message shows the lines around the fault, token and all.
+        let kubeconfig = Kubeconfig::from_yaml(kubeconfig.expose())
+            .map_err(|_| unusable("is not valid YAML".into()))?;
+        let caller = Caller::new(allowance)?;
+        let client = caller.call(async {
+            let mut config =
+                kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                    .await
+                    .map_err(|error| unusable(format!("is incomplete: {error}")))?;
+            // The model's proxy is the way out to the internet, not to the cluster.
+            config.proxy_url = None;
+            config.default_retry = false;
+            let agent = format!(
+                "{}/{} ({unit})",
+                env!("CARGO_PKG_NAME"),
+                env!("CARGO_PKG_VERSION")
+            );
+            config
+                .headers
+                .extend(HeaderValue::try_from(agent).map(|agent| (USER_AGENT, agent)));
+            kube::Client::try_from(config)
+                .map_err(|error| unusable(format!("is unusable: {error}")))
+        })?;
+        // The name that the ops charm applied under, so that its fields pass to us.
+        let field_manager = format!("{}-calico", unit.application);
+        Ok(Self {
+            client,
+            field_manager,
+            caller,
+        })
+    }
+
+    /// `None` for an answer with one of the `tolerated` codes.
+    fn send(
+        &self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        tolerated: &[u16],
+    ) -> Result<Option<Value>, Fault> {
+        let request = request.map_err(|error| Fault::Rejected(error.to_string()))?;
+        self.caller.call(async {
+            match self.client.request(request).await {
+                Ok(answer) => Ok(Some(answer)),
+                Err(kube::Error::Api(status)) => match status.code {
+                    code if tolerated.contains(&code) => Ok(None),
+                    401 | 403 => Err(Fault::Refused(status.message)),
+                    429 | 500.. => Err(Fault::Unreachable(status.message)),
+                    _ => Err(Fault::Rejected(status.message)),
+                },
+                Err(error) => Err(Fault::of_transport(&error)),
+            }
+        })
+    }
+}
+
+fn collection(kind: Kind, namespace: Option<&str>) -> Request {
+    let root = if kind.api_version.contains('/') {
+        "apis"
+    } else {
+        "api"
+    };
+    let scope = namespace
+        .map(|name| format!("namespaces/{name}/"))
+        .unwrap_or_default();
+    Request::new(format!(
+        "/{root}/{}/{scope}{}",
+        kind.api_version, kind.plural
+    ))
+}
+
+fn collection_of(id: &ObjectId) -> Request {
+    collection(id.kind, id.namespace.as_deref())
+}
+
+impl ApiServer for KubeClient {
+    fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault> {
+        self.send(
+            collection_of(id).get(&id.name, &GetParams::default()),
+            &[NOT_FOUND],
+        )
+    }
+
+    fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault> {
+        let params = ListParams {
+            label_selector: query.labels.clone(),
+            field_selector: query.fields.clone(),
+            limit: Some(PAGE),
+            continue_token: from.map(str::to_owned),
+            ..ListParams::default()
+        };
+        // An API server that is too old for a kind has none of it.
+        let request = collection(query.kind, query.namespace.as_deref()).list(&params);
+        let mut list = self.send(request, &[NOT_FOUND])?.unwrap_or_default();
+        let next = list["metadata"]["continue"]
+            .as_str()
+            .filter(|token| !token.is_empty());
+        let next = next.map(str::to_owned);
+        let items = list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take);
+        Ok(Page {
+            items: items.unwrap_or_default(),
+            next,
+        })
+    }
+
+    fn change(&self, change: &Change) -> Result<bool, Fault> {
+        let (name, requests) = (&change.id().name, collection_of(change.id()));
+        let params = PatchParams::apply(&self.field_manager);
+        let answer = match change {
+            Change::Apply(object) => self.send(
+                requests.patch(name, &params.force(), &Patch::Apply(&object.body)),
+                &[],
+            ),
+            Change::Patch(_, patch) => self.send(
+                requests.patch(name, &params, &Patch::Merge(patch)),
+                &[NOT_FOUND, CONFLICT],
+            ),
+            Change::Delete(_) => {
+                let deleted = self.send(
+                    requests.delete(name, &DeleteParams::default()),
+                    &[NOT_FOUND],
+                );
+                return deleted.map(|_| true);
+            }
+        };
+        answer.map(|answer| answer.is_some())
+    }
+}

@@ -1,0 +1,141 @@
+//! The Kubernetes API server.
+
+mod client;
+mod object;
+pub mod views;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use client::KubeClient;
+pub use object::{Kind, Object, ObjectId};
+
+use crate::remote::Fault;
+
+/// Where all of Calico's namespaced objects live.
+pub const NAMESPACE: &str = "kube-system";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub kind: Kind,
+    /// `None` means all of them, or a kind that has none.
+    pub namespace: Option<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Query {
+    /// Everything of a kind; in our namespace, if the kind has namespaces.
+    pub fn all(kind: Kind) -> Self {
+        let namespace = kind.namespaced.then(|| NAMESPACE.into());
+        Self {
+            kind,
+            namespace,
+            labels: None,
+            fields: None,
+        }
+    }
+
+    pub fn labelled(self, selector: impl Into<String>) -> Self {
+        Self {
+            labels: Some(selector.into()),
+            ..self
+        }
+    }
+
+    pub fn with_fields(self, selector: impl Into<String>) -> Self {
+        Self {
+            fields: Some(selector.into()),
+            ..self
+        }
+    }
+}
+
+pub struct Page {
+    pub items: Vec<Value>,
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// Server-side apply, taking the fields that it names from any other manager.
+    Apply(Object),
+    /// A JSON merge patch.
+    Patch(ObjectId, Value),
+    Delete(ObjectId),
+}
+
+impl Change {
+    pub fn id(&self) -> &ObjectId {
+        match self {
+            Self::Apply(Object { id, .. }) | Self::Patch(id, _) | Self::Delete(id) => id,
+        }
+    }
+}
+
+pub trait ApiServer {
+    fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault>;
+    fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault>;
+    /// `false` when the object has changed or gone since it was read, and nothing was written.
+    fn change(&self, change: &Change) -> Result<bool, Fault>;
+}
+
+/// Reads each object once per hook, and again after the charm has changed it.
+pub struct Kubernetes {
+    server: Box<dyn ApiServer>,
+    objects: RefCell<HashMap<ObjectId, Option<Rc<Value>>>>,
+}
+
+impl Kubernetes {
+    pub fn new(server: Box<dyn ApiServer>) -> Self {
+        Self {
+            server,
+            objects: RefCell::default(),
+        }
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Result<Option<Rc<Value>>, Fault> {
+        if let Some(object) = self.objects.borrow().get(id) {
+            return Ok(object.clone());
+        }
+        let object = self.server.get(id)?.map(Rc::new);
+        self.objects.borrow_mut().insert(id.clone(), object.clone());
+        Ok(object)
+    }
+
+    pub fn view<T: DeserializeOwned>(&self, id: &ObjectId) -> Result<Option<T>, Fault> {
+        self.get(id)?
+            .map(|object| view_of(id.kind, &object))
+            .transpose()
+    }
+
+    /// Holds one page of whole objects at a time, and only the views for longer.
+    pub fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>, Fault> {
+        let (mut views, mut from) = (Vec::new(), None);
+        loop {
+            let page = self.server.list(query, from.as_deref())?;
+            for item in &page.items {
+                views.push(view_of(query.kind, item)?);
+            }
+            from = page.next;
+            if from.is_none() {
+                return Ok(views);
+            }
+        }
+    }
+
+    pub fn change(&self, change: &Change) -> Result<bool, Fault> {
+        // Forget first: a write that reports failure may have happened.
+        self.objects.borrow_mut().remove(change.id());
+        self.server.change(change)
+    }
+}
+
+fn view_of<T: DeserializeOwned>(kind: Kind, object: &Value) -> Result<T, Fault> {
+    T::deserialize(object)
+        .map_err(|error| Fault::Rejected(format!("it sent an unreadable {}: {error}", kind.name)))
+}

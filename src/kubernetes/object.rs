@@ -1,0 +1,165 @@
+//! Objects as the charm wants them, and whether the cluster has them so.
+
+use std::any::TypeId;
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{Metadata, NamespaceResourceScope, Resource};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::NAMESPACE;
+use crate::reactive::Digest;
+
+/// Shows a field that the charm used to set and no longer does, which comparing cannot.
+const DIGEST_ANNOTATION: &str = "calico.charm/digest";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub name: &'static str,
+    pub api_version: &'static str,
+    pub plural: &'static str,
+    pub namespaced: bool,
+}
+
+impl Kind {
+    pub fn of<K: Resource<Scope: 'static>>() -> Self {
+        Self {
+            name: K::KIND,
+            api_version: K::API_VERSION,
+            plural: K::URL_PATH_SEGMENT,
+            namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
+        }
+    }
+
+    /// The object of this name; in our namespace, if the kind has namespaces.
+    pub fn named(self, name: &str) -> ObjectId {
+        ObjectId {
+            kind: self,
+            namespace: self.namespaced.then(|| NAMESPACE.into()),
+            name: name.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId {
+    pub kind: Kind,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind.name, self.name),
+            None => write!(f, "{}/{}", self.kind.name, self.name),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Object {
+    pub id: ObjectId,
+    pub body: Value,
+}
+
+/// Leaves out the body, which for a Secret holds keys.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Object({})", self.id)
+    }
+}
+
+impl Object {
+    pub fn new<K>(mut object: K) -> Self
+    where
+        K: Metadata<Ty = ObjectMeta, Scope: 'static> + Serialize,
+    {
+        let id = Kind::of::<K>().named(object.metadata().name.as_deref().unwrap_or_default());
+        object.metadata_mut().namespace.clone_from(&id.namespace);
+        let mut body = json!(object);
+        body["metadata"]["annotations"][DIGEST_ANNOTATION] = json!(Digest::of(&body));
+        Self { id, body }
+    }
+
+    /// Whether `live` has every field as we want it. What others have added does not count.
+    pub fn is_realised_by(&self, live: &Value) -> bool {
+        covers("", live, &self.body)
+    }
+
+    /// The API server replaces tolerations whole, so those that others added are carried over.
+    pub fn keeping_additions_of(mut self, live: &Value) -> Self {
+        const TOLERATIONS: &str = "/spec/template/spec/tolerations";
+        let theirs = live.pointer(TOLERATIONS).and_then(Value::as_array);
+        if let Some(Value::Array(ours)) = self.body.pointer_mut(TOLERATIONS) {
+            for toleration in theirs.into_iter().flatten() {
+                if !ours.contains(toleration) {
+                    ours.push(toleration.clone());
+                }
+            }
+        }
+        self
+    }
+}
+
+fn covers(field: &str, live: &Value, wanted: &Value) -> bool {
+    // The lists that several managers can share.
+    let shared = [
+        "containers",
+        "initContainers",
+        "env",
+        "ports",
+        "volumes",
+        "volumeMounts",
+        "tolerations",
+    ];
+    match (live, wanted) {
+        (Value::Object(live), Value::Object(wanted)) => wanted.iter().all(|(field, wanted)| {
+            live.get(field)
+                .is_some_and(|live| covers(field, live, wanted))
+        }),
+        (Value::Array(live), Value::Array(wanted)) if shared.contains(&field) => wanted
+            .iter()
+            .all(|wanted| live.iter().any(|live| covers("", live, wanted))),
+        (Value::Array(live), Value::Array(wanted)) => {
+            live.len() == wanted.len() && live.iter().zip(wanted).all(|(a, b)| covers("", a, b))
+        }
+        _ => live == wanted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn additions_are_no_drift_but_edits_and_removals_are() {
+        let wanted = json!({"env": [{"name": "A", "value": "1"}], "command": ["x", "-l"]});
+        let covered = |live| covers("", &live, &wanted);
+        let (ours, theirs) = (&wanted["env"][0], json!({"name": "B"}));
+        assert!(covered(
+            json!({"env": [theirs, ours], "command": ["x", "-l"], "tty": false})
+        ));
+        assert!(!covered(
+            json!({"env": [{"name": "A", "value": "2"}], "command": ["x", "-l"]})
+        ));
+        assert!(!covered(
+            json!({"env": [ours], "command": ["x", "-l", "-r"]})
+        ));
+        assert!(!covered(json!({"command": ["x", "-l"]})));
+    }
+
+    #[test]
+    fn an_operators_toleration_survives() {
+        let pod =
+            |tolerations| json!({"spec": {"template": {"spec": {"tolerations": tolerations}}}});
+        let id = Kind::of::<k8s_openapi::api::apps::v1::Deployment>().named("d");
+        let ours = Object {
+            id,
+            body: pod(json!([{"key": "a"}])),
+        };
+        let live = pod(json!([{"key": "a"}, {"key": "b"}]));
+        assert_eq!(ours.keeping_additions_of(&live).body, live);
+    }
+}
