@@ -1,0 +1,156 @@
+options:
+  cidr:
+    type: string
+    default: 192.168.0.0/16
+    description: |
+      The range that pods get their addresses from. For dual stack give one
+      IPv4 and one IPv6 range, the preferred family first. On a running cluster
+      new pods use the new range, and the old pool goes once it is empty.
+  extra-pools:
+    type: string
+    default: ""
+    description: |
+      More pools, as a YAML list. Each has a name and a cidr, and may have
+      block-size, node-selector, ipip, vxlan and nat-outgoing. Example:
+      [{name: edge, cidr: 10.60.0.0/16, node-selector: "zone == 'edge'"}]
+  manage-pools:
+    type: boolean
+    default: true
+    description: |
+      Whether the charm keeps pools for cidr and extra-pools. When false it
+      creates, changes and deletes none. Pools made by hand for other ranges are
+      left alone either way.
+  ipip:
+    type: string
+    default: Never
+    description: |
+      When IPv4 traffic between nodes is wrapped in IP-in-IP: Always,
+      CrossSubnet or Never. It cannot be on together with vxlan.
+  vxlan:
+    type: string
+    default: Never
+    description: |
+      When traffic between nodes is wrapped in VXLAN: Always, CrossSubnet or
+      Never. It cannot be on together with ipip.
+  nat-outgoing:
+    type: boolean
+    default: true
+    description: Whether traffic from pods to outside the pools takes the node's address.
+  veth-mtu:
+    type: int
+    description: |
+      The MTU of the network between the machines. Pods get this less the
+      tunnel's headers; running pods keep theirs until they are recreated.
+      Unset or 0 lets Calico detect it.
+  disable-vxlan-tx-checksumming:
+    type: boolean
+    default: true
+    description: |
+      Keeps transmit checksum offload off on the VXLAN device, also when it is
+      recreated. With it on, some virtual NICs stall TCP between nodes.
+  ignore-loose-rpf:
+    type: boolean
+    default: false
+    description: |
+      Lets Calico before v3.12 run where net.ipv4.conf.all.rp_filter is 2, as in
+      LXD. Later releases do not need it.
+  global-as-number:
+    type: int
+    default: 64512
+    description: The AS number of every node that is not given another.
+  subnet-as-numbers:
+    type: string
+    default: "{}"
+    description: |
+      AS numbers by the subnet that a node's address is in, as a YAML map. The
+      narrowest subnet wins. Example: {10.0.1.0/24: 64601}
+  unit-as-numbers:
+    type: string
+    default: "{}"
+    description: |
+      AS numbers by unit number, as a YAML map. These win over
+      subnet-as-numbers. Example: {3: 64603}
+  global-bgp-peers:
+    type: string
+    default: "[]"
+    description: |
+      Routers that every node peers with, as a YAML list. Each has an address
+      and an as-number, and may have a password-key. Example:
+      [{address: 10.0.0.254, as-number: 65010}]
+  subnet-bgp-peers:
+    type: string
+    default: "{}"
+    description: |
+      Routers for the nodes of a subnet, as a YAML map of lists like
+      global-bgp-peers. Example:
+      {10.0.1.0/24: [{address: 10.0.1.254, as-number: 65011}]}
+  unit-bgp-peers:
+    type: string
+    default: "{}"
+    description: |
+      Routers for single units, as a YAML map of lists like global-bgp-peers.
+      Example: {3: [{address: 10.0.3.254, as-number: 65013}]}
+  bgp-password-secret:
+    type: string
+    default: ""
+    description: |
+      The URI of a Juju secret with BGP passwords (Juju 3.3 or later). Its key
+      "default" serves routers that name no password-key, and its key "nodes"
+      serves sessions between the cluster's own nodes.
+  node-to-node-mesh:
+    type: boolean
+    default: true
+    description: |
+      Whether every node peers with every other. When set to false, the mesh
+      stays on until each node has another way to learn routes.
+  route-reflector-cluster-ids:
+    type: string
+    default: "{}"
+    description: |
+      Makes units route reflectors, as a YAML map from unit number to cluster
+      ID. Their clients must be given them as peers. Example: {3: 224.0.0.1}
+  route-reflector-label:
+    type: string
+    default: ""
+    description: |
+      Makes route reflectors of the Kubernetes nodes that have this label, given
+      as KEY or KEY=VALUE, and peers every node with them.
+  bgp-service-cluster-ips:
+    type: string
+    default: ""
+    description: Ranges of services' cluster IPs to advertise by BGP, parted by spaces or commas.
+  bgp-service-external-ips:
+    type: string
+    default: ""
+    description: Ranges of services' external IPs to advertise by BGP, parted by spaces or commas.
+  bgp-service-loadbalancer-ips:
+    type: string
+    default: ""
+    description: Ranges of load balancers' IPs to advertise by BGP, parted by spaces or commas.
+  felix-settings:
+    type: string
+    default: ""
+    description: |
+      Settings for Felix on every node, as a YAML map. Each is checked before it
+      is written. Example: {logSeverityScreen: Warning, wireguardEnabled: true}
+  release:
+    type: string
+    description: |
+      The Calico release to run, such as v3.29.3. Unset means the charm's
+      default. The list-versions action shows the choices.
+  image-registry:
+    type: string
+    default: rocks.canonical.com:443/cdk
+    description: |
+      Where calico/node, calico/cni and calico/kube-controllers are pulled from.
+      Empty means the container runtime's default registry.
+  calico-node-image:
+    type: string
+    default: ""
+    description: The agent's image. Empty means calico/node from image-registry, at release.
+  calico-policy-image:
+    type: string
+    default: ""
+    description: |
+      The policy controller's image. Empty means calico/kube-controllers from
+      image-registry, at release.

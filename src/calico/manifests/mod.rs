@@ -1,0 +1,130 @@
+//! The Kubernetes objects that run Calico, under the names that the ops charm gave them.
+//!
+//! Nothing of any one node goes in here, so every leader arrives at the same objects.
+
+mod agent;
+mod controller;
+mod pod;
+mod rbac;
+mod settings;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+
+pub use settings::CNI_CONF_FILE;
+
+use super::Release;
+use super::network::Family;
+use crate::datastore::Access;
+use crate::kubernetes::Object;
+use crate::secret::Secret;
+
+pub const AGENT: &str = "calico-node";
+pub const CONTROLLER: &str = "calico-kube-controllers";
+
+/// Selects the pods of either workload, with its name as the value.
+pub const POD_LABEL: &str = "k8s-app";
+
+/// A unit puts this on its Kubernetes node once the agent may start there.
+pub const ADMISSION_LABEL: &str = "calico.charm/agent";
+pub const ADMITTED: &str = "daemonset";
+
+pub const APPLICATION_LABEL: &str = "juju.io/application";
+const MANIFEST_LABEL: &str = "juju.io/manifest";
+const MANIFEST: &str = "calico";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Images {
+    pub node: String,
+    pub cni: String,
+    pub controller: String,
+}
+
+pub struct Manifests<'a> {
+    pub application: &'a str,
+    pub release: Release,
+    pub images: Images,
+    pub etcd: &'a Access,
+    pub families: BTreeSet<Family>,
+    /// `None` leaves it to Felix to work out.
+    pub pod_mtu: Option<u32>,
+    /// Only the eBPF dataplane needs the BPF filesystem, which LXD containers lack.
+    pub bpf: bool,
+}
+
+/// Selects what this application's charm has made, now or in the past.
+pub fn ownership_selector(application: &str) -> String {
+    format!("{APPLICATION_LABEL}={application},{MANIFEST_LABEL}={MANIFEST}")
+}
+
+impl Manifests<'_> {
+    /// What both workloads read.
+    pub fn settings(&self) -> Vec<Object> {
+        vec![settings::secret(self), settings::config_map(self)]
+    }
+
+    /// The DaemonSet comes last, after all that it needs.
+    pub fn agent(&self) -> Vec<Object> {
+        [rbac::for_agent(self), vec![agent::daemon_set(self)]].concat()
+    }
+
+    pub fn controller(&self) -> Vec<Object> {
+        let workload = vec![
+            controller::disruption_budget(self),
+            controller::deployment(self),
+        ];
+        [rbac::for_controller(self), workload].concat()
+    }
+
+    pub fn bgp_passwords(&self, passwords: &BTreeMap<String, Secret>) -> Vec<Object> {
+        [
+            rbac::for_bgp_passwords(self),
+            vec![settings::bgp_passwords(self, passwords)],
+        ]
+        .concat()
+    }
+
+    fn metadata(&self, name: &str) -> ObjectMeta {
+        let labels = text_map([
+            (APPLICATION_LABEL, self.application),
+            (MANIFEST_LABEL, MANIFEST),
+            (
+                "juju.io/manifest-version",
+                &format!("{MANIFEST}-{}", self.release),
+            ),
+        ]);
+        ObjectMeta {
+            name: Some(name.into()),
+            labels: Some(labels),
+            ..ObjectMeta::default()
+        }
+    }
+
+    fn workload_metadata(&self, name: &str) -> ObjectMeta {
+        let mut metadata = self.metadata(name);
+        // The control plane restarts workloads with this label when the cluster's CA changes.
+        let labels = text_map([(POD_LABEL, name), ("cdk-restart-on-ca-change", "true")]);
+        metadata.labels.get_or_insert_default().extend(labels);
+        metadata
+    }
+
+    fn at_least(&self, minor: u16, patch: u16) -> bool {
+        self.release >= Release::v3(minor, patch)
+    }
+}
+
+fn text_map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
+    pairs
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
+}
+
+fn texts(items: &[&str]) -> Vec<String> {
+    items.iter().map(|item| (*item).into()).collect()
+}
+
+#[cfg(test)]
+mod tests;

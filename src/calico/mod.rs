@@ -1,0 +1,18 @@
+//! What the charm knows of Calico. Everything here is a pure function of its inputs.
+
+pub mod bgp;
+pub mod bird;
+pub mod felix;
+pub mod ipam;
+pub mod manifests;
+pub mod network;
+pub mod node;
+pub mod pools;
+pub mod readiness;
+mod release;
+pub mod resource;
+pub mod selector;
+mod validate;
+
+pub use release::Release;
+pub use validate::is_name;

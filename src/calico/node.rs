@@ -1,0 +1,114 @@
+//! A machine's Node resource. calico-node keeps the address that it finds there, which is how one
+//! DaemonSet serves every subnet.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::network::Family;
+use super::resource::Resource;
+
+fn address_field(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "bgp.ipv4Address",
+        Family::V6 => "bgp.ipv6Address",
+    }
+}
+
+/// Holds the binding's address as last seen, to tell a change of binding from a difference that
+/// was there before this charm.
+fn binding_annotation(family: Family) -> String {
+    format!("calico.charm/bound-{}", family.to_string().to_lowercase())
+}
+
+pub fn address(node: &Resource, family: Family) -> Option<IpNet> {
+    let field = address_field(family);
+    node.get(field)
+        .or_else(|| node.get::<IpAddr>(field).map(IpNet::from))
+}
+
+pub fn addresses(node: &Resource) -> Vec<IpNet> {
+    [Family::V4, Family::V6]
+        .into_iter()
+        .filter_map(|family| address(node, family))
+        .collect()
+}
+
+/// Gives the node its bound address. One that it has already stays, as long as the machine holds
+/// it and the binding is what it was: a refresh must not move a node.
+///
+/// `bound` is in order of preference. Says whether the node now has an address of this family.
+pub fn bind(node: &mut Resource, family: Family, bound: &[IpNet], on_machine: &[IpNet]) -> bool {
+    let among = |list: &[IpNet], wanted: IpNet| list.iter().any(|at| at.addr() == wanted.addr());
+    let current = address(node, family);
+    let Some(&preferred) = bound.iter().find(|at| Family::of(at.addr()) == family) else {
+        return current.is_some_and(|current| among(on_machine, current));
+    };
+    let annotation = binding_annotation(family);
+    let last_bound = node
+        .annotation(&annotation)
+        .and_then(|text| text.parse::<IpNet>().ok());
+    let same_binding = last_bound.is_none_or(|last| among(bound, last));
+    let stays =
+        current.is_some_and(|at| among(bound, at) || (same_binding && among(on_machine, at)));
+    if !stays {
+        node.set(address_field(family), json!(preferred));
+    }
+    if !stays || !same_binding || last_bound.is_none() {
+        node.set_annotation(&annotation, Some(&preferred.to_string()));
+    }
+    true
+}
+
+/// Without this link Calico drops the node's VXLAN routes, and never clears up after it.
+pub fn refer_to_kubernetes(node: &mut Resource, kubernetes_name: &str) {
+    let ours = json!({"nodeName": kubernetes_name, "orchestrator": "k8s"});
+    let mut references: Vec<Value> = node.get("orchRefs").unwrap_or_default();
+    if !references.contains(&ours) {
+        references.retain(|reference| reference["orchestrator"] != "k8s");
+        references.push(ours);
+        node.set("orchRefs", references.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::calico::resource::Kind;
+    use crate::calico::resource::tests::{reread, stored};
+
+    fn bound(mut node: Resource, binding: &str) -> Resource {
+        let machine = ["10.0.0.5/24", "10.1.0.5/24", "10.2.0.5/24"].map(|at| at.parse().unwrap());
+        assert!(bind(
+            &mut node,
+            Family::V4,
+            &[binding.parse().unwrap()],
+            &machine
+        ));
+        reread(node)
+    }
+
+    fn node_at(address: &str) -> Resource {
+        stored(Kind::Node, "n", json!({"bgp": {"ipv4Address": address}}))
+    }
+
+    fn ipv4(node: &Resource) -> String {
+        address(node, Family::V4).unwrap().to_string()
+    }
+
+    #[test]
+    fn an_inherited_address_stays_until_the_binding_changes() {
+        let node = bound(node_at("10.1.0.5/24"), "10.0.0.5/24");
+        assert_eq!(ipv4(&node), "10.1.0.5/24");
+        assert_eq!(ipv4(&bound(node, "10.2.0.5/24")), "10.2.0.5/24");
+    }
+
+    #[test]
+    fn an_address_that_the_machine_lacks_is_replaced() {
+        assert_eq!(
+            ipv4(&bound(node_at("10.9.9.9/24"), "10.0.0.5/24")),
+            "10.0.0.5/24"
+        );
+    }
+}

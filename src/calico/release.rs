@@ -1,0 +1,118 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Release {
+    pub major: u16,
+    pub minor: u16,
+    pub patch: u16,
+}
+
+/// The newest known patch of each series that the charm can run. Earlier patches run too.
+const SERIES: [Release; 6] = [
+    Release::v3(27, 5),
+    Release::v3(28, 5),
+    Release::v3(29, 7),
+    Release::v3(30, 7),
+    Release::v3(31, 7),
+    Release::v3(32, 1),
+];
+
+impl Release {
+    /// The newest that the default image registry holds.
+    pub const DEFAULT: Self = Self::v3(29, 3);
+
+    pub const fn v3(minor: u16, patch: u16) -> Self {
+        Self {
+            major: 3,
+            minor,
+            patch,
+        }
+    }
+
+    /// Oldest first.
+    pub fn supported() -> impl DoubleEndedIterator<Item = Self> {
+        SERIES
+            .into_iter()
+            .flat_map(|last| (0..=last.patch).map(move |patch| Self { patch, ..last }))
+    }
+
+    pub fn is_supported(self) -> bool {
+        Self::supported().any(|known| known == self)
+    }
+
+    /// The supported releases, in few words.
+    pub fn choices() -> String {
+        let series = SERIES.map(|last| format!("v{}.{}.0-{}", last.major, last.minor, last.patch));
+        series.join(", ")
+    }
+
+    /// The release that an image's tag names, if it names one.
+    pub fn of_image(image: &str) -> Option<Self> {
+        let without_digest = image.split('@').next()?;
+        let (_, tag) = without_digest.rsplit('/').next()?.split_once(':')?;
+        tag.split('-').next()?.parse().ok()
+    }
+}
+
+impl FromStr for Release {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let numbers = text
+            .strip_prefix(['v', 'V'])
+            .unwrap_or(text)
+            .split('.')
+            .map(str::parse);
+        match numbers.collect::<Result<Vec<u16>, _>>().as_deref() {
+            Ok(&[major, minor, patch]) => Ok(Self {
+                major,
+                minor,
+                patch,
+            }),
+            _ => Err(format!("not a release such as {}", Self::DEFAULT)),
+        }
+    }
+}
+
+impl TryFrom<String> for Release {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Release> for String {
+    fn from(release: Release) -> Self {
+        release.to_string()
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_images_tag_names_its_release() {
+        assert_eq!(
+            Release::of_image("r:443/cdk/calico/node:v3.27.4"),
+            Some(Release::v3(27, 4))
+        );
+        assert_eq!(
+            Release::of_image("node:v3.29.3-ck1@sha256:ab"),
+            Some(Release::v3(29, 3))
+        );
+        assert_eq!(Release::of_image("r:443/node"), None);
+        assert_eq!(Release::of_image("node:latest"), None);
+    }
+}

@@ -1,0 +1,124 @@
+//! The release, and where its images come from.
+
+use super::text::quote;
+use super::{Options, Problem};
+use crate::calico::Release;
+use crate::calico::manifests::Images;
+
+const DEFAULT_REGISTRY: &str = "rocks.canonical.com:443/cdk";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImageSources {
+    /// `None` leaves it to the container runtime.
+    pub registry: Option<String>,
+    pub node: Option<String>,
+    pub controller: Option<String>,
+}
+
+impl ImageSources {
+    pub fn at(&self, release: Release) -> Images {
+        let prefix = self
+            .registry
+            .as_ref()
+            .map(|registry| format!("{registry}/"))
+            .unwrap_or_default();
+        let standard = |name: &str| format!("{prefix}calico/{name}:{release}");
+        Images {
+            node: self.node.clone().unwrap_or_else(|| standard("node")),
+            cni: standard("cni"),
+            controller: self
+                .controller
+                .clone()
+                .unwrap_or_else(|| standard("kube-controllers")),
+        }
+    }
+}
+
+pub fn release(text: &str) -> Result<Option<Release>, String> {
+    match text.parse::<Release>() {
+        _ if text.is_empty() => Ok(None),
+        Ok(release) if release.is_supported() => Ok(Some(release)),
+        _ => Err(format!(
+            "{} is not a known release; use {}",
+            quote(text),
+            Release::choices()
+        )),
+    }
+}
+
+pub fn read(options: &Options<'_>) -> Result<ImageSources, Problem> {
+    Ok(ImageSources {
+        registry: options.read_or("image-registry", DEFAULT_REGISTRY, registry)?,
+        node: options.read("calico-node-image", image)?,
+        controller: options.read("calico-policy-image", image)?,
+    })
+}
+
+fn without_scheme(text: &str) -> Result<&str, String> {
+    let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
+    // Not quoted, since what stands before an `@` here is a password.
+    if rest
+        .rsplit_once('@')
+        .is_some_and(|(_, after)| !after.starts_with("sha"))
+    {
+        return Err("it holds credentials; give those to the container runtime".into());
+    }
+    Ok(rest)
+}
+
+fn is_word(part: &str) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    part.starts_with(edge)
+        && part.ends_with(edge)
+        && part.chars().all(|c| edge(c) || "._-".contains(c))
+}
+
+/// `HOST[:PORT][/PATH]`, or a path alone.
+fn is_location(text: &str) -> bool {
+    let mut parts = text.split('/');
+    let is_host = |part: &str| match part.parse::<http::uri::Authority>() {
+        Ok(at) => {
+            (is_word(at.host()) || at.host().starts_with('['))
+                && (at.port().is_some() || at.host() == part)
+        }
+        Err(_) => false,
+    };
+    parts.next().is_some_and(is_host) && parts.all(is_word)
+}
+
+fn registry(text: &str) -> Result<Option<String>, String> {
+    match without_scheme(text)?.trim_end_matches('/').to_lowercase() {
+        _ if text.is_empty() => Ok(None),
+        registry if is_location(&registry) => Ok(Some(registry)),
+        _ => Err(format!(
+            "{} is not a registry; write HOST[:PORT][/PATH]",
+            quote(text)
+        )),
+    }
+}
+
+fn image(text: &str) -> Result<Option<String>, String> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let reference = without_scheme(text)?;
+    if reference.starts_with('/') {
+        return Err(format!(
+            "{} has an empty registry; put yours before the first /",
+            quote(text)
+        ));
+    }
+    let last_part = reference.rfind('/').map_or(0, |at| at + 1);
+    let name_end = reference[last_part..]
+        .find([':', '@'])
+        .map_or(reference.len(), |at| last_part + at);
+    // Tags are the one part where case matters.
+    let (name, version) = (reference[..name_end].to_lowercase(), &reference[name_end..]);
+    if !is_location(&name) || !version.split([':', '@']).skip(1).all(is_word) {
+        return Err(format!(
+            "{} is not an image; write REGISTRY/NAME:TAG",
+            quote(text)
+        ));
+    }
+    Ok(Some(name + version))
+}

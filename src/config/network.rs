@@ -1,0 +1,264 @@
+//! The pod ranges, their encapsulation and the MTU.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::text::{self, fold, quote};
+use super::{Options, Problem, yaml};
+use crate::calico::is_name;
+use crate::calico::network::{Encapsulation, Family, Mode, overlap};
+use crate::calico::pools::Pool;
+use crate::calico::selector::Selector;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    /// One per family, the preferred family first.
+    pub main_pools: Vec<Pool>,
+    /// By name.
+    pub extra_pools: Vec<Pool>,
+    pub manage_pools: bool,
+    pub pod_mtu: Option<u32>,
+}
+
+impl Network {
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.main_pools.iter().chain(&self.extra_pools)
+    }
+
+    pub fn managed_pools(&self) -> Vec<Pool> {
+        self.pools()
+            .filter(|_| self.manage_pools)
+            .cloned()
+            .collect()
+    }
+
+    pub fn families(&self) -> BTreeSet<Family> {
+        self.main_pools.iter().map(Pool::family).collect()
+    }
+
+    /// As the principal takes it: one range, or two with a comma.
+    pub fn cluster_cidr(&self) -> String {
+        Vec::from_iter(self.main_pools.iter().map(|pool| pool.cidr.to_string())).join(",")
+    }
+
+    /// The option that a range came from.
+    pub fn option_of(&self, range: IpNet) -> &'static str {
+        if self.main_pools.iter().any(|pool| pool.cidr == range) {
+            "cidr"
+        } else {
+            "extra-pools"
+        }
+    }
+}
+
+pub fn read(options: &Options<'_>) -> Result<Network, Problem> {
+    let encapsulation = Encapsulation {
+        ipip: options.read("ipip", |text| mode(text, "ipip", options))?,
+        vxlan: options.read("vxlan", |text| mode(text, "vxlan", options))?,
+    };
+    if encapsulation.is_contradictory() {
+        let text = "it cannot be on with vxlan; to switch, set ipip=Never or vxlan=Never in the same command";
+        return Err(Problem::new("ipip", text));
+    }
+    let nat_outgoing = options.switch("nat-outgoing", true)?;
+    let like_main = |cidr: IpNet| {
+        let family = Family::of(cidr.addr());
+        let (name, encapsulation) = (
+            family.to_string().to_lowercase(),
+            encapsulation.for_family(family),
+        );
+        Pool {
+            name,
+            cidr,
+            encapsulation,
+            nat_outgoing,
+            block_size: None,
+            node_selector: None,
+        }
+    };
+    let main_pools =
+        options.read_or("cidr", "192.168.0.0/16", |text| main_pools(text, like_main))?;
+    if encapsulation.ipip != Mode::Never
+        && main_pools.iter().any(|pool| pool.family() == Family::V6)
+    {
+        options.warn(
+            "ipip",
+            "IP-in-IP does not exist for IPv6, so that pool is routed natively",
+        );
+    }
+    let manage_pools = options.switch("manage-pools", true)?;
+    let mut network = Network {
+        main_pools,
+        extra_pools: Vec::new(),
+        manage_pools,
+        pod_mtu: None,
+    };
+    options.read("extra-pools", |text| {
+        for entry in yaml::parse(text)?.items() {
+            let pool = extra_pool(entry, like_main, options)?;
+            check_beside(&pool, &network).map_err(|cause| entry.fault(cause))?;
+            network.extra_pools.push(pool);
+        }
+        Ok(())
+    })?;
+    network.extra_pools.sort_by(|a, b| a.name.cmp(&b.name));
+    if !manage_pools && !network.extra_pools.is_empty() {
+        options.warn(
+            "extra-pools",
+            "it has no effect while manage-pools is false",
+        );
+    }
+    network.pod_mtu = options.read("veth-mtu", |text| pod_mtu(text, &network))?;
+    Ok(network)
+}
+
+fn mode(text: &str, option: &str, options: &Options<'_>) -> Result<Mode, String> {
+    match fold(text).as_str() {
+        "always" => Ok(Mode::Always),
+        "crosssubnet" => Ok(Mode::CrossSubnet),
+        "never" | "" => Ok(Mode::Never),
+        _ => {
+            let invalid = |_| {
+                format!(
+                    "{} is not a mode; use Always, CrossSubnet or Never",
+                    quote(text)
+                )
+            };
+            let mode = if text::boolean(text).map_err(invalid)? {
+                Mode::Always
+            } else {
+                Mode::Never
+            };
+            options.warn(
+                option,
+                format!("{} is an old spelling; write {mode}", quote(text)),
+            );
+            Ok(mode)
+        }
+    }
+}
+
+fn main_pools(text: &str, pool_for: impl Fn(IpNet) -> Pool) -> Result<Vec<Pool>, String> {
+    let mut pools: Vec<Pool> = Vec::new();
+    for item in text::items(text) {
+        let pool = pool_for(text::range(item)?);
+        pool.check()?;
+        match pools.iter().find(|other| other.family() == pool.family()) {
+            None => pools.push(pool),
+            Some(other) if other.cidr == pool.cidr => {}
+            Some(_) => {
+                let (range, family) = (pool.cidr, pool.family());
+                return Err(format!(
+                    "{range} is a second {family} range; move it to extra-pools"
+                ));
+            }
+        }
+    }
+    if pools.is_empty() {
+        return Err("it is empty; give the pods' range, such as 192.168.0.0/16".into());
+    }
+    Ok(pools)
+}
+
+fn extra_pool(
+    entry: &yaml::Node,
+    like_main: impl Fn(IpNet) -> Pool,
+    options: &Options<'_>,
+) -> Result<Pool, String> {
+    let [
+        name,
+        cidr,
+        block_size,
+        node_selector,
+        ipip,
+        vxlan,
+        nat_outgoing,
+    ] = entry.record([
+        "name",
+        "cidr",
+        "block-size",
+        "node-selector",
+        "ipip",
+        "vxlan",
+        "nat-outgoing",
+    ])?;
+    let (Some(name), Some(cidr)) = (name, cidr) else {
+        return Err(entry.fault("a pool needs a name and a cidr"));
+    };
+    let mut pool = like_main(cidr.read(text::range)?);
+    pool.name = name.read(|name| match name.to_lowercase() {
+        name if is_name(&name) && name.len() <= 63 => Ok(name),
+        _ => Err(format!(
+            "{} is not a name; use up to 63 letters, digits and hyphens",
+            quote(name)
+        )),
+    })?;
+    let size = |text: &str| text::number(text.trim_start_matches('/'), 0..=128);
+    pool.block_size = block_size.map(|node| node.read(size)).transpose()?;
+    let selector = |text: &str| {
+        let text = text.replace('\n', " ");
+        text.parse::<Selector>().map(|_| text)
+    };
+    pool.node_selector = node_selector.map(|node| node.read(selector)).transpose()?;
+    if ipip.is_some() || vxlan.is_some() {
+        let read = |node: Option<&yaml::Node>| {
+            node.map_or(Ok(Mode::Never), |node| {
+                node.read(|text| mode(text, "extra-pools", options))
+            })
+        };
+        pool.encapsulation = Encapsulation {
+            ipip: read(ipip)?,
+            vxlan: read(vxlan)?,
+        };
+    }
+    if let Some(node) = nat_outgoing {
+        pool.nat_outgoing = node.read(text::boolean)?;
+    }
+    Ok(pool)
+}
+
+fn check_beside(pool: &Pool, network: &Network) -> Result<(), String> {
+    const MAX_EXTRA_POOLS: usize = 1000;
+    pool.check()?;
+    if network.extra_pools.len() == MAX_EXTRA_POOLS {
+        Err(format!(
+            "there are more than {MAX_EXTRA_POOLS} pools; use fewer"
+        ))
+    } else if !network.families().contains(&pool.family()) {
+        Err(format!(
+            "{} would go unused, as cidr has no {} range; add one",
+            pool.cidr,
+            pool.family()
+        ))
+    } else if network.pools().any(|other| other.name == pool.name) {
+        Err(format!("the name {} is taken; choose another", pool.name))
+    } else if let Some(other) = network
+        .pools()
+        .find(|other| overlap(&other.cidr, &pool.cidr))
+    {
+        Err(format!(
+            "{} overlaps {}; choose another range",
+            pool.cidr, other.cidr
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// Despite its name, the option is the MTU of the network between the machines.
+fn pod_mtu(text: &str, network: &Network) -> Result<Option<u32>, String> {
+    if text.is_empty() || text == "0" {
+        return Ok(None);
+    }
+    // A pod has one interface for all pools, so the costliest tunnel decides.
+    let overhead = network
+        .pools()
+        .map(|pool| pool.encapsulation.overhead(pool.family()))
+        .max();
+    let least = network.pools().map(|pool| pool.family().min_mtu()).max();
+    let overhead = overhead.unwrap_or_default();
+    Ok(Some(
+        text::number(text, least.unwrap_or_default() + overhead..=65535)? - overhead,
+    ))
+}

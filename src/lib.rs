@@ -1,0 +1,17 @@
+//! A Juju charm that operates Calico on Charmed Kubernetes. `docs/architecture.md` is the map.
+
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+pub mod calico;
+pub mod config;
+pub mod datastore;
+pub mod host;
+pub mod juju;
+pub mod kubernetes;
+pub mod reactive;
+pub mod remote;
+pub mod secret;
+mod versioned;
