@@ -1,6 +1,7 @@
 //! A blocking client of etcd's v3 API.
 
 pub mod config;
+mod tls;
 mod wire;
 
 use std::cell::Cell;
@@ -11,9 +12,8 @@ use http::uri::PathAndQuery;
 use serde::Serialize;
 use tokio::runtime::{Builder, Runtime};
 use tonic::client::Grpc;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Channel, Endpoint};
 
-use crate::process::read;
 use config::Config;
 pub use wire::KeyValue;
 use wire::{Compare, KeyRange, PutRequest, RangeResponse, RequestOp, TxnRequest, TxnResponse};
@@ -65,17 +65,19 @@ impl Etcd {
             !config.etcd_endpoints.is_empty(),
             "no etcd endpoints specified"
         );
-        let tls = tls(config).context("could not initialize etcdv3 client")?;
+        let tls = tls::connector(config).context("could not initialize etcdv3 client")?;
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let member = |url: &str| {
             let _runtime = runtime.enter();
-            let mut endpoint = Endpoint::from_shared(url.to_owned())?;
-            if url.starts_with("https:") {
-                let host = endpoint.uri().host().unwrap_or_default();
-                let host = host.trim_matches(['[', ']']).to_owned();
-                endpoint = endpoint.tls_config(tls.clone().domain_name(host))?;
-            }
-            Ok(endpoint.connect_timeout(TIMEOUT / 4).connect_lazy())
+            let endpoint =
+                |url| Endpoint::from_shared(url).map(|at| at.connect_timeout(TIMEOUT / 4));
+            let Some(address) = url.strip_prefix("https://") else {
+                return Ok(endpoint(url.to_owned())?.connect_lazy());
+            };
+            // Under `https`, tonic would add a TLS of its own.
+            let tls = tls.clone();
+            let connect = tower::service_fn(move |uri| tls::connect(tls.clone(), uri));
+            Ok(endpoint(format!("http://{address}"))?.connect_with_connector_lazy(connect))
         };
         let members = config.etcd_endpoints.split(',').map(member);
         Ok(Self {
@@ -165,16 +167,4 @@ impl Etcd {
         }
         Err(failure)
     }
-}
-
-fn tls(config: &Config) -> Result<ClientTlsConfig> {
-    let mut tls = ClientTlsConfig::new();
-    if !config.etcd_ca_cert_file.is_empty() {
-        tls = tls.ca_certificate(Certificate::from_pem(read(&config.etcd_ca_cert_file)?));
-    }
-    if !config.etcd_cert_file.is_empty() {
-        let (cert, key) = (read(&config.etcd_cert_file)?, read(&config.etcd_key_file)?);
-        tls = tls.identity(Identity::from_pem(cert, key));
-    }
-    Ok(tls)
 }
