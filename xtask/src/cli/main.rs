@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test { filter } => test(filter.as_deref()),
-        Task::Pack => xtask::packed_charm().map(|charm| println!("{}", charm.display())),
+        Task::Pack => xtask::pack::pack().map(|charm| println!("{}", charm.display())),
         Task::Lab(args) => kept::run(args),
     };
     match outcome {
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
 
 fn test(filter: Option<&str>) -> Result<()> {
     println!("{}", Components::get()?);
-    xtask::packed_charm()?;
+    let charm = xtask::packed_charm()?;
     if filter.is_none() {
         let quick_tests = ["test", "--workspace", "--exclude", SCENARIOS];
         cargo().args(quick_tests).show()?;
@@ -57,5 +57,6 @@ fn test(filter: Option<&str>) -> Result<()> {
     // Starting a lab keeps a core busy, and a scenario then mostly waits.
     let mut scenarios = cargo();
     scenarios.args(["test", "--package", SCENARIOS, "--", "--test-threads=2"]);
+    scenarios.env(xtask::CHARM_VARIABLE, charm);
     scenarios.args(filter).show()
 }

@@ -75,13 +75,26 @@ impl Lab {
     /// Issues a new client certificate and publishes it. The old one stays valid.
     pub fn renew_etcd_certificate(&self, application: &str) -> Result<Credentials> {
         let credentials = pki::issue_etcd_client(&self.sandbox)?;
+        self.publish_etcd_credentials(application, &credentials)?;
+        Ok(credentials)
+    }
+
+    /// A client certificate with no extensions, which etcd accepts and some TLS libraries refuse.
+    pub fn issue_x509_v1_certificate(&self) -> Result<Credentials> {
+        pki::issue_x509_v1_client(&self.sandbox)
+    }
+
+    pub fn publish_etcd_credentials(
+        &self,
+        application: &str,
+        credentials: &Credentials,
+    ) -> Result<()> {
         let data = [
             ("client_ca", credentials.ca.as_str()),
             ("client_cert", &credentials.certificate),
             ("client_key", &credentials.key),
         ];
-        self.publish_etcd(application, &data)?;
-        Ok(credentials)
+        self.publish_etcd(application, &data)
     }
 
     /// The `connection_string` of an etcd application's present units.

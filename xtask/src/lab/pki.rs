@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::network::{API_ADDRESS, API_SERVICE_ADDRESS, etcd_addresses};
 use super::sandbox::Sandbox;
@@ -41,6 +41,24 @@ pub(super) fn create(sandbox: &Sandbox) -> Result<()> {
 pub(super) fn issue_etcd_client(sandbox: &Sandbox) -> Result<Credentials> {
     signed(sandbox, "etcd-client", RSA, "clientAuth").read()?;
     read(sandbox, "etcd-client")
+}
+
+pub(super) fn issue_x509_v1_client(sandbox: &Sandbox) -> Result<Credentials> {
+    let name = "etcd-client-v1";
+    let issue = |options: &[&str]| {
+        let mut openssl = request(sandbox, name, RSA);
+        openssl.args(["-CA", "ca.crt", "-CAkey", "ca.key"]);
+        openssl.args(options).read()
+    };
+    // OpenSSL before 3.2 lacks the option, and does not need it.
+    issue(&["-x509v1"]).or_else(|_| issue(&[]))?;
+    let mut show = sandbox.command("openssl");
+    show.args(["x509", "-noout", "-text", "-in", &format!("{name}.crt")]);
+    ensure!(
+        show.read()?.contains("Version: 1 "),
+        "this OpenSSL does not issue X.509 v1 certificates"
+    );
+    read(sandbox, name)
 }
 
 pub(super) fn issue_node(sandbox: &Sandbox, node: &str) -> Result<Credentials> {

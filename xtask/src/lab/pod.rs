@@ -28,10 +28,15 @@ impl Lab {
                 "containers": [{"name": "main", "image": BUSYBOX_IMAGE}],
             },
         }))?;
-        Ok(Pod {
+        Ok(self.pod(name))
+    }
+
+    /// A pod that was started earlier.
+    pub fn pod(&self, name: &str) -> Pod<'_> {
+        Pod {
             lab: self,
             name: name.to_owned(),
-        })
+        }
     }
 }
 
