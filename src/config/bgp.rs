@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::text::{self, quote};
 use super::yaml::{self, Node};
-use super::{Network, Options, Problem};
+use super::{MAX_ITEMS, Network, Options, Problem};
 use crate::calico::bgp::{NodeLabel, Peer, Settings};
 use crate::calico::network::overlap;
 use crate::juju::UnitName;
@@ -91,10 +91,16 @@ fn by_unit<V: PartialEq>(
     read_value: impl Fn(&Node) -> Result<V, String>,
 ) -> Result<BTreeMap<u32, V>, Problem> {
     let ours = options.application;
-    let unit = |text: &str| match text.to_lowercase().parse::<UnitName>() {
+    // `juju status` marks the leader with a star.
+    let unit = |text: &str| match text
+        .trim_end_matches('*')
+        .to_lowercase()
+        .parse::<UnitName>()
+    {
         Ok(unit) if unit.application == ours => Ok(unit.number),
         Ok(unit) => Err(format!(
-            "{unit} is not a unit of {ours}; use the number of the {ours} unit under it"
+            "{} is not a unit of {ours}; use the number of the {ours} unit under it",
+            quote(&unit.to_string())
         )),
         Err(_) => text::number(text, 0..=u32::MAX)
             .map_err(|cause| format!("{cause}; write UNIT-NUMBER: VALUE")),
@@ -103,6 +109,9 @@ fn by_unit<V: PartialEq>(
 }
 
 fn peers(list: &Node) -> Result<Vec<Peer>, String> {
+    if let Some(entry) = list.items().get(MAX_ITEMS) {
+        return Err(entry.fault(format!("there are more than {MAX_ITEMS} peers; use fewer")));
+    }
     let mut by_router = BTreeMap::new();
     for entry in list.items() {
         let peer = peer(entry)?;
@@ -136,13 +145,25 @@ fn peer(entry: &Node) -> Result<Peer, String> {
 
 fn endpoint(text: &str) -> Result<(IpAddr, Option<u16>), String> {
     let (address, port) = match text.rsplit_once(':') {
-        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (
-            text::address(host)?,
-            Some(text::number(port, 1..=u16::MAX)?),
-        ),
+        _ if text.contains('/') => match text::range(text)? {
+            range if range.prefix_len() == range.max_prefix_len() => (range.addr(), None),
+            range => {
+                return Err(format!(
+                    "{range} is a range; give the router's address alone"
+                ));
+            }
+        },
+        Some((host, port))
+            if !text.contains('@') && (host.ends_with(']') || !host.contains(':')) =>
+        {
+            (
+                text::address(host)?,
+                Some(text::number(port, 1..=u16::MAX)?),
+            )
+        }
         _ => (text::address(text)?, None),
     };
-    if address.is_unspecified() || address.is_multicast() {
+    if address.is_unspecified() || address.is_multicast() || address == Ipv4Addr::BROADCAST {
         return Err(format!(
             "{address} is no router's address; give the router's own"
         ));
@@ -153,7 +174,10 @@ fn endpoint(text: &str) -> Result<(IpAddr, Option<u16>), String> {
 /// The text is not quoted in errors, in case somebody has put a password where its name belongs.
 fn secret_key(text: &str) -> Result<String, String> {
     let key = text.to_lowercase();
-    let valid = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric());
+    let valid = (3..=253).contains(&key.len())
+        && key.starts_with(|c: char| c.is_ascii_lowercase())
+        && key.split('-').all(is_word);
     valid
         .then_some(key)
         .ok_or_else(|| "this is not a key's name; name a key of the Juju secret".into())
@@ -187,6 +211,7 @@ fn cluster_id(text: &str) -> Result<Ipv4Addr, String> {
 }
 
 fn node_label(text: &str) -> Result<Option<NodeLabel>, String> {
+    let text = text.trim_matches(['{', '}', '[', ']', ' ']);
     if text.is_empty() {
         return Ok(None);
     }
@@ -219,19 +244,8 @@ fn advertised(
     name: &str,
     network: &Network,
 ) -> Result<BTreeSet<IpNet>, Problem> {
-    let read_item = |item: &str| {
-        let range = if item.contains('/') {
-            text::range(item)?
-        } else {
-            text::address(item)?.into()
-        };
-        if range != range.trunc() {
-            return Err(format!(
-                "{range} has host bits set; write {} or {}",
-                range.trunc(),
-                IpNet::from(range.addr())
-            ));
-        }
+    let read_item = |item: &String| {
+        let range = text::range_or_address(item)?;
         if let Some(pool) = network.pools().find(|pool| overlap(&pool.cidr, &range)) {
             options.warn(
                 name,
@@ -240,5 +254,7 @@ fn advertised(
         }
         Ok(range)
     };
-    options.read(name, |text| text::items(text).map(read_item).collect())
+    options.read(name, |text| {
+        text::items(text)?.iter().map(read_item).collect()
+    })
 }

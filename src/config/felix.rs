@@ -1,6 +1,7 @@
 //! Felix settings that are passed through. One bad value makes Felix ignore them all, so only
 //! those that the charm can check are let through.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use regex::Regex;
@@ -18,6 +19,7 @@ pub struct FelixSettings(pub Fields);
 enum Type {
     Switch,
     Number(RangeInclusive<i64>),
+    MarkMask,
     Duration,
     OneOf(&'static [&'static str]),
     Address,
@@ -37,61 +39,58 @@ const DENY: Type = Type::OneOf(&["Drop", "Reject"]);
 /// By type: the minor release of Calico 3 from which the charm passes them, and their names.
 #[rustfmt::skip]
 const SETTINGS: &[(Type, u16, &[&str])] = &[
-    (Type::Switch, 0, &[
-        "disableConntrackInvalidCheck", "prometheusGoMetricsEnabled", "prometheusMetricsEnabled",
-        "prometheusProcessMetricsEnabled", "usageReportingEnabled",
-    ]),
     (Type::Switch, 22, &[
         "allowIPIPPacketsFromWorkloads", "allowVXLANPacketsFromWorkloads", "bpfDisableUnprivileged",
-        "bpfEnabled", "bpfKubeProxyIptablesCleanupEnabled", "genericXDPEnabled",
-        "prometheusWireGuardMetricsEnabled", "removeExternalRoutes", "wireguardEnabled",
-        "wireguardHostEncryptionEnabled", "xdpEnabled",
+        "bpfEnabled", "bpfKubeProxyIptablesCleanupEnabled", "disableConntrackInvalidCheck",
+        "genericXDPEnabled", "prometheusGoMetricsEnabled", "prometheusMetricsEnabled",
+        "prometheusProcessMetricsEnabled", "prometheusWireGuardMetricsEnabled", "removeExternalRoutes",
+        "usageReportingEnabled", "wireguardEnabled", "wireguardHostEncryptionEnabled", "xdpEnabled",
     ]),
     (Type::Switch, 24, &["bpfPolicyDebugEnabled", "routeSyncDisabled", "wireguardEnabledV6"]),
     (Type::Switch, 30, &["wireguardThreadingEnabled"]),
-    (PORT, 0, &["prometheusMetricsPort"]),
-    (PORT, 22, &["healthPort", "vxlanPort", "wireguardListeningPort"]),
+    (PORT, 22, &["prometheusMetricsPort", "vxlanPort", "wireguardListeningPort"]),
     (PORT, 24, &["wireguardListeningPortV6"]),
-    (COUNT, 0, &["maxIpsetSize"]),
+    (COUNT, 22, &["maxIpsetSize"]),
     (COUNT, 23, &["bpfMapSizeConntrack", "bpfMapSizeIPSets", "bpfMapSizeRoute"]),
     (Type::Number(1..=0xff_ffff), 22, &["vxlanVNI"]),
     (Type::Number(1..=32765), 22, &["wireguardRoutingRulePriority"]),
     (Type::Number(0..=255), 22, &["deviceRouteProtocol"]),
-    (Type::Number(0xff..=0xffff_ffff), 0, &["iptablesMarkMask"]),
+    (Type::MarkMask, 22, &["iptablesMarkMask"]),
     (Type::Number(-1..=i32::MAX as i64), 29, &["goGCThreshold", "goMaxProcs", "goMemoryLimitMB"]),
-    (Type::Duration, 0, &[
-        "ipsetsRefreshInterval", "iptablesPostWriteCheckInterval", "iptablesRefreshInterval",
-        "netlinkTimeout", "reportingInterval", "routeRefreshInterval",
+    (Type::Duration, 22, &[
+        "bpfKubeProxyMinSyncPeriod", "interfaceRefreshInterval", "ipsetsRefreshInterval",
+        "iptablesPostWriteCheckInterval", "iptablesRefreshInterval", "netlinkTimeout",
+        "reportingInterval", "routeRefreshInterval", "xdpRefreshInterval",
     ]),
-    (Type::Duration, 22, &["bpfKubeProxyMinSyncPeriod", "interfaceRefreshInterval", "xdpRefreshInterval"]),
     (Type::Duration, 23, &["wireguardKeepAlive"]),
     (Type::Duration, 29, &["nftablesRefreshInterval"]),
-    (SEVERITY, 0, &["logSeverityFile", "logSeverityScreen", "logSeveritySys"]),
-    (ALLOW, 0, &["iptablesFilterAllowAction", "iptablesMangleAllowAction"]),
+    (SEVERITY, 22, &["logSeverityFile", "logSeverityScreen", "logSeveritySys"]),
+    (ALLOW, 22, &["iptablesFilterAllowAction", "iptablesMangleAllowAction"]),
     (ALLOW, 29, &["nftablesFilterAllowAction", "nftablesMangleAllowAction"]),
     (DENY, 26, &["iptablesFilterDenyAction"]),
     (DENY, 29, &["nftablesFilterDenyAction"]),
     (ENABLED, 23, &["floatingIPs"]),
     (ENABLED, 27, &["bpfHostNetworkedNATWithoutCTLB"]),
     (ENABLED, 29, &["ipForwarding", "nftablesMode"]),
-    (Type::OneOf(&["Insert", "Append"]), 0, &["chainInsertMode"]),
-    (Type::OneOf(&["Legacy", "NFT"]), 0, &["iptablesBackend"]),
+    (Type::OneOf(&["Insert", "Append"]), 22, &["chainInsertMode"]),
+    (Type::OneOf(&["Legacy", "NFT", "Auto"]), 27, &["iptablesBackend"]),
     (Type::OneOf(&["DoNothing", "Enable", "Disable"]), 22, &["awsSrcDstCheck"]),
     (Type::OneOf(&["Tunnel", "DSR"]), 22, &["bpfExternalServiceMode"]),
     (Type::OneOf(&["Off", "Info", "Debug"]), 22, &["bpfLogLevel"]),
     (Type::OneOf(&["Drop", "Reject", "Disabled"]), 22, &["serviceLoopPrevention"]),
-    (Type::OneOf(&["Disabled", "Strict", "Loose"]), 23, &["bpfEnforceRPF"]),
-    (Type::OneOf(&["Disabled", "Any"]), 23, &["workloadSourceSpoofing"]),
+    (Type::OneOf(&["Disabled", "Strict", "Loose"]), 25, &["bpfEnforceRPF"]),
+    (Type::OneOf(&["Disabled", "Any"]), 24, &["workloadSourceSpoofing"]),
     (Type::OneOf(&["TCP", "Enabled", "Disabled"]), 27, &["bpfConnectTimeLoadBalancing"]),
     (Type::OneOf(&["IPPoolsOnly", "IPPoolsAndHostIPs"]), 31, &["natOutgoingExclusions"]),
     (Type::Address, 22, &["deviceRouteSourceAddress", "natOutgoingAddress", "prometheusMetricsHost"]),
     (Type::Ranges, 22, &["externalNodesList"]),
     (Type::Pattern, 22, &["bpfDataIfacePattern", "mtuIfacePattern"]),
-    (Type::Text("^[a-zA-Z0-9%: /_-]{1,27}$"), 0, &["logPrefix"]),
+    (Type::Text("^[a-zA-Z0-9%: /_-]{1,27}$"), 22, &["logPrefix"]),
     (Type::Text("^[a-zA-Z0-9:._+-]{1,15}$"), 22, &["iptablesNATOutgoingInterfaceFilter"]),
 ];
 
-/// Set in the agent's environment, which would win, or derived from the options.
+/// Set in the agent's environment, which would win, derived from the options, or assumed by the
+/// agent's probes.
 const THE_CHARMS: &[(&str, &[&str])] = &[
     (
         "use the option veth-mtu",
@@ -104,7 +103,12 @@ const THE_CHARMS: &[(&str, &[&str])] = &[
     ("use the option cidr", &["ipv6Support"]),
     (
         "remove it",
-        &["defaultEndpointToHostAction", "healthEnabled"],
+        &[
+            "defaultEndpointToHostAction",
+            "healthEnabled",
+            "healthHost",
+            "healthPort",
+        ],
     ),
 ];
 
@@ -113,10 +117,9 @@ pub fn read(text: &str, release: Option<Release>) -> Result<FelixSettings, Strin
     let mut fields = Fields::new();
     for (key, value) in yaml::parse(text)?.entries()? {
         let (name, kind) = key.read(|name| look_up(name, release))?;
-        let value = read_value(value, kind)?;
         if fields
-            .insert(name.into(), value.clone())
-            .is_some_and(|earlier| earlier != value)
+            .insert(name.into(), read_value(value, kind)?)
+            .is_some()
         {
             return Err(key.fault(format!("{name} is given twice; keep one")));
         }
@@ -128,11 +131,10 @@ pub fn read(text: &str, release: Option<Release>) -> Result<FelixSettings, Strin
 fn look_up(typed: &str, release: Release) -> Result<(&'static str, &'static Type), String> {
     let folded = fold(typed);
     let is_meant = |name: &&&str| fold(name) == folded.strip_prefix("felix").unwrap_or(&folded);
-    if let Some((fix, _)) = THE_CHARMS
-        .iter()
-        .find(|(_, names)| names.iter().any(|name| is_meant(&name)))
-    {
-        return Err(format!("the charm sets {typed} itself; {fix}"));
+    for (fix, names) in THE_CHARMS {
+        if let Some(name) = names.iter().find(is_meant) {
+            return Err(format!("the charm decides {name} itself; {fix}"));
+        }
     }
     let found = SETTINGS
         .iter()
@@ -155,40 +157,71 @@ fn read_value(node: &Node, kind: &Type) -> Result<Value, String> {
         Type::Number(range) => node
             .read(|text| text::number(text, range.clone()))
             .map(Value::from),
+        Type::MarkMask => node.read(mark_mask).map(Value::from),
         Type::Duration => node.read(duration).map(Value::from),
         Type::OneOf(choices) => node.read(|text| {
             let choice = choices.iter().find(|choice| fold(choice) == fold(text));
             choice.map(|choice| json!(choice)).ok_or(format!(
-                "{} is not one of {}",
+                "{} is not a choice; use one of {}",
                 quote(text),
                 choices.join(", ")
             ))
         }),
         Type::Address => node.read(|text| match text::address(text)? {
             address if address.is_ipv4() => Ok(json!(address)),
-            address => Err(format!("{address} is not an IPv4 address")),
+            address => Err(format!("{address} is IPv6; give an IPv4 address")),
         }),
-        Type::Ranges => {
-            let range = |item| {
-                text::range(item)
-                    .map(|range| json!(range.trunc()))
-                    .map_err(|cause| node.fault(cause))
-            };
-            text::items(&node.to_text()).map(range).collect()
-        }
-        Type::Pattern => node.read(|text| match Regex::new(text) {
-            Ok(_) => Ok(text.into()),
-            Err(_) => Err(format!("{} is not a regular expression", quote(text))),
-        }),
+        Type::Ranges => ipv4_ranges(&node.to_text()).map_err(|cause| node.fault(cause)),
+        Type::Pattern => node.read(pattern).map(Value::from),
         Type::Text(pattern) => {
             node.read(
                 |text| match Regex::new(pattern).is_ok_and(|it| it.is_match(text)) {
                     true => Ok(text.into()),
-                    false => Err(format!("{} does not match {pattern}", quote(text))),
+                    false => Err(format!(
+                        "{} is not allowed; make it match {pattern}",
+                        quote(text)
+                    )),
                 },
             )
         }
     }
+}
+
+/// Felix exits when it runs out of marks, and its reference asks for eight.
+fn mark_mask(text: &str) -> Result<u32, String> {
+    match text::number(text, 0..=u32::MAX)? {
+        mask if mask.count_ones() >= 8 => Ok(mask),
+        mask => Err(format!(
+            "{mask:#x} has too few bits; set at least 8, as in 0xffff0000"
+        )),
+    }
+}
+
+fn ipv4_ranges(text: &str) -> Result<Value, String> {
+    let read = |item: &String| match text::range_or_address(item)? {
+        range if range.addr().is_ipv4() => Ok(range),
+        range => Err(format!("{range} is IPv6; give only IPv4 ranges")),
+    };
+    let ranges: Result<BTreeSet<_>, String> = text::items(text)?.iter().map(read).collect();
+    Ok(json!(ranges?))
+}
+
+/// Go refuses some expressions that Rust takes, such as `a**`, so only a part of the syntax that
+/// both have is let through.
+fn pattern(text: &str) -> Result<String, String> {
+    const COMMON_SYNTAX: &str = r"(?x-u) ^(
+        \( (\?:)? | [|^$] | \) [*+?]?
+        | ( [\w.:-] | \\[.dw-] | \[ \^? ([\w.](-[\w.])?)+ -? \] ) ( [*+?] | \{[1-9]?\d(,([1-9]?\d)?)?\} )?
+    )+$";
+    let is_common =
+        text.len() <= 512 && Regex::new(COMMON_SYNTAX).is_ok_and(|it| it.is_match(text));
+    if is_common && Regex::new(text).is_ok() {
+        return Ok(text.into());
+    }
+    Err(format!(
+        "{} is not a plain regular expression; write one like ^(en|eth).*",
+        quote(text)
+    ))
 }
 
 /// Written as Go writes it, since Calico rewrites the resource and the two must still be equal.
@@ -233,12 +266,44 @@ mod tests {
     }
 
     #[test]
+    fn the_reference_lists_the_settings_as_they_are() {
+        let row = |(kind, since, names): &(Type, u16, &[&str])| {
+            let values = match kind {
+                Type::Switch => "true or false".into(),
+                Type::Number(range) => format!("{} to {}", range.start(), range.end()),
+                Type::MarkMask => "32 bits, at least 8 of them set".into(),
+                Type::Duration => "a time".into(),
+                Type::OneOf(choices) => choices.join(", "),
+                Type::Address => "an IPv4 address".into(),
+                Type::Ranges => "IPv4 ranges".into(),
+                Type::Pattern => "a regular expression".into(),
+                Type::Text(pattern) => format!("text that matches `{pattern}`"),
+            };
+            format!("| `{}` | {values} | v3.{since} |\n", names.join("`, `"))
+        };
+        let rows: String = SETTINGS.iter().map(row).collect();
+        let reference = include_str!("../../docs/options.md");
+        assert!(
+            reference.contains(&format!("---|\n{rows}\n")),
+            "the table should be:\n{rows}"
+        );
+        for name in THE_CHARMS.iter().flat_map(|(_, names)| *names) {
+            assert!(reference.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+
+    #[test]
     fn what_felix_would_choke_on_or_ignore_is_refused() {
         let cases = [
-            ("logSeverityScreen: Loud", "not one of Debug"),
+            ("logSeverityScreen: Loud", "use one of Debug"),
             ("vxlanPort: 70000", "use 1 to 65535"),
             ("routeRefreshInterval: 90", "like 90s"),
             ("mtuIfacePattern: '(eth'", "regular expression"),
+            ("mtuIfacePattern: 'eth**'", "regular expression"),
+            ("mtuIfacePattern: '(?x)eth'", "regular expression"),
+            ("externalNodesList: [fd00::/64]", "only IPv4"),
+            ("iptablesMarkMask: 0x1000000", "at least 8"),
+            ("healthPort: 9100", "the charm decides"),
             ("vxlanMTU: 1400", "veth-mtu"),
             ("natOutgoingExclusions: IPPoolsOnly", "needs Calico v3.31"),
             ("logSeverity: Info", "not a setting"),

@@ -55,15 +55,19 @@ pub fn read(options: &Options<'_>) -> Result<ImageSources, Problem> {
 }
 
 fn without_scheme(text: &str) -> Result<&str, String> {
-    let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-    // Not quoted, since what stands before an `@` here is a password.
-    if rest
-        .rsplit_once('@')
-        .is_some_and(|(_, after)| !after.starts_with("sha"))
-    {
-        return Err("it holds credentials; give those to the container runtime".into());
+    if text.split('@').skip(1).any(|after| !is_digest(after)) {
+        return Err(
+            "it has an @ that starts no digest; give credentials to the container runtime".into(),
+        );
     }
-    Ok(rest)
+    Ok(text.split_once("://").map_or(text, |(_, rest)| rest))
+}
+
+fn is_digest(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(algorithm, hex)| {
+        matches!((algorithm, hex.len()), ("sha256", 64) | ("sha512", 128))
+            && hex.chars().all(|c| c.is_ascii_hexdigit())
+    })
 }
 
 fn is_word(part: &str) -> bool {
@@ -83,7 +87,7 @@ fn is_location(text: &str) -> bool {
         }
         Err(_) => false,
     };
-    parts.next().is_some_and(is_host) && parts.all(is_word)
+    text.len() <= 255 && parts.next().is_some_and(is_host) && parts.all(is_word)
 }
 
 fn registry(text: &str) -> Result<Option<String>, String> {
@@ -108,17 +112,18 @@ fn image(text: &str) -> Result<Option<String>, String> {
             quote(text)
         ));
     }
-    let last_part = reference.rfind('/').map_or(0, |at| at + 1);
-    let name_end = reference[last_part..]
-        .find([':', '@'])
-        .map_or(reference.len(), |at| last_part + at);
-    // Tags are the one part where case matters.
-    let (name, version) = (reference[..name_end].to_lowercase(), &reference[name_end..]);
-    if !is_location(&name) || !version.split([':', '@']).skip(1).all(is_word) {
+    let (reference, digest) = reference.split_at(reference.find('@').unwrap_or(reference.len()));
+    let (name, tag) = match reference.rsplit_once(':') {
+        Some((name, tag)) if !tag.contains('/') => (name.to_lowercase(), Some(tag)),
+        _ => (reference.to_lowercase(), None),
+    };
+    if !is_location(&name) || !tag.is_none_or(|tag| is_word(tag) && tag.len() <= 128) {
         return Err(format!(
             "{} is not an image; write REGISTRY/NAME:TAG",
             quote(text)
         ));
     }
-    Ok(Some(name + version))
+    // Tags are the one part where case matters.
+    let tag = tag.map(|tag| format!(":{tag}")).unwrap_or_default();
+    Ok(Some(name + &tag + &digest.to_lowercase()))
 }

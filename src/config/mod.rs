@@ -4,6 +4,7 @@ mod bgp;
 mod felix;
 mod images;
 mod network;
+mod selector;
 mod text;
 mod yaml;
 
@@ -20,9 +21,14 @@ pub use text::tidy;
 use crate::calico::{self, Release};
 use crate::juju::Values;
 
-/// Room for five thousand units with two routers each. The options must also fit in one etcd value,
-/// as the last good configuration.
+/// Room for five thousand units with two routers each.
 const MAX_OPTION_BYTES: usize = 512 << 10;
+/// As the last good configuration, the options must fit in one etcd value, of 1.5 MiB.
+const MAX_TOTAL_BYTES: usize = 1 << 20;
+/// Of pools, of ranges, or of peers in one list.
+const MAX_ITEMS: usize = 1000;
+/// For each option. More would say nothing new, and drown the others.
+const MAX_WARNINGS: usize = 3;
 
 /// What the options mean. Equal meanings are equal values, however they were spelled.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +74,7 @@ pub struct Parsed {
 
 /// A missing option has its default, since the last good options may be older than it.
 pub fn parse(values: &Values, application: &str) -> Result<Parsed, Problem> {
+    check_sizes(values)?;
     let options = Options {
         values,
         application,
@@ -90,38 +97,70 @@ pub fn parse(values: &Values, application: &str) -> Result<Parsed, Problem> {
     })
 }
 
+fn check_sizes(values: &Values) -> Result<(), Problem> {
+    let texts = values
+        .iter()
+        .filter_map(|(name, value)| Some((name, value.as_str()?)));
+    let Some((longest, text)) = texts.max_by_key(|(_, text)| text.len()) else {
+        return Ok(());
+    };
+    let stored_size = || serde_json::to_vec(values).map_or(0, |json| json.len());
+    let cause = if text.len() > MAX_OPTION_BYTES {
+        format!(
+            "it has {} bytes; keep it within {MAX_OPTION_BYTES}",
+            text.len()
+        )
+    } else if stored_size() > MAX_TOTAL_BYTES {
+        format!("the options together have over {MAX_TOTAL_BYTES} bytes; shorten this one")
+    } else {
+        return Ok(());
+    };
+    Err(Problem::new(longest, cause))
+}
+
 /// Reads options proposed for the `plan` action: a YAML map, or `name=value` words as `juju config`
 /// takes them.
 pub fn proposal(text: &str) -> Result<Values, String> {
+    if text.len() > MAX_OPTION_BYTES {
+        return Err(format!(
+            "it has {} bytes; keep it within {MAX_OPTION_BYTES}",
+            text.len()
+        ));
+    }
     let text = text::tidy(text);
-    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    let pairs = if text.split_once('=').is_some_and(|(name, _)| is_name(name)) {
-        let words = shlex::split(&text).ok_or("a quote is not closed")?;
-        let pair = |word: String| match word.split_once('=') {
-            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-            None => Err(format!(
-                "{} is not NAME=VALUE; quote a value that has spaces",
-                text::quote(&word)
-            )),
-        };
-        words
-            .into_iter()
-            .map(pair)
-            .collect::<Result<Vec<_>, String>>()?
-    } else {
-        let pair = |(name, value): &(yaml::Node, yaml::Node)| {
-            Ok((name.text()?.to_owned(), value.to_text()))
-        };
-        yaml::parse(&text)?
-            .entries()?
-            .iter()
-            .map(pair)
-            .collect::<Result<Vec<_>, String>>()?
+    let is_name = |name: &str| {
+        name.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_ \"'".contains(c))
     };
-    Ok(pairs
-        .into_iter()
-        .map(|(name, value)| (name.to_lowercase(), value.into()))
-        .collect())
+    let pairs: Result<Vec<_>, String> =
+        if text.split_once('=').is_some_and(|(name, _)| is_name(name)) {
+            let words = shlex::split(&text).ok_or("a quote is not closed; close it")?;
+            let pair = |(word, place): (String, usize)| match word.split_once('=') {
+                Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+                None => Err(format!(
+                    "word {place} is not NAME=VALUE; quote a value that has spaces"
+                )),
+            };
+            words.into_iter().zip(1..).map(pair).collect()
+        } else {
+            let pair = |(name, value): &(yaml::Node, yaml::Node)| {
+                Ok((name.text()?.to_owned(), value.to_text()))
+            };
+            yaml::parse(&text)?.entries()?.iter().map(pair).collect()
+        };
+    let mut values = Values::new();
+    for (name, value) in pairs? {
+        let name = name.to_lowercase().replace('_', "-");
+        if values.insert(name.clone(), value.into()).is_some() {
+            return Err(format!("{} is given twice; keep one", text::quote(&name)));
+        }
+    }
+    Ok(values)
+}
+
+/// The items of a plain list in an action's parameter.
+pub fn words(list: &str) -> Vec<String> {
+    text::items(&text::tidy(list)).map(str::to_owned).collect()
 }
 
 /// The names of all options.
@@ -151,13 +190,6 @@ impl Options<'_> {
     ) -> Result<T, Problem> {
         let raw = match self.values.get(name) {
             None | Some(Value::Null) => default.into(),
-            Some(Value::String(text)) if text.len() > MAX_OPTION_BYTES => {
-                let text = format!(
-                    "it has {} bytes; keep it within {MAX_OPTION_BYTES}",
-                    text.len()
-                );
-                return Err(Problem::new(name, text));
-            }
             Some(Value::String(text)) => text.clone(),
             Some(other) => other.to_string(),
         };
@@ -167,7 +199,9 @@ impl Options<'_> {
                 "typographic quotes were read as plain ones; remove them",
             );
         }
-        read(&text::tidy(&raw)).map_err(|text| Problem::new(name, text))
+        let text = text::tidy(&raw);
+        read(if text::is_nothing(&text) { "" } else { &text })
+            .map_err(|text| Problem::new(name, text))
     }
 
     fn read<T>(
@@ -183,6 +217,10 @@ impl Options<'_> {
     }
 
     fn warn(&self, name: &str, text: impl Into<String>) {
-        self.warnings.borrow_mut().push(Problem::new(name, text));
+        let (warning, mut warnings) = (Problem::new(name, text), self.warnings.borrow_mut());
+        let so_far = warnings.iter().filter(|other| other.option == name).count();
+        if so_far < MAX_WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
     }
 }

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::text::{self, fold, quote};
-use super::{Options, Problem, yaml};
+use super::{MAX_ITEMS, Options, Problem, selector, yaml};
 use crate::calico::is_name;
 use crate::calico::network::{Encapsulation, Family, Mode, overlap};
 use crate::calico::pools::Pool;
-use crate::calico::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Network {
@@ -139,10 +138,19 @@ fn mode(text: &str, option: &str, options: &Options<'_>) -> Result<Mode, String>
     }
 }
 
+fn pod_range(text: &str) -> Result<IpNet, String> {
+    match text::range(text)? {
+        range if range.addr().is_loopback() || range.addr().is_multicast() => Err(format!(
+            "{range} is for loopback or multicast; choose another range"
+        )),
+        range => Ok(range),
+    }
+}
+
 fn main_pools(text: &str, pool_for: impl Fn(IpNet) -> Pool) -> Result<Vec<Pool>, String> {
     let mut pools: Vec<Pool> = Vec::new();
-    for item in text::items(text) {
-        let pool = pool_for(text::range(item)?);
+    for item in text::items(text)? {
+        let pool = pool_for(pod_range(&item)?);
         pool.check()?;
         match pools.iter().find(|other| other.family() == pool.family()) {
             None => pools.push(pool),
@@ -184,9 +192,9 @@ fn extra_pool(
         "nat-outgoing",
     ])?;
     let (Some(name), Some(cidr)) = (name, cidr) else {
-        return Err(entry.fault("a pool needs a name and a cidr"));
+        return Err(entry.fault("this pool lacks its name or its cidr; give both"));
     };
-    let mut pool = like_main(cidr.read(text::range)?);
+    let mut pool = like_main(cidr.read(pod_range)?);
     pool.name = name.read(|name| match name.to_lowercase() {
         name if is_name(&name) && name.len() <= 63 => Ok(name),
         _ => Err(format!(
@@ -196,11 +204,9 @@ fn extra_pool(
     })?;
     let size = |text: &str| text::number(text.trim_start_matches('/'), 0..=128);
     pool.block_size = block_size.map(|node| node.read(size)).transpose()?;
-    let selector = |text: &str| {
-        let text = text.replace('\n', " ");
-        text.parse::<Selector>().map(|_| text)
-    };
-    pool.node_selector = node_selector.map(|node| node.read(selector)).transpose()?;
+    pool.node_selector = node_selector
+        .map(|node| node.read(selector::canonical))
+        .transpose()?;
     if ipip.is_some() || vxlan.is_some() {
         let read = |node: Option<&yaml::Node>| {
             node.map_or(Ok(Mode::Never), |node| {
@@ -219,12 +225,9 @@ fn extra_pool(
 }
 
 fn check_beside(pool: &Pool, network: &Network) -> Result<(), String> {
-    const MAX_EXTRA_POOLS: usize = 1000;
     pool.check()?;
-    if network.extra_pools.len() == MAX_EXTRA_POOLS {
-        Err(format!(
-            "there are more than {MAX_EXTRA_POOLS} pools; use fewer"
-        ))
+    if network.extra_pools.len() == MAX_ITEMS {
+        Err(format!("there are more than {MAX_ITEMS} pools; use fewer"))
     } else if !network.families().contains(&pool.family()) {
         Err(format!(
             "{} would go unused, as cidr has no {} range; add one",

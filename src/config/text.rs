@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
+use super::MAX_ITEMS;
+
 const DOUBLE_QUOTES: [char; 5] = ['“', '”', '„', '«', '»'];
 const SINGLE_QUOTES: [char; 3] = ['‘', '’', '‚'];
 
@@ -11,19 +13,30 @@ pub fn has_typographic_quotes(text: &str) -> bool {
     text.contains(DOUBLE_QUOTES) || text.contains(SINGLE_QUOTES)
 }
 
-/// Undoes what editors, browsers and shells do to text: odd spaces, line ends and quotes, and one
-/// layer of quoting too many.
+/// Undoes what editors, browsers and shells do to text: odd spaces, dashes, line ends and quotes,
+/// and one layer of quoting too many.
 pub fn tidy(raw: &str) -> String {
     let plain = |c: char| match c {
-        '\u{feff}' | '\u{200b}'..='\u{200d}' | '\u{2060}' => None,
-        '\r' | '\n' => Some('\n'),
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' | '\u{feff}' => {
+            None
+        }
+        '\r' | '\n' | '\u{85}' | '\u{2028}' | '\u{2029}' => Some('\n'),
+        '\u{2010}'..='\u{2015}' | '\u{2212}' => Some('-'),
+        // The full-width forms of ASCII, which East Asian keyboards type.
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(c) - 0xfee0),
         c if DOUBLE_QUOTES.contains(&c) => Some('"'),
         c if SINGLE_QUOTES.contains(&c) => Some('\''),
         c if c.is_whitespace() => Some(' '),
         c => Some(c),
     };
-    let text: String = raw
+    let decoded = serde_json::from_str::<String>(raw);
+    let text: String = decoded
+        .as_deref()
+        .unwrap_or(raw)
         .replace("\r\n", "\n")
+        // A tab is two columns, so that a line indented by one lines up under `- `.
+        .replace("-\t", "- ")
+        .replace('\t', "  ")
         .chars()
         .filter_map(plain)
         .collect();
@@ -32,8 +45,15 @@ pub fn tidy(raw: &str) -> String {
         // In `"a", "b"` the outer quotes are not a pair.
         (!inner.contains(quote) || inner.trim_start().starts_with(['[', '{'])).then_some(inner)
     };
-    let text = inside('"')
+    let fenced = text
+        .trim()
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    let text = fenced
+        .and_then(|block| Some(block.split_once('\n')?.1))
+        .or_else(|| inside('"'))
         .or_else(|| inside('\''))
+        .or_else(|| inside('`'))
         .unwrap_or(&text)
         .trim_end();
     // The first line of a YAML block must keep its indentation.
@@ -48,13 +68,30 @@ pub fn tidy(raw: &str) -> String {
     .into()
 }
 
-/// For a message: short, and with nothing unprintable.
+/// For a message: short, with nothing unprintable, and withheld if it may hold a password.
 pub fn quote(text: &str) -> String {
-    let shown: String = text.chars().take(48).flat_map(char::escape_debug).collect();
-    format!(
-        "'{shown}{}'",
-        if text.chars().count() > 48 { "..." } else { "" }
-    )
+    const SHOWN: usize = 48;
+    if hints_at_password(text) {
+        return "this text".into();
+    }
+    let printable = |c: char| if c.is_control() { ' ' } else { c };
+    let shown: String = text.chars().take(SHOWN).map(printable).collect();
+    let rest = text.chars().nth(SHOWN).map_or("", |_| "...");
+    format!("'{shown}{rest}'")
+}
+
+pub fn hints_at_password(text: &str) -> bool {
+    let lower = text.to_lowercase();
+    ["@", "pass", "pwd", "secret", "token", "auth", "md5"]
+        .iter()
+        .any(|hint| lower.contains(hint))
+}
+
+/// What YAML, JSON and templates write for no value.
+pub fn is_nothing(text: &str) -> bool {
+    ["", "~", "null", "none"]
+        .iter()
+        .any(|word| text.eq_ignore_ascii_case(word))
 }
 
 /// A word with case and joiners taken out, for comparing: `Cross-Subnet` is `crosssubnet`.
@@ -66,30 +103,47 @@ pub fn fold(word: &str) -> String {
 }
 
 /// The items of a plain list, whatever separates them. A YAML or JSON list reads the same.
-pub fn items(text: &str) -> impl Iterator<Item = &str> {
-    let separator = |c: char| c.is_whitespace() || ",;[]\"'".contains(c);
-    text.split(separator)
-        .filter(|item| !item.is_empty() && *item != "-")
+pub fn items(text: &str) -> Result<Vec<String>, String> {
+    let separator = |c: char| c.is_whitespace() || ",;[]{}\"'".contains(c);
+    let words = text
+        .lines()
+        .filter_map(|line| line.split('#').next())
+        .flat_map(|line| line.split(separator))
+        .filter(|word| !word.chars().all(|c| c == '-'));
+    let mut items: Vec<String> = Vec::new();
+    for word in words {
+        match items.last_mut() {
+            Some(last) if last.ends_with('/') || word.starts_with('/') => last.push_str(word),
+            _ => items.push(word.into()),
+        }
+    }
+    if items.len() > MAX_ITEMS {
+        return Err(format!(
+            "there are more than {MAX_ITEMS} ranges; use fewer, wider ones"
+        ));
+    }
+    Ok(items)
 }
 
 pub fn boolean(text: &str) -> Result<bool, String> {
-    match fold(text).as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err(format!("{} is not true or false", quote(text))),
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "enabled" | "1" => Ok(true),
+        "false" | "no" | "off" | "disabled" | "0" => Ok(false),
+        _ => Err(format!(
+            "{} is not a switch; use true or false",
+            quote(text)
+        )),
     }
 }
 
 /// Some tools read a leading zero as octal, so `010` could be 8 or 10. `007` and `08` are safe.
-fn decimal(digits: &str) -> Result<u64, String> {
-    let value = digits
-        .parse()
-        .map_err(|_| format!("{} is not a whole number", quote(digits)))?;
-    match u64::from_str_radix(digits, 8) {
-        Ok(octal) if digits.starts_with('0') && octal != value => Err(format!(
-            "{digits} could mean {value} or {octal}; drop the leading zero"
+fn check_not_octal(digits: &str) -> Result<(), String> {
+    match (digits.parse::<u64>(), u64::from_str_radix(digits, 8)) {
+        (Ok(value), Ok(octal)) if digits.starts_with('0') && octal != value => Err(format!(
+            "{} could mean {value} or {octal}; drop the leading zero",
+            quote(digits)
         )),
-        _ => Ok(value),
+        _ => Ok(()),
     }
 }
 
@@ -98,25 +152,17 @@ where
     T: TryFrom<i128> + PartialOrd + std::fmt::Display,
 {
     let digits = text.trim().to_ascii_lowercase().replace('_', "");
-    let (sign, digits) = digits
-        .strip_prefix('-')
-        .map_or((1, digits.as_str()), |rest| (-1, rest));
-    let magnitude = match digits
-        .strip_prefix("0x")
-        .map(|hex| u64::from_str_radix(hex, 16))
-    {
-        Some(Ok(value)) => value,
-        _ => decimal(digits)?,
+    check_not_octal(digits.trim_start_matches(['+', '-']))?;
+    let value = match digits.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16).map(i128::from),
+        None => digits.parse(),
     };
-    let value = T::try_from(sign * i128::from(magnitude))
-        .ok()
-        .filter(|value| range.contains(value));
-    value.ok_or_else(|| {
+    let value = value.ok().and_then(|value| T::try_from(value).ok());
+    value.filter(|value| range.contains(value)).ok_or_else(|| {
+        let (least, most) = (range.start(), range.end());
         format!(
-            "{} is out of range; use {} to {}",
-            quote(text),
-            range.start(),
-            range.end()
+            "{} is not a whole number in range; use {least} to {most}",
+            quote(text)
         )
     })
 }
@@ -124,17 +170,34 @@ where
 /// Plain, with `AS` before it, or dotted: `65000.10` is 65000 × 65536 + 10.
 pub fn as_number(text: &str) -> Result<u32, String> {
     let lower = text.trim().to_ascii_lowercase();
-    let bare = lower.strip_prefix("as").unwrap_or(&lower).trim_start();
+    let bare = lower.strip_prefix("asn").or(lower.strip_prefix("as"));
+    let bare = bare.unwrap_or(&lower).trim_start();
     let Some((high, low)) = bare.split_once('.') else {
         return number(bare, 1..=u32::MAX);
     };
-    let value = number(high, 0..=0xffff_u32)? << 16 | number(low, 0..=0xffff_u32)?;
-    number(&value.to_string(), 1..=u32::MAX)
+    let half = |digits| {
+        number(digits, 0..=0xffff_u32).map_err(|cause| format!("in {}, {cause}", quote(text)))
+    };
+    match (half(high)?, half(low)?) {
+        (0, 0) => number("0", 1..=u32::MAX),
+        // Tools that hold numbers as floats write a plain one this way.
+        (high, 0) => Err(format!(
+            "{} could mean {high} or {}; write one of those",
+            quote(text),
+            high << 16
+        )),
+        (high, low) => Ok(high << 16 | low),
+    }
 }
 
 pub fn address(text: &str) -> Result<IpAddr, String> {
     let bare = text.trim().trim_start_matches('[').trim_end_matches(']');
-    let invalid = || format!("{} is not an IP address such as 10.0.0.1", quote(text));
+    let invalid = || {
+        format!(
+            "{} is not an IP address; write one like 10.0.0.1",
+            quote(text)
+        )
+    };
     if bare.contains(':') {
         return bare
             .parse()
@@ -151,22 +214,46 @@ pub fn address(text: &str) -> Result<IpAddr, String> {
     }
     let mut octets = [0; 4];
     for (octet, part) in octets.iter_mut().zip(parts) {
-        let value = decimal(part).map_err(|cause| format!("in {}, {cause}", quote(text)))?;
-        *octet = value.try_into().map_err(|_| invalid())?;
+        check_not_octal(part).map_err(|cause| format!("in {}, {cause}", quote(text)))?;
+        *octet = part.parse().map_err(|_| invalid())?;
     }
     Ok(Ipv4Addr::from(octets).into())
 }
 
 /// Keeps any host bits. The length may be written as a netmask.
 pub fn range(text: &str) -> Result<IpNet, String> {
-    let invalid = || format!("{} is not a range such as 10.1.0.0/16", quote(text));
+    let invalid = || format!("{} is not a range; write one like 10.1.0.0/16", quote(text));
     let (ip, length) = text.split_once('/').ok_or_else(invalid)?;
-    let ip = address(ip)?;
+    let (written_as_ipv6, ip) = (ip.contains(':'), address(ip)?);
+    if written_as_ipv6 && ip.is_ipv4() {
+        return Err(invalid());
+    }
     let range = match length.trim().parse() {
         Ok(length) => IpNet::new(ip, length),
         Err(_) => IpNet::with_netmask(ip, address(length).map_err(|_| invalid())?),
     };
     range.map_err(|_| invalid())
+}
+
+/// A range, or one address that stands for itself. Host bits leave it open which was meant.
+pub fn range_or_address(text: &str) -> Result<IpNet, String> {
+    let range = match text.contains('/') {
+        true => range(text)?,
+        false => address(text)?.into(),
+    };
+    if matches!(range.addr(), IpAddr::V4(ip) if ip.octets()[0] == 255) {
+        Err(format!(
+            "{} looks like a netmask; write ADDRESS/LENGTH",
+            range.addr()
+        ))
+    } else if range != range.trunc() {
+        let (whole, single) = (range.trunc(), IpNet::from(range.addr()));
+        Err(format!(
+            "{range} has host bits set; write {whole} or {single}"
+        ))
+    } else {
+        Ok(range)
+    }
 }
 
 #[cfg(test)]

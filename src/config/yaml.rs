@@ -4,12 +4,13 @@
 //! turn the AS number `65000.10` into a float, let the last of two equal keys win, forget where a
 //! value stood, and expand aliases without a limit that we can state.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::Ipv6Addr;
 
 use granit_parser::{Event, Parser, ScalarStyle, Span};
 
 use super::MAX_OPTION_BYTES;
-use super::text::{fold, quote};
+use super::text::{fold, hints_at_password, is_nothing, quote};
 
 /// The deepest option, peers by subnet, has four levels.
 const MAX_DEPTH: usize = 16;
@@ -30,6 +31,22 @@ enum Value {
 }
 
 pub fn parse(text: &str) -> Result<Node, String> {
+    build(text, 0).or_else(|fault| {
+        // On a command line, people leave the outer brackets off `0: a, 1: b` and `{..}, {..}`.
+        let wrapped = match text.chars().next() {
+            _ if text.contains('\n') => return Err(fault),
+            Some('{') => format!("[{text}]"),
+            Some(first) if first.is_alphanumeric() || "\"'".contains(first) => {
+                format!("{{{text}}}")
+            }
+            _ => return Err(fault),
+        };
+        build(&wrapped, 1).map_err(|_| fault)
+    })
+}
+
+/// `added` is how many characters at the start of the line the operator did not type.
+fn build(text: &str, added: usize) -> Result<Node, String> {
     let events = Parser::new_from_str(text).map(|event| {
         event.map_err(|error| {
             let (line, column) = (error.marker().line(), error.marker().col() + 1);
@@ -42,7 +59,8 @@ pub fn parse(text: &str) -> Result<Node, String> {
     let mut builder = Builder {
         events,
         anchors: HashMap::new(),
-        size: 0,
+        size: text.len(),
+        added,
     };
     let first = builder.next(0)?;
     match builder.next(0)? {
@@ -58,8 +76,9 @@ pub fn parse(text: &str) -> Result<Node, String> {
 struct Builder<I> {
     events: I,
     anchors: HashMap<usize, Node>,
-    /// Counts every copy that an anchor or an alias makes.
+    /// Of the text, and of every copy that an anchor or an alias makes.
     size: usize,
+    added: usize,
 }
 
 impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), String>>> Builder<I> {
@@ -69,7 +88,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), String>>> Builder<I> {
             let mut node = Node {
                 value: Value::Null,
                 line: span.start.line(),
-                column: span.start.col() + 1,
+                column: span.start.col() + 1 - self.added.min(span.start.col()),
             };
             let mut anchor = 0;
             match event {
@@ -77,9 +96,18 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), String>>> Builder<I> {
                 Event::SequenceStart(..) | Event::MappingStart(..) if depth >= MAX_DEPTH => {
                     return Err(node.too_deep());
                 }
+                // Read as a tag, the selector `!has(gpu)` would be no selector at all.
+                Event::Scalar(.., Some(tag))
+                | Event::SequenceStart(.., Some(tag))
+                | Event::MappingStart(.., Some(tag))
+                    if !tag.is_yaml_core_schema() =>
+                {
+                    return Err(
+                        node.fault("YAML takes a leading ! for a tag; put the value in quotes")
+                    );
+                }
                 Event::Scalar(text, style, id, _) => {
-                    let is_null = ["", "~", "null", "none"].contains(&text.to_lowercase().as_str());
-                    if !is_null || style != ScalarStyle::Plain {
+                    if !is_nothing(&text) || style != ScalarStyle::Plain {
                         node.value = Value::Text(text.trim().into());
                     }
                     anchor = id;
@@ -93,14 +121,17 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), String>>> Builder<I> {
                     anchor = id;
                 }
                 Event::Alias(id) => {
-                    let original = self
-                        .anchors
-                        .get(&id)
-                        .ok_or_else(|| node.fault("an alias refers to itself"))?;
+                    let original = self.anchors.get(&id).ok_or_else(|| {
+                        node.fault("an alias refers to itself; write the value out")
+                    })?;
                     node.value = original.value.clone();
                     self.count_copy(&node, depth)?;
                 }
-                Event::UnresolvedAlias(_) => return Err(node.fault("this alias has no anchor")),
+                Event::UnresolvedAlias(_) => {
+                    return Err(
+                        node.fault("this alias has no anchor; add one, or put the value in quotes")
+                    );
+                }
                 _ => continue,
             }
             if anchor != 0 {
@@ -121,7 +152,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), String>>> Builder<I> {
         self.size += size;
         if self.size > MAX_OPTION_BYTES {
             return Err(node.fault(format!(
-                "aliases repeat more than {MAX_OPTION_BYTES} bytes; use fewer"
+                "aliases repeat it to over {MAX_OPTION_BYTES} bytes; use fewer"
             )));
         }
         if depth + height > MAX_DEPTH {
@@ -135,11 +166,10 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), String>>> Builder<I> {
 /// Pairs up keys and values, and takes in the maps named under `<<`, whose keys yield to the others.
 fn merged(children: Vec<Node>) -> Result<Vec<(Node, Node)>, String> {
     let mut children = children.into_iter();
-    let pairs = std::iter::from_fn(|| Some((children.next()?, children.next()?)));
+    let pairs = std::iter::from_fn(|| Some(unglued(children.next()?, children.next()?)));
     let (merges, mut own): (Vec<_>, Vec<_>) = pairs.partition(|(key, _)| key.text() == Ok("<<"));
     if !merges.is_empty() {
-        let mut keys: std::collections::HashSet<_> =
-            own.iter().map(|(key, _)| key.to_text()).collect();
+        let mut keys: HashSet<_> = own.iter().map(|(key, _)| key.to_text()).collect();
         for source in merges.iter().flat_map(|(_, sources)| sources.items()) {
             own.extend(
                 source
@@ -151,6 +181,26 @@ fn merged(children: Vec<Node>) -> Result<Vec<(Node, Node)>, String> {
         }
     }
     Ok(own)
+}
+
+/// To YAML, `{a:1}` is the key `a:1` with no value. No key of ours has a colon, but an IPv6 range.
+fn unglued(key: Node, value: Node) -> (Node, Node) {
+    let (Value::Text(text), Value::Null) = (&key.value, &value.value) else {
+        return (key, value);
+    };
+    let ipv6 = text.split_once('/').map(|(address, _)| address);
+    let start = ipv6
+        .filter(|at| at.parse::<Ipv6Addr>().is_ok())
+        .map_or(0, str::len);
+    let Some(colon) = text[start..].find(':').map(|at| start + at) else {
+        return (key, value);
+    };
+    let part = |from: usize, to: usize| Node {
+        value: Value::Text(text[from..to].trim_matches([' ', '"', '\'']).into()),
+        line: key.line,
+        column: key.column + from,
+    };
+    (part(0, colon), part(colon + 1, text.len()))
 }
 
 impl Node {
@@ -182,8 +232,8 @@ impl Node {
     pub fn text(&self) -> Result<&str, String> {
         match &self.value {
             Value::Text(text) => Ok(text),
-            Value::Null => Err(self.fault("a value is missing")),
-            _ => Err(self.fault("expected one value, not a list or a map")),
+            Value::Null => Err(self.fault("a value is missing; add one or remove the entry")),
+            _ => Err(self.fault("expected one value, not a list or a map; give one")),
         }
     }
 
@@ -236,7 +286,7 @@ impl Node {
 
     /// The values under these keys, which may be spelled in any case and with any joiner.
     pub fn record<const N: usize>(&self, keys: [&str; N]) -> Result<[Option<&Node>; N], String> {
-        let expected = || format!("the keys are {}", keys.join(", "));
+        let expected = || format!("use the keys {}", keys.join(", "));
         let entries = self
             .entries()
             .map_err(|cause| format!("{cause}; {}", expected()))?;
@@ -244,7 +294,16 @@ impl Node {
         for (key, value) in entries {
             let name = key.text()?;
             let Some(index) = keys.iter().position(|known| fold(known) == fold(name)) else {
-                return Err(key.fault(format!("unknown key {}; {}", quote(name), expected())));
+                // A comma in a password makes a key of the rest of it.
+                let near_password = entries
+                    .iter()
+                    .any(|(key, _)| key.text().is_ok_and(hints_at_password));
+                let shown = if near_password {
+                    "this".into()
+                } else {
+                    quote(name)
+                };
+                return Err(key.fault(format!("{shown} is not a key here; {}", expected())));
             };
             if found[index].replace(value).is_some() {
                 return Err(key.fault(format!("{} is given twice; remove one", keys[index])));
