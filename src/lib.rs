@@ -5,13 +5,20 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod actions;
 pub mod calico;
+pub mod charm;
+pub mod cli;
 pub mod config;
 pub mod datastore;
+pub mod handlers;
+pub mod health;
 pub mod host;
 pub mod juju;
 pub mod kubernetes;
 pub mod reactive;
 pub mod remote;
 pub mod secret;
+mod timer;
 mod versioned;
+pub mod world;

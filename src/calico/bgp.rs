@@ -42,6 +42,16 @@ pub struct NodeLabel {
     pub value: Option<String>,
 }
 
+/// As a Kubernetes label selector.
+impl std::fmt::Display for NodeLabel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.key)?;
+        self.value
+            .iter()
+            .try_for_each(|value| write!(f, "={value}"))
+    }
+}
+
 /// The BGP options. Lists are sorted, so that equal meanings are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Settings {
@@ -211,6 +221,25 @@ pub fn is_peer_of(resource: &Resource, unit: &UnitName) -> bool {
         (Some(endpoint), Some(as_number)) => resource.name == peer_name(unit, &endpoint, as_number),
         _ => false,
     }
+}
+
+/// Whether the options decide over this peer, for whichever unit.
+pub fn is_charms_peer(resource: &Resource, application: &str) -> bool {
+    let number = || {
+        resource
+            .name
+            .strip_prefix(application)?
+            .split('-')
+            .nth(1)?
+            .parse()
+            .ok()
+    };
+    let unit = number().map(|number| UnitName {
+        application: application.into(),
+        number,
+    });
+    resource.name == reflector_peer_name(application)
+        || unit.is_some_and(|unit| is_peer_of(resource, &unit))
 }
 
 /// The name of the one peer that joins every node to every labelled reflector.

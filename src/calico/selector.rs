@@ -89,7 +89,7 @@ fn operand(input: &mut &str, depth: usize) -> Result<Selector> {
             |input: &mut &str| disjunction(input, depth + 1),
             word(")"),
         ),
-        (word("all("), word(")")).value(Selector::All(Vec::new())),
+        (alt((word("all("), word("global("))), word(")")).value(Selector::All(Vec::new())),
         delimited(word("has("), label, word(")")).map(|name| Selector::Label(name, Test::Present)),
         comparison,
     ))
@@ -162,6 +162,7 @@ mod tests {
         let cases = [
             ("", true),
             ("all()", true),
+            ("global()", true),
             ("has( k8s.io/os )", true),
             ("!has(rack)", false),
             ("zone != 'x'", true),

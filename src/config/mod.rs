@@ -159,8 +159,8 @@ pub fn proposal(text: &str) -> Result<Values, String> {
 }
 
 /// The items of a plain list in an action's parameter.
-pub fn words(list: &str) -> Vec<String> {
-    text::items(&text::tidy(list)).map(str::to_owned).collect()
+pub fn words(list: &str) -> Result<Vec<String>, String> {
+    text::items(&text::tidy(list))
 }
 
 /// The names of all options.

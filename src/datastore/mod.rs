@@ -44,10 +44,13 @@ pub trait Etcd {
     fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault>;
 }
 
+/// From the first key up to, and not including, the second.
+type KeyRange = (String, String);
+
 /// Reads each key once per hook, and again after the charm has written to it.
 pub struct Datastore {
     etcd: Box<dyn Etcd>,
-    ranges: RefCell<HashMap<(String, String), Rc<[Entry]>>>,
+    ranges: RefCell<HashMap<KeyRange, Rc<[Entry]>>>,
 }
 
 impl Datastore {
@@ -87,7 +90,7 @@ impl Datastore {
         self.ranges.borrow_mut().clear();
     }
 
-    fn remembered(&self, range: (String, String)) -> Result<Rc<[Entry]>, Fault> {
+    fn remembered(&self, range: KeyRange) -> Result<Rc<[Entry]>, Fault> {
         if let Some(entries) = self.ranges.borrow().get(&range) {
             return Ok(entries.clone());
         }
@@ -103,7 +106,7 @@ impl Datastore {
 
     fn scan_range(
         &self,
-        (start, end): &(String, String),
+        (start, end): &KeyRange,
         mut visit: impl FnMut(Entry),
     ) -> Result<(), Fault> {
         let mut next = Some(start.clone());
@@ -120,6 +123,6 @@ fn just_after(key: &str) -> String {
     format!("{key}\0")
 }
 
-fn range_of(prefix: &str) -> (String, String) {
+fn range_of(prefix: &str) -> KeyRange {
     (prefix.into(), format!("{prefix}{}", char::MAX))
 }

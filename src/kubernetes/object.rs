@@ -88,6 +88,12 @@ impl Object {
         covers("", live, &self.body)
     }
 
+    /// Whether applying this over `live` would replace a workload's pods.
+    pub fn has_other_pods_than(&self, live: &Value) -> bool {
+        let template = &self.body["spec"]["template"];
+        !covers("", &live["spec"]["template"], template)
+    }
+
     /// The API server replaces tolerations whole, so those that others added are carried over.
     pub fn keeping_additions_of(mut self, live: &Value) -> Self {
         const TOLERATIONS: &str = "/spec/template/spec/tolerations";

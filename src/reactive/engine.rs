@@ -19,8 +19,8 @@ pub enum Outcome<M: Machine> {
     Failed(M::Trouble),
     /// Its effects succeed and are still needed. The text names its flag and an effect.
     Unsettled(String),
-    /// It would perform these. Only a survey ends so.
-    Due(Vec<M::Effect>),
+    /// It would perform these, and has these notes. Only a survey ends so.
+    Due(Vec<M::Effect>, Vec<M::Trouble>),
 }
 
 pub struct Run<M: Machine> {
@@ -60,7 +60,7 @@ pub fn survey<M: Machine>(machine: &M, handlers: &[&Handler<M>]) -> Run<M> {
         };
         match outcome {
             Outcome::Done(_) => run.confirmed.extend(handler.sets),
-            Outcome::Due(_) => assumed.extend(handler.sets),
+            Outcome::Due(..) => assumed.extend(handler.sets),
             _ => {}
         }
         run.outcomes[index].1 = outcome;
@@ -83,7 +83,7 @@ fn preview<M: Machine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
     if effects.is_empty() {
         Outcome::Done(plan.notes)
     } else {
-        Outcome::Due(effects)
+        Outcome::Due(effects, plan.notes)
     }
 }
 

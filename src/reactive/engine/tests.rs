@@ -178,6 +178,6 @@ fn handlers_that_undo_each_other_are_stopped_and_named() {
 fn a_survey_looks_past_the_first_step() {
     let kitchen = Kitchen::default();
     let run = survey(&kitchen, &[&BOIL, &POUR]);
-    assert!(matches!(&run.outcomes[1].1, Outcome::Due(effects) if effects == &["pour"]));
+    assert!(matches!(&run.outcomes[1].1, Outcome::Due(effects, _) if effects == &["pour"]));
     assert!(!run.is_set(&kitchen, Tea::Boiled));
 }

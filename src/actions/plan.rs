@@ -1,0 +1,111 @@
+//! Says what a change of options would do, by surveying the handlers with those options.
+
+use std::collections::BTreeMap;
+
+use super::{Failure, Results, results};
+use crate::calico::readiness::Readiness;
+use crate::calico::resource::Kind;
+use crate::config;
+use crate::handlers::{TABLE, node};
+use crate::health::{Condition, Reason, Seen};
+use crate::reactive::{Outcome, survey};
+use crate::world::{Effect, World, admission};
+
+pub fn run(world: &mut World, proposal: &str) -> Results {
+    let changes =
+        config::proposal(proposal).map_err(|cause| Failure(format!("Invalid options: {cause}")))?;
+    let known = config::names();
+    if let Some(unknown) = changes.keys().find(|name| !known.contains(name)) {
+        return Err(Failure(format!(
+            "Invalid options: there is no option {unknown:?}"
+        )));
+    }
+    let mut options = world.options()?.clone();
+    options.extend(changes);
+    world.imagine(options);
+
+    // With either server away the plan would look shorter than it is.
+    world.etcd_access()?;
+    world.agent_set()?;
+    let settings = world.settings()?;
+    let mut notes: Vec<Condition> = settings.remarks.clone();
+    if !settings.is_current {
+        return Err(Failure(
+            Vec::from_iter(notes.iter().map(ToString::to_string)).join(". "),
+        ));
+    }
+    notes.extend(
+        admission::local_overlap(world, &settings.config).map(|at| Reason::RangeOverlap.with(at)),
+    );
+
+    let mut effects = Vec::new();
+    for (_, outcome) in survey(world, TABLE).outcomes {
+        match outcome {
+            Outcome::Due(due, more) => {
+                effects.extend(due);
+                notes.extend(more);
+            }
+            Outcome::Done(more) => notes.extend(more),
+            Outcome::Waiting(trouble) => notes.push(trouble),
+            Outcome::Guarded(_) | Outcome::Failed(_) | Outcome::Unsettled(_) => {}
+        }
+    }
+    if world.readiness()? == Readiness::Locked {
+        notes.push(Reason::DatastoreLocked.with("pools would not change until it is unlocked"));
+    }
+    effects.extend(of_other_units(world)?);
+
+    let mut by_impact: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (impact, effect) in effects
+        .iter()
+        .filter_map(|effect| Some((effect.impact()?, effect)))
+    {
+        by_impact
+            .entry(impact.to_string())
+            .or_default()
+            .push(effect.to_string());
+    }
+    let count: usize = by_impact.values().map(Vec::len).sum();
+    let summary = match count {
+        0 => "Nothing would change".into(),
+        _ => Vec::from_iter(
+            by_impact
+                .iter()
+                .map(|(impact, lines)| format!("{} to {impact}", lines.len())),
+        )
+        .join(", "),
+    };
+    let notes = notes.iter().map(ToString::to_string).collect();
+    Ok(results(by_impact.into_iter().chain([
+        ("summary".into(), vec![summary]),
+        ("notes".into(), notes),
+    ])))
+}
+
+/// What each of the other units would do to its own node.
+fn of_other_units(world: &World) -> Seen<Vec<Effect>> {
+    let reports = world.reports()?;
+    let mut effects = Vec::new();
+    for member in world
+        .members()?
+        .iter()
+        .filter(|member| member.unit != *world.unit())
+    {
+        effects.extend(node::peer_changes(world, member)?);
+        let name = reports
+            .iter()
+            .find(|report| report.unit == member.unit)
+            .and_then(|at| at.kubernetes_node.as_deref());
+        let kubernetes_node = world.nodes()?.iter().find(|node| Some(node.name()) == name);
+        let resource = world.calico(Kind::Node, &member.calico_node)?;
+        if let Some(kubernetes_node) = kubernetes_node.filter(|_| resource.exists()) {
+            effects.extend(node::node_change(
+                world,
+                resource,
+                &member.unit,
+                &kubernetes_node.metadata.labels,
+            )?);
+        }
+    }
+    Ok(effects)
+}

@@ -1,0 +1,162 @@
+//! The one path of every hook: observe, run handlers until none is due, report status once.
+
+use std::collections::BTreeSet;
+
+use log::{debug, error, warn};
+
+use crate::handlers::{self, RESOURCES, Run, TABLE};
+use crate::health::{self, Condition, Reason, Verdict};
+use crate::juju::leader_data::PEER_ENDPOINT;
+use crate::juju::{self, Context, Event, State, Status, Subject};
+use crate::reactive::{self, Outcome};
+use crate::world::{Ports, World};
+use crate::{actions, timer};
+
+/// What a hook calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// The usual path, after asking Juju anew for the resources.
+    Refresh,
+    Converge,
+    /// The same, unless this unit's own write caused the hook.
+    LeaderDataChanged,
+    Leave {
+        is_last_chance: bool,
+    },
+    Nothing,
+}
+
+impl Occasion {
+    /// `Nothing` for a hook that the charm does not know.
+    pub fn of(hook: &str, about_a_unit: bool) -> Self {
+        match (hook, hook.split_once("-relation-")) {
+            // A forced refresh skips `upgrade-charm`.
+            ("install" | "upgrade-charm" | "config-changed", _) => Self::Refresh,
+            (
+                "start"
+                | "update-status"
+                | "leader-elected"
+                | "leader-settings-changed"
+                | "secret-changed",
+                _,
+            )
+            | ("pre-series-upgrade" | "post-series-upgrade" | timer::HOOK, _)
+            | (_, Some(("etcd" | "cni", _)) | Some((PEER_ENDPOINT, "created"))) => Self::Converge,
+            // Other peer hooks tell a unit nothing, and a cluster has the square of its size of them.
+            (_, Some((PEER_ENDPOINT, "changed"))) if !about_a_unit => Self::LeaderDataChanged,
+            ("stop" | "remove", _) => Self::Leave {
+                is_last_chance: hook == "remove",
+            },
+            _ => Self::Nothing,
+        }
+    }
+}
+
+/// Fails only when Juju will not take the status or an action's result. A status that could not be
+/// replaced may be false, and an error state is then the truth.
+pub fn dispatch(context: Context, ports: Ports) -> Result<(), juju::Error> {
+    let occasion = match &context.event {
+        Event::Hook(hook) => Occasion::of(hook, context.about_a_unit),
+        Event::Action(name) => return actions::run(&name.clone(), World::new(context, ports)),
+    };
+    let mut world = World::new(context, ports);
+    match occasion {
+        Occasion::Nothing => return Ok(()),
+        Occasion::LeaderDataChanged if world.is_leader() == Ok(true) => return Ok(()),
+        Occasion::Leave { is_last_chance } => {
+            handlers::removal::leave(&mut world, is_last_chance);
+            let status = Status {
+                state: State::Maintenance,
+                message: "Leaving this machine".into(),
+            };
+            return world.juju().status_set(Subject::Unit, &status);
+        }
+        Occasion::Refresh => RESOURCES
+            .iter()
+            .for_each(|name| world.forget_resource(name)),
+        Occasion::Converge | Occasion::LeaderDataChanged => {}
+    }
+    let run = reactive::converge(&mut world, TABLE);
+    report(&mut world, &run)
+}
+
+/// What the handlers met with, and what is true now.
+pub fn verdict(world: &World, run: &Run) -> Verdict {
+    let mut verdict = health::examine(world);
+    for (_, outcome) in &run.outcomes {
+        match outcome {
+            Outcome::Done(notes) | Outcome::Due(_, notes) => {
+                verdict.conditions.extend(notes.iter().cloned())
+            }
+            Outcome::Waiting(trouble) | Outcome::Failed(trouble) => {
+                verdict.conditions.push(trouble.clone())
+            }
+            Outcome::Unsettled(what) => verdict.conditions.push(Reason::Unsettled.with(what)),
+            Outcome::Guarded(_) => {}
+        }
+    }
+    // A guard takes a question that Juju did not answer for a no, which would otherwise go unsaid.
+    verdict.conditions.extend(
+        [world.is_leader().err(), world.leader_data().err()]
+            .into_iter()
+            .flatten(),
+    );
+    verdict
+}
+
+/// Saves the flags, sets the alarm, and tells Juju how things stand.
+pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
+    for (name, outcome) in &run.outcomes {
+        match outcome {
+            Outcome::Failed(trouble) => warn!("{name}: {trouble}"),
+            Outcome::Unsettled(what) => error!("{name} does not settle: {what}"),
+            Outcome::Waiting(trouble) => debug!("{name}: {trouble}"),
+            Outcome::Guarded(unmet) => debug!("{name} waits for {unmet}"),
+            Outcome::Done(_) | Outcome::Due(..) => {}
+        }
+    }
+    let mut unit = verdict(world, run);
+    unit.conditions.extend(
+        [world.save_leader_data().err(), world.save_store().err()]
+            .into_iter()
+            .flatten(),
+    );
+    let application = (world.is_leader() == Ok(true)).then(|| {
+        let mut application = unit.clone();
+        application
+            .conditions
+            .extend(health::examine_cluster(world));
+        application
+    });
+
+    if let Err(failure) = set_alarm(world, application.as_ref().unwrap_or(&unit)) {
+        warn!("pending work will wait for the next hook: {failure}");
+    }
+    world.juju().status_set(Subject::Unit, &unit.status())?;
+    match application.map(|verdict| {
+        world
+            .juju()
+            .status_set(Subject::Application, &verdict.status())
+    }) {
+        Some(Err(_)) if world.is_still_leader() == Ok(false) => Ok(()),
+        result => result.unwrap_or(Ok(())),
+    }
+}
+
+fn set_alarm(world: &mut World, verdict: &Verdict) -> Result<(), Condition> {
+    let reasons: BTreeSet<Reason> = verdict
+        .ranked()
+        .iter()
+        .map(|condition| condition.reason)
+        .collect();
+    // Without etcd nothing can move, and its relation comes with a hook.
+    let is_stuck = reasons.contains(&Reason::NoEtcdRelation);
+    let pending = Vec::from_iter(
+        reasons
+            .into_iter()
+            .filter(|reason| reason.is_pending() && !is_stuck),
+    );
+    timer::schedule(world, &pending)?
+        .iter()
+        .try_for_each(|effect| world.carry_out(effect).map(drop))
+}

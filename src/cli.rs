@@ -1,0 +1,107 @@
+//! From the process's name, arguments and environment to the charm, with the real world plugged in.
+
+use std::env;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use crate::charm::{self, Occasion};
+use crate::datastore::{Access, Etcd, GrpcEtcd};
+use crate::host::LocalHost;
+use crate::juju::{self, Context, Event, HookTools, UnitName};
+use crate::kubernetes::{ApiServer, KubeClient};
+use crate::remote::Fault;
+use crate::secret::Secret;
+use crate::timer;
+use crate::world::{Connector, Ports};
+
+/// The time that a hook may spend on each of the two servers. A hook holds the lock of the whole
+/// machine, so together they stay well within 20 s.
+const ALLOWANCE: Duration = Duration::from_secs(8);
+
+/// The Juju charm that operates Calico on Charmed Kubernetes.
+///
+/// Juju runs this program, with the hook or action named in JUJU_DISPATCH_PATH or by the name that
+/// the program is called by. To deploy it, pack it with `cargo xtask pack`.
+#[derive(Parser)]
+#[command(name = env!("CARGO_PKG_NAME"), version, arg_required_else_help = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Enter the charm if a unit's pending work is due. The charm's systemd timer runs this.
+    Wake {
+        /// A unit on this machine, such as calico/0
+        unit: UnitName,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match event() {
+        Some(event) => run_under_juju(event),
+        None => {
+            let Task::Wake { unit } = Arguments::parse().command;
+            env_logger::init();
+            timer::wake(&LocalHost, &unit)
+        }
+    };
+    log::logger().flush();
+    outcome
+        .inspect_err(|cause| eprintln!("error: {cause}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Juju passes no arguments, so any argument means that a person or systemd is calling.
+fn event() -> Option<Event> {
+    let mut args = env::args_os();
+    let called_as = args.next()?.to_string_lossy().into_owned();
+    if args.next().is_some() {
+        return None;
+    }
+    let named = env::var("JUJU_DISPATCH_PATH")
+        .ok()
+        .filter(|path| !path.is_empty());
+    let by_name = Some(Event::from_path(&called_as))
+        .filter(|event| event.hook() != Some(env!("CARGO_PKG_NAME")));
+    named.map(|path| Event::from_path(&path)).or(by_name)
+}
+
+fn run_under_juju(event: Event) -> Result<(), String> {
+    if event
+        .hook()
+        .is_some_and(|hook| Occasion::of(hook, false) == Occasion::Nothing)
+    {
+        return Ok(());
+    }
+    let context = Context::new(event, |name| env::var(name).ok())?;
+    juju::log::init();
+    let connector = Box::new(Network {
+        unit: context.unit.clone(),
+    });
+    let ports = Ports {
+        juju: Box::new(HookTools),
+        host: Box::new(LocalHost),
+        connector,
+    };
+    charm::dispatch(context, ports).map_err(|error| error.to_string())
+}
+
+struct Network {
+    unit: UnitName,
+}
+
+impl Connector for Network {
+    fn etcd(&self, access: &Access) -> Result<Box<dyn Etcd>, Fault> {
+        Ok(Box::new(GrpcEtcd::connect(access, ALLOWANCE)?))
+    }
+
+    fn api_server(&self, kubeconfig: &Secret) -> Result<Box<dyn ApiServer>, Fault> {
+        Ok(Box::new(KubeClient::new(
+            kubeconfig, &self.unit, ALLOWANCE,
+        )?))
+    }
+}

@@ -1,0 +1,85 @@
+//! What each unit puts on its machine and tells its principal.
+
+use super::Plan;
+use crate::calico::Release;
+use crate::calico::manifests::{AGENT, CNI_CONF_FILE};
+use crate::health::Seen;
+use crate::host::paths;
+use crate::juju::Bag;
+use crate::world::{Effect, World};
+
+const CALICO_RESOURCE: &str = "calico";
+pub(super) const UPGRADE_RESOURCE: &str = "calico-upgrade";
+
+/// The resources that the charm reads.
+pub const RESOURCES: [&str; 2] = [CALICO_RESOURCE, UPGRADE_RESOURCE];
+
+/// The principal writes no kubeconfig until it has these, so they wait for nothing else.
+pub fn configure_cni(world: &World) -> Seen<Plan> {
+    let cidr = world.config()?.network.cluster_cidr();
+    let bag = Bag::from([
+        ("cidr".into(), cidr),
+        ("cni-conf-file".into(), CNI_CONF_FILE.into()),
+    ]);
+    let relations = world.cni_relations()?.iter();
+    let behind = relations.filter(|relation| {
+        bag.iter()
+            .any(|(key, value)| relation.ours.get(key) != Some(value))
+    });
+    Ok(Plan::for_inputs(&bag)
+        .repair(behind.map(|relation| Effect::Publish(relation.id.clone(), bag.clone()))))
+}
+
+pub fn install_credentials(world: &World) -> Seen<Plan> {
+    let access = world.etcd_access()?;
+    // `Access` lets no quote into an endpoint.
+    let env: String = world
+        .calicoctl_env()?
+        .iter()
+        .map(|(name, value)| format!("export {name}='{value}'\n"))
+        .collect();
+    let files = [
+        (paths::ETCD_CA, access.ca.as_str(), 0o600),
+        (paths::ETCD_CERT, &access.certificate, 0o600),
+        (paths::ETCD_KEY, access.key.expose(), 0o600),
+        (paths::CALICOCTL_ENV, &env, 0o644),
+    ];
+    let writes = files
+        .iter()
+        .map(|(path, text, mode)| world.ensure_file(path, *text, *mode));
+    Ok(Plan::for_inputs(&files).repair(writes.collect::<Seen<Vec<_>>>()?.into_iter().flatten()))
+}
+
+/// With no resource, whatever is installed stays.
+pub fn install_calicoctl(world: &World) -> Seen<Plan> {
+    let Some((archive, stat)) = world.resource(CALICO_RESOURCE)? else {
+        return Ok(Plan::default());
+    };
+    let unpack = Effect::Unpack {
+        resource: CALICO_RESOURCE.into(),
+        archive,
+        to: paths::CALICOCTL.into(),
+    };
+    let wrapper = format!(
+        "#!/bin/sh\nset -eu\n. {}\nexec {} \"$@\"\n",
+        paths::CALICOCTL_ENV,
+        paths::CALICOCTL
+    );
+    let plan = Plan::for_inputs(&stat)
+        .repair((!world.has_file(paths::CALICOCTL)?).then(|| unpack.clone()));
+    Ok(plan
+        .repair(world.ensure_file(paths::CALICOCTL_WRAPPER, wrapper, 0o755)?)
+        .once([unpack]))
+}
+
+/// The version that runs here, which during a rollout is not yet the one asked for.
+pub fn publish_version(world: &World) -> Seen<Plan> {
+    let running = world
+        .own_agent()?
+        .and_then(|pod| Release::of_image(pod.image_of(AGENT)?));
+    let release = match running {
+        Some(release) => release,
+        None => world.manifests()?.release,
+    };
+    Ok(Plan::for_inputs(&release).once([Effect::SetWorkloadVersion(release.to_string())]))
+}

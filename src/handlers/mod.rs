@@ -1,0 +1,112 @@
+//! The state machine. The table below is all of it: every handler, its guard and its flag.
+//!
+//! No guard asks what the principal is, and no leader's guard waits for a follower's flag.
+
+mod bgp;
+mod flag;
+mod machine;
+pub mod node;
+mod pools;
+pub mod removal;
+mod report;
+mod settings;
+pub mod upgrade;
+pub mod workloads;
+
+pub use flag::Flag;
+pub use machine::RESOURCES;
+
+use crate::reactive::{self, Guard};
+use crate::timer;
+use crate::world::World;
+use Flag::*;
+
+pub type Handler = reactive::Handler<World>;
+pub type Plan = reactive::Plan<World>;
+pub type Run = reactive::Run<World>;
+
+/// In the order they are tried: what ends an outage comes before what is merely due.
+#[rustfmt::skip]
+pub const TABLE: &[&Handler] = &[
+    &Handler {
+        name: "install-timer", plan: timer::install, sets: Some(TimerInstalled),
+        guard: Guard::when(&[]),
+    },
+    &Handler {
+        name: "configure-cni", plan: machine::configure_cni, sets: Some(CniConfigured),
+        guard: Guard::when(&[ConfigAvailable]),
+    },
+    &Handler {
+        name: "install-etcd-credentials", plan: machine::install_credentials, sets: Some(CredentialsInstalled),
+        guard: Guard::when(&[EtcdAvailable]),
+    },
+    &Handler {
+        name: "track-upgrade", plan: upgrade::track, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "record-config", plan: settings::record, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]),
+    },
+    &Handler {
+        name: "configure-pools", plan: pools::configure, sets: Some(PoolsConfigured),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]).unless(&[DatastoreLocked, MigrationPending]),
+    },
+    &Handler {
+        name: "configure-felix", plan: settings::configure_felix, sets: Some(FelixConfigured),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "deploy-bgp-passwords", plan: workloads::deploy_bgp_passwords, sets: Some(PasswordsDeployed),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, KubeconfigAvailable]),
+    },
+    &Handler {
+        name: "configure-bgp", plan: bgp::configure, sets: Some(BgpConfigured),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "deploy-settings", plan: workloads::deploy_settings, sets: Some(SettingsDeployed),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, KubeconfigAvailable]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "deploy-agent", plan: workloads::deploy_agent, sets: Some(AgentDeployed),
+        guard: Guard::when(&[IsLeader, SettingsDeployed]).and_any(&[PoolsConfigured, DatastoreLocked, DatastoreReady]),
+    },
+    &Handler {
+        name: "deploy-policy-controller", plan: workloads::deploy_controller, sets: Some(NpcDeployed),
+        guard: Guard::when(&[IsLeader, SettingsDeployed]),
+    },
+    &Handler {
+        name: "upgrade-complete", plan: upgrade::complete, sets: None,
+        guard: Guard::when(&[IsLeader, DatastoreLocked, UpgradeRecorded, NpcDeployed, AgentsUp]),
+    },
+    &Handler {
+        name: "announce-datastore", plan: upgrade::announce, sets: Some(DatastoreAnnounced),
+        guard: Guard::when(&[IsLeader, EtcdAvailable]),
+    },
+    // Peers come first: a node that becomes a reflector leaves the mesh at once.
+    &Handler {
+        name: "configure-peers", plan: node::configure_peers, sets: Some(PeersConfigured),
+        guard: Guard::when(&[EtcdAvailable, ConfigAvailable]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "configure-node", plan: node::configure, sets: Some(NodeConfigured),
+        guard: Guard::when(&[EtcdAvailable, ConfigAvailable, KubeconfigAvailable]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "admit-agent", plan: node::admit_agent, sets: Some(AgentAdmitted),
+        guard: Guard::when(&[NodeConfigured]),
+    },
+    &Handler {
+        name: "report", plan: report::publish, sets: None,
+        guard: Guard::when(&[EtcdAvailable]),
+    },
+    &Handler {
+        name: "publish-version", plan: machine::publish_version, sets: Some(VersionPublished),
+        guard: Guard::when(&[AgentReady]),
+    },
+    &Handler {
+        name: "install-calicoctl", plan: machine::install_calicoctl, sets: Some(CalicoctlInstalled),
+        guard: Guard::when(&[]),
+    },
+];

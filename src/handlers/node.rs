@@ -1,0 +1,127 @@
+//! What is one node's own in the datastore and in Kubernetes.
+
+use super::Plan;
+use crate::calico::bgp::{self, Labels, Peer};
+use crate::calico::manifests::{ADMISSION_LABEL, ADMITTED};
+use crate::calico::node;
+use crate::calico::resource::{Kind, Resource};
+use crate::health::{Reason, Seen};
+use crate::juju::UnitName;
+use crate::world::{Effect, Member, World};
+
+/// How the reactive charms ran the agent.
+const OLD_AGENT_SERVICE: &str = "/lib/systemd/system/calico-node.service";
+
+/// It goes on while the datastore is locked, since the lock is lifted only once agents are up.
+pub fn configure(world: &World) -> Seen<Plan> {
+    let (config, kubernetes_node) = (world.config()?, world.kubernetes_node()?);
+    let mut resource = world.calico(Kind::Node, &world.calico_node_name()?)?;
+    let bound = world.bound_addresses()?;
+    let on_machine: Vec<_> = world
+        .interfaces()?
+        .into_iter()
+        .map(|at| at.address)
+        .collect();
+    for family in config.network.families() {
+        if !node::bind(&mut resource, family, &bound, &on_machine) {
+            return Ok(Plan::default()
+                .hold(Reason::NoAddress.with(format!("the cni binding has no {family} address"))));
+        }
+    }
+    node::refer_to_kubernetes(&mut resource, kubernetes_node.name());
+    let repair = node_change(
+        world,
+        resource.clone(),
+        world.unit(),
+        &kubernetes_node.metadata.labels,
+    )?;
+    Ok(Plan::for_inputs(&(
+        &resource.name,
+        kubernetes_node.name(),
+        node::addresses(&resource),
+    ))
+    .repair(repair))
+}
+
+/// Gives any unit's Node what the BGP options say for it.
+pub fn node_change(
+    world: &World,
+    mut node: Resource,
+    unit: &UnitName,
+    labels: &Labels,
+) -> Seen<Option<Effect>> {
+    world
+        .config()?
+        .bgp
+        .write_node(&mut node, unit.number, labels);
+    Effect::save(node)
+}
+
+pub fn configure_peers(world: &World) -> Seen<Plan> {
+    let member = world.member()?;
+    let peers = world
+        .config()?
+        .bgp
+        .peers_of(member.unit.number, &member.addresses);
+    Ok(Plan::for_inputs(&peers).repair(peer_changes(world, &member)?))
+}
+
+/// The peers that this charm or a Python one made for a unit.
+pub fn peers_made_for(world: &World, unit: &UnitName) -> Seen<Vec<Resource>> {
+    let mut peers = world.calico_list(Kind::BgpPeer, &format!("{}-", unit.slug()))?;
+    peers.retain(|peer| bgp::is_peer_of(peer, unit));
+    Ok(peers)
+}
+
+/// New peers come before old ones go, so that the node is never without.
+pub fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
+    let mut unwanted = peers_made_for(world, &member.unit)?;
+    let mut changes = Vec::new();
+    for peer in world
+        .config()?
+        .bgp
+        .peers_of(member.unit.number, &member.addresses)
+    {
+        // Found by its session and not its name, which the Python charms spelled as it was typed.
+        let is_it =
+            |found: &Resource| Peer::of(found).is_some_and(|found| found.is_same_session(&peer));
+        let mut resource = match unwanted.iter().position(is_it) {
+            Some(index) => unwanted.remove(index),
+            None => world.calico(Kind::BgpPeer, &peer.name(&member.unit))?,
+        };
+        peer.write_into(
+            &mut resource,
+            &member.calico_node,
+            &world.installed_password_keys()?,
+        );
+        changes.extend(Effect::save(resource)?);
+    }
+    changes.extend(unwanted.into_iter().map(Effect::Delete));
+    Ok(changes)
+}
+
+/// Lets the DaemonSet start its pod here, now that the agent will find its address.
+pub fn admit_agent(world: &World) -> Seen<Plan> {
+    let node = world.kubernetes_node()?;
+    let plan = Plan::for_inputs(node.name());
+    if node
+        .metadata
+        .labels
+        .get(ADMISSION_LABEL)
+        .is_some_and(|value| value == ADMITTED)
+    {
+        return Ok(plan);
+    }
+    if world.has_file(OLD_AGENT_SERVICE)? {
+        return Ok(plan.hold(Reason::OldAgent.into()));
+    }
+    Ok(plan.repair([admit(node.name())]))
+}
+
+pub(super) fn admit(node: &str) -> Effect {
+    Effect::LabelNode {
+        node: node.into(),
+        label: ADMISSION_LABEL,
+        value: Some(ADMITTED),
+    }
+}

@@ -1,0 +1,109 @@
+//! A departing unit takes away what is its own, and nothing that is shared or the principal's.
+
+use std::path::{Path, PathBuf};
+
+use log::{info, warn};
+
+use super::node;
+use crate::calico::manifests::{ADMISSION_LABEL, CNI_CONF_FILE};
+use crate::datastore::records::{self, Report};
+use crate::health::Seen;
+use crate::host::paths;
+use crate::timer;
+use crate::world::{Effect, World};
+
+/// Runs in `stop` and again in `remove`. No failure stops it, or the unit could never go.
+pub fn leave(world: &mut World, is_last_chance: bool) {
+    world.fall_back_on_installed_credentials();
+    step(world, timer::uninstall);
+    let left_datastore = step(world, datastore_entries);
+    step(world, admission);
+    // Until then the key is kept for another try at etcd.
+    if left_datastore || is_last_chance {
+        step(world, files);
+    }
+}
+
+/// Says whether all of it was done.
+fn step(world: &mut World, plan: fn(&World) -> Seen<Vec<Effect>>) -> bool {
+    let outcomes = match plan(world) {
+        Err(obstacle) => vec![Err(obstacle)],
+        Ok(effects) => Vec::from_iter(effects.iter().map(|effect| {
+            info!("leave: {effect}");
+            world.carry_out(effect)
+        })),
+    };
+    outcomes
+        .iter()
+        .filter_map(|outcome| outcome.as_ref().err())
+        .inspect(|failure| warn!("leave: {failure}"))
+        .count()
+        == 0
+}
+
+/// The Node stays: the policy controller deletes it, and frees its addresses, when the Kubernetes
+/// node goes.
+fn datastore_entries(world: &World) -> Seen<Vec<Effect>> {
+    if !world.has_file(paths::ETCD_KEY)? {
+        return Ok(Vec::new());
+    }
+    let report = world
+        .record_at::<Report>(&records::report_key(world.unit()))?
+        .delete();
+    let peers = node::peers_made_for(world, world.unit())?;
+    Ok(peers
+        .into_iter()
+        .map(Effect::Delete)
+        .chain(report.map(Effect::Record))
+        .collect())
+}
+
+/// Without the label the agent's pod goes, and with it the last copy of the key.
+fn admission(world: &World) -> Seen<Vec<Effect>> {
+    let node = world.kubernetes_node()?;
+    let unlabel = Effect::LabelNode {
+        node: node.name().into(),
+        label: ADMISSION_LABEL,
+        value: None,
+    };
+    Ok(Vec::from_iter(
+        node.metadata
+            .labels
+            .contains_key(ADMISSION_LABEL)
+            .then_some(unlabel),
+    ))
+}
+
+fn files(world: &World) -> Seen<Vec<Effect>> {
+    let ours = [
+        paths::ETCD_KEY,
+        paths::ETCD_CERT,
+        paths::ETCD_CA,
+        paths::CALICOCTL_ENV,
+        paths::CALICOCTL,
+        paths::CALICO_UPGRADE_DIR,
+    ];
+    let mut all = Vec::from(ours.map(PathBuf::from));
+    // What the agent's installer wrote. The plugin binaries stay, as they lie among the principal's.
+    all.extend(
+        [CNI_CONF_FILE, "calico-kubeconfig", "calico-tls"]
+            .map(|name| Path::new(paths::CNI_CONFIG_DIR).join(name)),
+    );
+    all.push(world.files().folder());
+    // An operator may have put a calicoctl of their own in the wrapper's place.
+    let is_short = world
+        .stat(paths::CALICOCTL_WRAPPER)?
+        .is_some_and(|stat| stat.size < 1024);
+    if is_short
+        && world
+            .read_text(paths::CALICOCTL_WRAPPER)?
+            .is_some_and(|text| text.contains(paths::CALICOCTL_ENV))
+    {
+        all.push(paths::CALICOCTL_WRAPPER.into());
+    }
+    Ok(all
+        .into_iter()
+        .filter(|path| world.has_file(path) != Ok(false))
+        .map(Effect::RemoveFile)
+        .collect())
+}

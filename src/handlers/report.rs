@@ -1,0 +1,61 @@
+//! Tells the leader what it cannot see from where it sits.
+
+use super::{Plan, node};
+use crate::calico::bgp;
+use crate::calico::resource::Kind;
+use crate::datastore::records::{self, Report};
+use crate::health::{Reason, Seen};
+use crate::reactive::Digest;
+use crate::world::{Effect, World};
+
+pub fn publish(world: &World) -> Seen<Plan> {
+    let slot = world.record_at::<Report>(&records::report_key(world.unit()))?;
+    let member = world.member()?;
+    // An outage of the API server is no news about this node.
+    let found = world
+        .kubernetes_node()
+        .ok()
+        .map(|node| node.name().to_owned());
+    let reported = slot
+        .contents
+        .as_ref()
+        .and_then(|report| report.kubernetes_node.clone());
+
+    let mesh_is_wanted = world.config().map_or(true, |config| config.bgp.mesh);
+    let is_leaving_mesh =
+        !mesh_is_wanted && bgp::mesh_is_on(&world.calico_global(Kind::BgpConfiguration)?);
+    let peered = is_leaving_mesh && can_do_without_mesh(world) == Ok(true);
+    let report = Report {
+        unit: member.unit,
+        charm_version: env!("CARGO_PKG_VERSION").into(),
+        calico_node: member.calico_node,
+        kubernetes_node: found.or(reported),
+        addresses: member.addresses,
+        service_ranges: world.service_ranges(),
+        peered_for: world
+            .config()
+            .ok()
+            .filter(|_| peered)
+            .map(|config| Digest::of(&config.bgp)),
+    };
+    // The leader's own note says more.
+    let waiting = is_leaving_mesh && !world.is_leader()?;
+    let why = if peered {
+        "other nodes are not ready to do without it"
+    } else {
+        "this node has no other BGP session yet"
+    };
+    Ok(Plan::default()
+        .repair(slot.put(&report).map(Effect::Record))
+        .note(waiting.then(|| Reason::MeshStillOn.with(why))))
+}
+
+fn can_do_without_mesh(world: &World) -> Seen<bool> {
+    let is_written = node::configure_peers(world)?.repairs.is_empty()
+        && node::configure(world)?.repairs.is_empty();
+    // Where no BIRD runs, the mesh has no session to lose.
+    let is_up = world
+        .bgp_sessions()
+        .is_none_or(|all| all.iter().any(|at| at.established && !at.in_mesh));
+    Ok(is_written && is_up)
+}

@@ -1,0 +1,107 @@
+//! What is true now, whatever the handlers did or the flags say.
+
+use super::{Condition, Reason, Seen, Verdict, name_some};
+use crate::calico::manifests::{AGENT, CONTROLLER};
+use crate::calico::readiness::Readiness;
+use crate::kubernetes::NAMESPACE;
+use crate::world::{World, admission};
+
+/// Proof that this hook saw the datastore ready, this node's agent ready and a policy controller
+/// available. Only `examine` can make one.
+#[derive(Clone, Copy)]
+pub struct Healthy(());
+
+pub fn examine(world: &World) -> Verdict {
+    let essentials = [datastore(world), agent(world), controller(world)];
+    let mut conditions: Vec<Condition> =
+        essentials.iter().cloned().filter_map(Result::err).collect();
+    match world.settings() {
+        Ok(settings) => {
+            conditions.extend(settings.remarks.iter().cloned());
+            conditions.extend(
+                admission::local_overlap(world, &settings.config)
+                    .map(|at| Reason::RangeOverlap.with(at)),
+            );
+        }
+        Err(condition) => conditions.push(condition),
+    }
+    if world.migration_is_pending() == Ok(true) {
+        conditions.push(Reason::MigrationUnfinished.into());
+    }
+    Verdict {
+        health: essentials.into_iter().collect::<Seen<()>>().map(Healthy),
+        conditions,
+    }
+}
+
+/// What the application's status has beyond the leader's own.
+pub fn examine_cluster(world: &World) -> Vec<Condition> {
+    let all_agents = || {
+        let set = world
+            .agent_set()?
+            .ok_or(Reason::AgentsNotReady.with("the DaemonSet is missing"))?;
+        let (wanted, ready) = (set.status.desired_number_scheduled, set.status.number_ready);
+        let current = set.status.updated_number_scheduled;
+        match set.is_observed() {
+            true if ready < wanted => {
+                Err(Reason::AgentsNotReady.with(format!("{ready} of {wanted} are ready")))
+            }
+            true if current < wanted => {
+                Err(Reason::AgentsNotReady.with(format!("{current} of {wanted} are restarted")))
+            }
+            true => Ok(()),
+            false => Err(Reason::AgentsNotReady.with("a change is about to roll out")),
+        }
+    };
+    Vec::from_iter(all_agents().err())
+}
+
+fn datastore(world: &World) -> Seen<()> {
+    match world.readiness()? {
+        Readiness::Ready => Ok(()),
+        Readiness::Unset => Err(Reason::DatastoreUnset.into()),
+        Readiness::Locked => Err(explain_lock(world)),
+    }
+}
+
+/// Always a lock, even when nothing more can be found out about it.
+fn explain_lock(world: &World) -> Condition {
+    match (world.migration_is_pending(), world.upgrade_on_record()) {
+        (Ok(true), _) => Reason::UpgradeUnderWay.with("the copy of Calico 2's data may be partial"),
+        (_, Ok(false)) => Reason::DatastoreLocked.with("no upgrade is on record"),
+        (_, Err(unknown)) => {
+            Reason::UpgradeUnderWay.with(format!("the cause is unknown. {unknown}"))
+        }
+        (_, Ok(true)) if world.is_leader() != Ok(true) => {
+            Reason::UpgradeUnderWay.with("the leader is finishing an upgrade")
+        }
+        (_, Ok(true)) => Reason::UpgradeUnderWay.with(match world.upgrade_stragglers() {
+            Ok(nodes) if nodes.is_empty() => "finishing an upgrade".into(),
+            Ok(nodes) => format!(
+                "finishing an upgrade, waiting for {AGENT} on {}",
+                name_some(&nodes)
+            ),
+            Err(obstacle) => format!("finishing an upgrade. {obstacle}"),
+        }),
+    }
+}
+
+fn agent(world: &World) -> Seen<()> {
+    let node = world.kubernetes_node()?;
+    let why = match world.own_agent()? {
+        _ if node.is_down() => format!("the kubelet of {} does not report", node.name()),
+        Some(pod) if pod.is_ready() => return Ok(()),
+        Some(pod) => format!("pod {NAMESPACE}/{} is not ready", pod.metadata.name),
+        None => format!("{} has no such pod yet", node.name()),
+    };
+    Err(Reason::AgentNotReady.with(why))
+}
+
+fn controller(world: &World) -> Seen<()> {
+    match world.controller()? {
+        Some(deployment) if deployment.has_available_replica() => Ok(()),
+        Some(_) => Err(Reason::ControllerUnavailable
+            .with(format!("no pod of {NAMESPACE}/{CONTROLLER} is available"))),
+        None => Err(Reason::ControllerUnavailable.with("the leader has yet to deploy it")),
+    }
+}

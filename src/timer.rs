@@ -1,0 +1,214 @@
+//! Moves pending work on between hooks, which `update-status` is too slow for.
+//!
+//! A hook that ends with work pending leaves an alarm file. A systemd service, which a timer also
+//! starts twice a minute, enters the charm when the alarm is due. With no alarm it exits at once.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::handlers::Plan;
+use crate::health::{Reason, Seen};
+use crate::host::paths::{SYSTEMD_UNITS, UnitFiles};
+use crate::host::{Command, Host};
+use crate::juju::UnitName;
+use crate::reactive::Digest;
+use crate::versioned;
+use crate::world::{Effect, World};
+
+pub const HOOK: &str = "tick";
+
+const PERIOD: SignedDuration = SignedDuration::from_secs(30);
+const SHORTEST_WAIT: SignedDuration = SignedDuration::from_secs(2);
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(2);
+/// A locked datastore is an outage, so its end is not left to a long wait.
+const LONGEST_WAIT_WHILE_LOCKED: SignedDuration = SignedDuration::from_secs(10);
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Alarm {
+    /// Of the reasons that are pending.
+    reasons: Digest,
+    /// Since when they have been the same.
+    since: Timestamp,
+    due: Timestamp,
+}
+
+impl Alarm {
+    fn read(host: &dyn Host, unit: &UnitName) -> Option<Self> {
+        versioned::decode(&host.read(&UnitFiles::of(unit).alarm()).ok()??, VERSION).ok()
+    }
+
+    /// The longer nothing changes, the longer the wait.
+    fn after(last: Option<Self>, pending: &[Reason], now: Timestamp) -> Self {
+        let reasons = Digest::of(pending);
+        let since = last
+            .filter(|last| last.reasons == reasons)
+            .map_or(now, |last| last.since.min(now));
+        let longest = if pending.contains(&Reason::UpgradeUnderWay) {
+            LONGEST_WAIT_WHILE_LOCKED
+        } else {
+            LONGEST_WAIT
+        };
+        let wait = (now.duration_since(since) / 4).clamp(SHORTEST_WAIT, longest);
+        Self {
+            reasons,
+            since,
+            due: now.saturating_add(wait).unwrap_or(now),
+        }
+    }
+}
+
+fn unit_name(unit: &UnitName, suffix: &str) -> String {
+    format!("calico-charm-{}.{suffix}", unit.slug())
+}
+
+fn unit_path(name: &str) -> PathBuf {
+    Path::new(SYSTEMD_UNITS).join(name)
+}
+
+pub fn install(world: &World) -> Seen<Plan> {
+    let (unit, program) = (world.unit(), world.files().program());
+    let (service, timer) = (unit_name(unit, "service"), unit_name(unit, "timer"));
+    let service_text = format!(
+        "[Unit]\nDescription=Pending work of the Juju unit {unit}\nStartLimitInterval=0\n\n\
+         [Service]\nType=oneshot\nExecStart={} wake {unit}\n",
+        program.display()
+    );
+    let timer_text = format!(
+        "[Unit]\nDescription=Look for pending work of the Juju unit {unit}\n\n\
+         [Timer]\nOnActiveSec={period}\nOnUnitInactiveSec={period}\nAccuracySec=1\n\n\
+         [Install]\nWantedBy=timers.target\n",
+        period = PERIOD.as_secs()
+    );
+    let lost = |error| Reason::HostFailure.with(format!("cannot find the charm's binary: {error}"));
+    let original = world.host().own_program().map_err(lost)?;
+    let copy = Effect::CopyFile {
+        from: original.clone(),
+        to: program.clone(),
+    };
+    let start = [
+        Effect::systemctl(["daemon-reload"]),
+        Effect::systemctl(["enable", "--now", &timer]),
+    ];
+
+    let plan = Plan::for_inputs(&(world.stat(&original)?, &service_text, &timer_text))
+        .repair((!world.has_file(&program)?).then(|| copy.clone()))
+        .repair(world.ensure_file(unit_path(&service), service_text, 0o644)?)
+        .repair(world.ensure_file(unit_path(&timer), timer_text, 0o644)?)
+        .once([copy]);
+    let is_active = world
+        .host()
+        .run(&Command::new("systemctl", ["is-active", "--quiet", &timer]))
+        .is_ok();
+    Ok(if is_active {
+        plan.once(start)
+    } else {
+        plan.repair(start)
+    })
+}
+
+pub fn uninstall(world: &World) -> Seen<Vec<Effect>> {
+    let (service, timer) = (
+        unit_name(world.unit(), "service"),
+        unit_name(world.unit(), "timer"),
+    );
+    if !world.has_file(unit_path(&service))? {
+        return Ok(Vec::new());
+    }
+    Ok(vec![
+        Effect::systemctl(["disable", "--now", &timer]),
+        Effect::systemctl(["stop", "--no-block", &service]),
+        Effect::RemoveFile(unit_path(&timer)),
+        Effect::RemoveFile(unit_path(&service)),
+        Effect::systemctl(["daemon-reload"]),
+    ])
+}
+
+/// What sets the alarm for these reasons, or clears it if there are none.
+pub fn schedule(world: &World, pending: &[Reason]) -> Seen<Vec<Effect>> {
+    let path = world.files().alarm();
+    if pending.is_empty() {
+        return Ok(Vec::from_iter(
+            world.has_file(&path)?.then_some(Effect::RemoveFile(path)),
+        ));
+    }
+    let alarm = Alarm::after(
+        Alarm::read(world.host(), world.unit()),
+        pending,
+        world.host().now(),
+    );
+    Ok(vec![
+        Effect::WriteFile {
+            path,
+            contents: versioned::encode(&alarm, VERSION),
+            mode: 0o600,
+        },
+        // Never waited for: the service needs the machine lock, which this hook holds.
+        Effect::systemctl(["start", "--no-block", &unit_name(world.unit(), "service")]),
+    ])
+}
+
+/// The service. It stays only while the alarm is due before the timer's next start.
+pub fn wake(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
+    let mut last_rung = None;
+    while let Some(Alarm { due, .. }) = Alarm::read(host, unit) {
+        let wait = due.duration_since(host.now());
+        // No alarm is set further ahead than the longest wait, unless the clock has gone back.
+        if wait.is_positive() && wait <= LONGEST_WAIT {
+            if wait > PERIOD {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(500));
+        } else if last_rung.replace(due) == Some(due) {
+            return Err("the charm ran and left its alarm as it was".into());
+        } else {
+            enter_charm(host, unit)?;
+        }
+    }
+    Ok(())
+}
+
+fn enter_charm(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
+    let runner = ["juju-exec", "juju-run"]
+        .into_iter()
+        .find_map(|name| which::which(name).ok());
+    let runner = runner.ok_or("neither juju-exec nor juju-run is on this machine")?;
+    let script = format!("JUJU_DISPATCH_PATH=hooks/{HOOK} ./dispatch");
+    // It waits for the machine lock, which another charm's hook can hold for long.
+    let command = Command::new(
+        &runner.to_string_lossy(),
+        ["-u", &unit.to_string(), &script],
+    );
+    host.run(&command.within(Duration::from_secs(3600)))
+        .map(drop)
+        .map_err(|failure| failure.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wait_after(seconds: i64, earlier: Reason, now_pending: Reason) -> i64 {
+        let first = Alarm::after(None, &[earlier], Timestamp::UNIX_EPOCH);
+        let now = Timestamp::from_second(seconds).unwrap();
+        Alarm::after(Some(first), &[now_pending], now)
+            .due
+            .duration_since(now)
+            .as_secs()
+    }
+
+    #[test]
+    fn the_wait_grows_while_nothing_changes_and_starts_over_when_something_does() {
+        let (down, locked) = (Reason::EtcdUnreachable, Reason::UpgradeUnderWay);
+        assert_eq!(
+            [0, 100, 9000].map(|seconds| wait_after(seconds, down, down)),
+            [2, 25, 120]
+        );
+        assert_eq!(wait_after(9000, down, Reason::AgentNotReady), 2);
+        assert_eq!(wait_after(9000, locked, locked), 10);
+    }
+}

@@ -1,0 +1,160 @@
+//! What etcd holds: Calico's resources and the charm's records.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{World, etcd_trouble};
+use crate::calico::bgp::Labels;
+use crate::calico::ipam::{self, Usage};
+use crate::calico::readiness::Readiness;
+use crate::calico::resource::{Kind, Resource};
+use crate::datastore::records::{self, Report, Slot};
+use crate::health::Seen;
+use crate::host::paths;
+use crate::juju::UnitName;
+
+/// The name of each cluster-wide resource.
+const GLOBAL: &str = "default";
+
+/// A unit, as far as BGP is concerned.
+pub struct Member {
+    pub unit: UnitName,
+    pub calico_node: String,
+    pub addresses: Vec<IpNet>,
+}
+
+impl From<&Report> for Member {
+    fn from(report: &Report) -> Self {
+        Self {
+            unit: report.unit.clone(),
+            calico_node: report.calico_node.clone(),
+            addresses: report.addresses.clone(),
+        }
+    }
+}
+
+impl World {
+    /// One that does not exist comes back blank, ready to be filled in.
+    pub fn calico(&self, kind: Kind, name: &str) -> Seen<Resource> {
+        let entry = self
+            .datastore()?
+            .get(&kind.key(name))
+            .map_err(etcd_trouble)?;
+        Ok(Resource::new(kind, name, entry.as_ref()))
+    }
+
+    pub fn calico_global(&self, kind: Kind) -> Seen<Resource> {
+        self.calico(kind, GLOBAL)
+    }
+
+    pub fn calico_list(&self, kind: Kind, name_prefix: &str) -> Seen<Vec<Resource>> {
+        let entries = self
+            .datastore()?
+            .list(&kind.key(name_prefix))
+            .map_err(etcd_trouble)?;
+        Ok(entries
+            .iter()
+            .map(|entry| Resource::listed(kind, entry))
+            .filter(Resource::exists)
+            .collect())
+    }
+
+    /// For kinds that grow with the cluster: keeps only what `pick` makes of each.
+    pub fn calico_scan<T>(&self, kind: Kind, pick: impl Fn(Resource) -> Option<T>) -> Seen<Vec<T>> {
+        let mut picked = Vec::new();
+        let visit = |entry| {
+            picked.extend(
+                Some(Resource::listed(kind, &entry))
+                    .filter(Resource::exists)
+                    .and_then(&pick),
+            )
+        };
+        self.datastore()?
+            .scan(&kind.key(""), visit)
+            .map_err(etcd_trouble)?;
+        Ok(picked)
+    }
+
+    /// The labels of each Calico node that speaks BGP.
+    pub fn bgp_nodes(&self) -> Seen<BTreeMap<String, Labels>> {
+        let pick = |node: Resource| node.has("bgp").then(|| (node.name.clone(), node.labels()));
+        Ok(self.calico_scan(Kind::Node, pick)?.into_iter().collect())
+    }
+
+    pub fn readiness(&self) -> Seen<Readiness> {
+        Ok(Readiness::of(
+            &self.calico_global(Kind::ClusterInformation)?,
+        ))
+    }
+
+    pub fn usage_of(&self, range: &IpNet) -> Seen<Usage> {
+        let mut usage = Usage::default();
+        for prefix in [ipam::BLOCKS, ipam::AFFINITIES] {
+            self.datastore()?
+                .scan(prefix, |entry| usage.add(range, &entry))
+                .map_err(etcd_trouble)?;
+        }
+        Ok(usage)
+    }
+
+    pub fn record_at<T: Serialize + DeserializeOwned + PartialEq>(
+        &self,
+        key: &str,
+    ) -> Seen<Slot<T>> {
+        Ok(Slot::new(
+            key,
+            self.datastore()?.get(key).map_err(etcd_trouble)?.as_ref(),
+        ))
+    }
+
+    /// Of this application's units.
+    pub fn reports(&self) -> Seen<Vec<Report>> {
+        let mut reports = Vec::new();
+        let prefix = format!("{}{}/", records::REPORTS, self.unit().application);
+        let visit = |entry: crate::datastore::Entry| {
+            reports.extend(Slot::new(&entry.key, Some(&entry)).contents)
+        };
+        self.datastore()?
+            .scan(&prefix, visit)
+            .map_err(etcd_trouble)?;
+        Ok(reports)
+    }
+
+    /// The name that the agent goes by, or will. It need not be the Kubernetes node's.
+    pub fn calico_node_name(&self) -> Seen<String> {
+        match self.read_text(paths::CALICO_NODE_NAME)? {
+            Some(name) if !name.trim().is_empty() => Ok(name.trim().into()),
+            _ => self.hostname(),
+        }
+    }
+
+    /// This unit: with its Node's addresses, or until there is a Node, its binding's.
+    pub fn member(&self) -> Seen<Member> {
+        let calico_node = self.calico_node_name()?;
+        let mut addresses = crate::calico::node::addresses(&self.calico(Kind::Node, &calico_node)?);
+        if addresses.is_empty() {
+            addresses = self.bound_addresses()?;
+        }
+        Ok(Member {
+            unit: self.unit().clone(),
+            calico_node,
+            addresses,
+        })
+    }
+
+    /// This unit, and the others that have reported and that Juju still knows.
+    pub fn members(&self) -> Seen<Vec<Member>> {
+        let mut known = self.known_units()?;
+        known.sort();
+        let reports = self.reports()?;
+        let others = reports
+            .iter()
+            .filter(|at| at.unit != *self.unit() && known.binary_search(&at.unit).is_ok());
+        Ok(std::iter::once(self.member()?)
+            .chain(others.map(Member::from))
+            .collect())
+    }
+}

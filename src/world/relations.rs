@@ -1,0 +1,141 @@
+//! What the relations say.
+
+use ipnet::IpNet;
+
+use super::{Fact, World, etcd_trouble};
+use crate::datastore::{Access, Datastore};
+use crate::health::{Condition, Reason, Seen};
+use crate::juju::leader_data::PEER_ENDPOINT;
+use crate::juju::{Address, Bag, Owner, RelationId, UnitName};
+
+const ETCD: &str = "etcd";
+const CNI: &str = "cni";
+
+pub struct CniRelation {
+    pub id: RelationId,
+    /// What this unit has published.
+    pub ours: Bag,
+    /// Empty until the principal has joined.
+    pub principal: Bag,
+}
+
+impl World {
+    /// Oldest first.
+    fn relations(&self, endpoint: &str) -> Seen<Vec<RelationId>> {
+        let mut ids = self.juju().relation_ids(endpoint)?;
+        ids.retain(|id| !self.context.is_breaking(id));
+        ids.sort();
+        Ok(ids)
+    }
+
+    pub fn cni_relations(&self) -> Seen<&[CniRelation]> {
+        let read = |id: RelationId| {
+            let bag_of = |unit| self.juju().relation_get(&id, Owner::Unit(unit));
+            let principals = self.juju().relation_list(&id)?;
+            let principal = principals
+                .first()
+                .map(bag_of)
+                .transpose()?
+                .unwrap_or_default();
+            Ok(CniRelation {
+                ours: bag_of(self.unit())?,
+                principal,
+                id,
+            })
+        };
+        self.facts
+            .cni
+            .get(|| self.relations(CNI)?.into_iter().map(read).collect())
+            .map(Vec::as_slice)
+    }
+
+    /// Empty on a worker, which is not told.
+    pub fn service_ranges(&self) -> Vec<IpNet> {
+        let relations = self.cni_relations().unwrap_or_default();
+        let told = relations
+            .iter()
+            .filter_map(|relation| relation.principal.get("service-cidr"));
+        told.flat_map(|text| text.split(','))
+            .filter_map(|range| range.trim().parse().ok())
+            .collect()
+    }
+
+    pub(super) fn binding(&self) -> Seen<&[Address]> {
+        self.facts
+            .binding
+            .get(|| Ok(self.juju().network_get(CNI)?))
+            .map(Vec::as_slice)
+    }
+
+    /// Every unit of this application that Juju has told this one of, itself included.
+    pub fn known_units(&self) -> Seen<Vec<UnitName>> {
+        let mut units = vec![self.unit().clone()];
+        if let Some(id) = self.relations(PEER_ENDPOINT)?.pop() {
+            units.extend(self.juju().relation_list(&id)?);
+        }
+        Ok(units)
+    }
+
+    /// Credentials that etcd has accepted in this hook.
+    pub fn etcd_access(&self) -> Seen<&Access> {
+        Ok(&self.etcd()?.0)
+    }
+
+    pub(super) fn datastore(&self) -> Seen<&Datastore> {
+        Ok(&self.etcd()?.1)
+    }
+
+    /// A departing unit's relations are gone before its last hooks run.
+    pub fn fall_back_on_installed_credentials(&mut self) {
+        if let Some(Ok(etcd)) = self
+            .installed_etcd_access()
+            .map(|access| self.connect(access))
+        {
+            self.facts.etcd = Fact::known(etcd);
+        }
+    }
+
+    fn etcd(&self) -> Seen<&(Access, Datastore)> {
+        self.facts.etcd.get(|| {
+            // During a restore there are two. The older is the one in use, on every unit alike.
+            let relation = self
+                .relations(ETCD)?
+                .into_iter()
+                .next()
+                .ok_or(Reason::NoEtcdRelation)?;
+            let mut refusal: Option<Condition> = None;
+            // An etcd unit that is down can still show credentials that the others have replaced.
+            for unit in self.juju().relation_list(&relation)? {
+                let attempt = match Access::from_bag(
+                    &self.juju().relation_get(&relation, Owner::Unit(&unit))?,
+                ) {
+                    None => continue,
+                    Some(Ok(access)) => self.connect(access),
+                    Some(Err(cause)) => Err(Reason::BadEtcdData.with(format!("{unit}: {cause}"))),
+                };
+                match attempt {
+                    Err(trouble)
+                        if matches!(trouble.reason, Reason::BadEtcdData | Reason::EtcdRefuses) =>
+                    {
+                        refusal.get_or_insert(trouble);
+                    }
+                    answer => return answer,
+                }
+            }
+            Err(refusal.unwrap_or_else(|| {
+                Reason::NoEtcdData.with(format!("none on relation {relation} yet"))
+            }))
+        })
+    }
+
+    fn connect(&self, access: Access) -> Seen<(Access, Datastore)> {
+        match self.ports.connector.etcd(&access).map_err(etcd_trouble) {
+            Ok(etcd) => Ok((access, Datastore::new(etcd))),
+            Err(trouble) => Err(trouble.reason.with(format!(
+                "{} at {}",
+                trouble.detail,
+                access.connection_string()
+            ))),
+        }
+    }
+}

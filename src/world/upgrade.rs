@@ -1,0 +1,82 @@
+//! Whether an upgrade is unfinished, and whether the agents are ready for its end.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+
+use super::World;
+use crate::calico::Release;
+use crate::calico::resource::Kind;
+use crate::datastore::records::{self, Slot, Upgrade};
+use crate::health::Seen;
+
+/// The reactive charms' leader settings, of which only the presence counts.
+pub const OLD_COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
+const OLD_MIGRATION_NEEDED: &str = "calico-v3-data-migration-needed";
+
+/// How long the whole cluster goes without new pods for the sake of a node whose agent is not up.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+
+impl World {
+    /// While it is, the copy of Calico 2's data may be partial or yet to be made.
+    pub fn migration_is_pending(&self) -> Seen<bool> {
+        Ok(self.leader_data()?.get(OLD_MIGRATION_NEEDED).is_some())
+    }
+
+    pub fn has_old_upgrade_record(&self) -> Seen<bool> {
+        Ok(self.leader_data()?.get(OLD_COMPLETION_NEEDED).is_some())
+    }
+
+    pub fn upgrade_record(&self) -> Seen<Slot<Upgrade>> {
+        self.record_at(records::UPGRADE)
+    }
+
+    /// Whether a lock on the datastore is an upgrade's, and so the charm's to lift.
+    pub fn upgrade_on_record(&self) -> Seen<bool> {
+        let recorded = match self.upgrade_record()?.contents {
+            Some(record) => !record.is_spent(self.calico_global(Kind::ClusterInformation)?.version),
+            None => self.has_old_upgrade_record()?,
+        };
+        Ok(recorded && !self.migration_is_pending()?)
+    }
+
+    /// The nodes that have no ready agent.
+    pub fn upgrade_stragglers(&self) -> Seen<Vec<String>> {
+        let ready: BTreeSet<&str> = self
+            .agents()?
+            .iter()
+            .filter(|pod| pod.is_ready())
+            .map(|pod| pod.node())
+            .collect();
+        let lagging = self
+            .nodes()?
+            .iter()
+            .filter(|node| node.is_down() || !ready.contains(node.name()));
+        Ok(lagging
+            .map(|node| {
+                format!(
+                    "{}{}",
+                    node.name(),
+                    if node.is_down() { " (down)" } else { "" }
+                )
+            })
+            .collect())
+    }
+
+    /// Every node has a ready agent; or some Calico 3 agent has started, and the rest have had
+    /// their time. Started, not ready: an agent whose only BGP peer is down never gets ready.
+    pub fn agents_are_up(&self) -> Seen<bool> {
+        let any_ready = self.agents()?.iter().any(|pod| pod.is_ready());
+        if any_ready && self.upgrade_stragglers()?.is_empty() {
+            return Ok(true);
+        }
+        let overdue = |record: Upgrade| self.host().now().duration_since(record.since) >= PATIENCE;
+        let last_started: Option<String> = self
+            .calico_global(Kind::ClusterInformation)?
+            .get("calicoVersion");
+        let last_started =
+            last_started.and_then(|version| version.split('-').next()?.parse::<Release>().ok());
+        let any_started = any_ready || last_started.is_some_and(|release| release.major >= 3);
+        Ok(any_started && self.upgrade_record()?.contents.is_some_and(overdue))
+    }
+}
