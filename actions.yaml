@@ -28,7 +28,7 @@ list-versions:
   description: Lists the Calico releases that the release option takes.
   additionalProperties: true
 list-resources:
-  description: Lists the charm's Kubernetes objects as correct, missing, conflicting or extra.
+  description: Lists the charm's Kubernetes objects as correct, changed, missing, conflicting or extra.
   params:
     resources:
       type: string
