@@ -148,11 +148,7 @@ fn pool_conflict(world: &World, config: &Config) -> Seen<Option<Problem>> {
 
 /// Whether any routes between nodes come by BGP.
 pub fn needs_bgp(world: &World, config: &Config) -> Seen<bool> {
-    let existing: Vec<Pool> = world
-        .calico_list(Kind::IpPool, "")?
-        .iter()
-        .filter_map(Pool::of)
-        .collect();
+    let existing = world.pools()?;
     let mut pools = config.network.managed_pools();
     pools.extend(existing.into_iter().filter(|at| {
         !config.network.manage_pools || config.network.pools().all(|ours| ours.cidr != at.cidr)

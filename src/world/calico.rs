@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{World, etcd_trouble};
 use crate::calico::bgp::Labels;
 use crate::calico::ipam::{self, Usage};
+use crate::calico::pools::Pool;
 use crate::calico::readiness::Readiness;
 use crate::calico::resource::{Kind, Resource};
 use crate::datastore::records::{self, Report, Slot};
@@ -76,6 +77,14 @@ impl World {
             .scan(&kind.key(""), visit)
             .map_err(etcd_trouble)?;
         Ok(picked)
+    }
+
+    pub fn pools(&self) -> Seen<Vec<Pool>> {
+        Ok(self
+            .calico_list(Kind::IpPool, "")?
+            .iter()
+            .filter_map(Pool::of)
+            .collect())
     }
 
     /// The labels of each Calico node that speaks BGP.

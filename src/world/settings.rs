@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use super::{World, admission};
 use crate::calico::bgp::PASSWORD_SECRET;
 use crate::calico::manifests::Manifests;
+use crate::calico::pools::Pool;
 use crate::calico::resource::Kind;
 use crate::calico::{Release, bgp, felix};
 use crate::config::{self, Config, Parsed};
@@ -103,12 +104,15 @@ impl World {
         // As Felix's settings are about to be, so that a change restarts the agents once.
         let mut felix_settings = self.calico_global(Kind::FelixConfiguration)?;
         felix_settings.manage(config.felix.0.clone());
+        let mut routed = config.network.families();
+        routed.extend(self.pools()?.iter().map(Pool::family));
         Ok(Manifests {
             application: &self.unit().application,
             release,
             images: config.images.at(release),
             etcd: self.etcd_access()?,
-            families: config.network.families(),
+            assigned: config.network.families(),
+            routed,
             pod_mtu: config.network.pod_mtu,
             bpf: felix::uses_bpf(&felix_settings),
         })

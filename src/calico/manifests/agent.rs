@@ -217,7 +217,7 @@ fn agent(manifests: &Manifests<'_>) -> Container {
     mounts.extend([CNI_LOG, MODULES].map(HostPath::in_place).map(read_only));
     mounts.extend(manifests.bpf.then(|| BPF_FS.in_place()));
     // An IPv6-only node has all its sessions in the second BIRD.
-    let bird = if manifests.families.contains(&Family::V4) {
+    let bird = if manifests.routed.contains(&Family::V4) {
         "-bird"
     } else {
         "-bird6"
@@ -253,7 +253,7 @@ fn agent(manifests: &Manifests<'_>) -> Container {
 
 /// `IP` and `IP6` are left out, so that the agent keeps the addresses in its Node resource.
 fn agent_env(manifests: &Manifests<'_>) -> Vec<EnvVar> {
-    let has = |family| manifests.families.contains(&family);
+    let has = |family| manifests.routed.contains(&family);
     let node_name = ObjectFieldSelector {
         field_path: "spec.nodeName".into(),
         api_version: None,

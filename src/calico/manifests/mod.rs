@@ -47,7 +47,10 @@ pub struct Manifests<'a> {
     pub release: Release,
     pub images: Images,
     pub etcd: &'a Access,
-    pub families: BTreeSet<Family>,
+    /// The families that new pods get an address of.
+    pub assigned: BTreeSet<Family>,
+    /// Those, and the family of any pool that running pods may still be on.
+    pub routed: BTreeSet<Family>,
     /// `None` leaves it to Felix to work out.
     pub pod_mtu: Option<u32>,
     /// Only the eBPF dataplane needs the BPF filesystem, which LXD containers lack.

@@ -35,7 +35,7 @@ pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
 
 /// Calico's installer fills in the `__NAMES__` on each node.
 fn cni_template(manifests: &Manifests<'_>) -> String {
-    let assigns = |family| manifests.families.contains(&family).to_string();
+    let assigns = |family| manifests.assigned.contains(&family).to_string();
     let mut plugins = vec![
         json!({
             "type": "calico",

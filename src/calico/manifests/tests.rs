@@ -17,7 +17,8 @@ fn manifests(etcd: &Access, release: Release) -> Manifests<'_> {
             controller: image("kube-controllers"),
         },
         etcd,
-        families: [Family::V4].into(),
+        assigned: [Family::V4].into(),
+        routed: [Family::V4].into(),
         pod_mtu: None,
         bpf: false,
     }
