@@ -1,0 +1,297 @@
+//! From nothing to an active cluster.
+
+use std::collections::BTreeMap;
+
+use calico_charm::juju::State::{Active, Blocked, Waiting};
+use serde_json::{Value, json};
+
+use crate::model::Model;
+use crate::model::calico::key;
+use crate::model::effect::{Effect, Fate};
+use crate::model::machine::KUBECONFIG;
+use crate::operator::{AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_on, fresh, nth};
+use crate::promises::{CONTROLLER, is_write};
+
+/// What the cluster is, less what only tells how it got there.
+fn end_state(model: &Model) -> BTreeMap<String, Value> {
+    let mut found = BTreeMap::new();
+    for path in model
+        .state()
+        .api
+        .paths()
+        .filter(|at| !at.starts_with("Pod/"))
+    {
+        let mut object = model.object(path);
+        for field in ["resourceVersion", "uid", "generation"] {
+            object["metadata"][field].take();
+        }
+        object["status"].take();
+        found.insert(path.clone(), object);
+    }
+    for kind in [
+        "IPPool",
+        "Node",
+        "BGPPeer",
+        "BGPConfiguration",
+        "FelixConfiguration",
+    ] {
+        found.insert(kind.into(), json!(model.specs(kind)));
+    }
+    let flags = Vec::from_iter(model.state().juju.leader_data().into_keys());
+    found.insert("leader-data".into(), json!(flags));
+    found
+}
+
+#[track_caller]
+fn assert_same_end(model: &Model, expected: &BTreeMap<String, Value>) {
+    model.assert_active();
+    let found = end_state(model);
+    assert!(found.keys().eq(expected.keys()), "{:?}", found.keys());
+    for (name, value) in expected {
+        assert_eq!(found[name], *value, "{name}");
+    }
+}
+
+#[test]
+fn a_deployment_gives_pods_a_network() {
+    let model = deployed();
+    assert_eq!(model.names("IPPool"), ["ipv4"]);
+    for unit in UNITS {
+        assert_eq!(model.published(unit, "cidr").unwrap(), "192.168.0.0/16");
+        assert_eq!(
+            model.published(unit, "cni-conf-file").unwrap(),
+            "10-calico.conflist"
+        );
+        let address = model.edit().network_a_pod(unit).unwrap();
+        assert!(address.to_string().starts_with("192.168."));
+    }
+    let state = model.state();
+    assert_eq!(state.juju.status.as_ref().unwrap().state, Active);
+    assert!(
+        state
+            .juju
+            .workload_version
+            .as_ref()
+            .unwrap()
+            .contains("3.29.3")
+    );
+    assert_eq!(
+        state.agent_on(1).unwrap().image(),
+        "rocks.canonical.com:443/cdk/calico/node:v3.29.3"
+    );
+    assert_eq!(state.pods.made.len(), 4, "no pod was made twice");
+}
+
+#[test]
+fn every_placement_and_juju_version_ends_alike() {
+    let expected = end_state(&deployed());
+    for juju in JUJU_VERSIONS {
+        for leader in UNITS {
+            let model = deployed_on(juju, leader);
+            assert_same_end(&model, &expected);
+            assert!(
+                model
+                    .state()
+                    .juju
+                    .leader_data()
+                    .contains_key("calico.npc.deployed")
+            );
+        }
+    }
+}
+
+#[test]
+fn every_order_of_hooks_ends_alike() {
+    let expected = end_state(&deployed());
+    for seed in 0..6 {
+        let model = fresh(JUJU_VERSIONS[seed % 3], UNITS[seed / 2], &UNITS);
+        model.edit().seed = Some(seed as u64);
+        model.settle();
+        assert_same_end(&model, &expected);
+    }
+}
+
+#[test]
+fn a_deployment_survives_a_fault_after_any_write() {
+    let start = fresh(4, 0, &[0]);
+    let calm = start.fork();
+    let records = calm.records_of(|| calm.settle());
+    let expected = end_state(&calm);
+    for (index, _) in records.iter().enumerate().filter(|(_, at)| is_write(at)) {
+        for fate in [Fate::Killed, Fate::ToldItFailed] {
+            println!("{fate:?} after {:?}", records[index].effect);
+            let model = start.fork();
+            model.after_effect(nth(index), move |_, _| fate);
+            model.settle();
+            assert!(model.trap_is_sprung());
+            assert_same_end(&model, &expected);
+        }
+    }
+}
+
+#[test]
+fn workers_alone_do_not_wait_for_a_control_plane() {
+    let model = fresh(3, 1, &[1, 2]);
+    model.settle();
+    model.assert_active();
+}
+
+#[test]
+fn the_pool_comes_before_the_agents_and_the_controller_is_deployed_once() {
+    let model = deployed_on(3, 1);
+    let journal = &model.state().journal;
+    let places = |effect: Effect| {
+        let records = journal.iter().enumerate();
+        let found = records.filter(|(_, record)| record.effect == effect);
+        found.map(|(place, _)| place).collect::<Vec<_>>()
+    };
+    let pool = places(Effect::EtcdPut(key("IPPool", "ipv4")));
+    assert!(pool[0] < places(Effect::Apply(AGENT.into()))[0]);
+    assert_eq!(places(Effect::Apply(CONTROLLER.into())).len(), 1);
+}
+
+#[test]
+fn settled_hooks_do_nothing_but_set_the_status() {
+    for juju in JUJU_VERSIONS {
+        let model = deployed_on(juju, 1);
+        assert!(UNITS.iter().all(|unit| !model.alarm_is_set(*unit)));
+        let mut records = model.records_of(|| {
+            for hook in [
+                "update-status",
+                "config-changed",
+                "start",
+                "upgrade-charm",
+                "tick",
+            ] {
+                model.edit().juju.queue_for_all(hook);
+            }
+            model.edit().juju.elect(1);
+            model.settle();
+        });
+        records.retain(|at| !matches!(at.effect, Effect::Status(..)));
+        assert!(records.is_empty(), "{records:#?}");
+    }
+}
+
+#[test]
+fn an_unknown_hook_succeeds() {
+    let model = deployed();
+    let writes = model.writes_of(|| assert_eq!(model.hook(0, "no-such-hook").error, None));
+    assert_eq!(writes, []);
+}
+
+#[test]
+fn the_principal_is_told_the_range_without_a_kubeconfig_or_etcd() {
+    let model = fresh(3, 0, &[0, 1]);
+    model.edit().etcds[0].outage = Some(crate::status::down());
+    for unit in [0, 1] {
+        model.edit().machine(unit).remove(KUBECONFIG);
+    }
+    model.settle();
+    for unit in [0, 1] {
+        assert_eq!(model.published(unit, "cidr").unwrap(), "192.168.0.0/16");
+        assert!(model.published(unit, "cni-conf-file").is_some());
+    }
+
+    model.edit().etcds[0].outage = None;
+    model.settle();
+    model.assert_all(Waiting, &["kube"]);
+    for unit in [0, 1] {
+        model.edit().machine(unit).write_kubeconfig();
+    }
+    model.update_status();
+    model.assert_active();
+}
+
+#[test]
+fn each_node_gets_its_own_bound_address() {
+    let model = fresh(3, 0, &UNITS);
+    let addresses = ["10.0.0.10/24", "10.0.1.10/24", "10.0.2.10/25"];
+    for (unit, address) in UNITS.into_iter().zip(addresses) {
+        model.edit().machine(unit).addresses = vec![address.parse().unwrap()];
+    }
+    model.settle();
+    model.assert_active();
+    assert_eq!(
+        UNITS.map(|unit| model.node_bgp(unit)["ipv4Address"].clone()),
+        addresses
+    );
+    assert_eq!(
+        model.object(AGENT)["spec"],
+        deployed().object(AGENT)["spec"]
+    );
+}
+
+#[test]
+fn a_node_need_not_be_named_after_its_host() {
+    let model = deployed();
+    for (unit, hostname, node_name) in [
+        (3, "ip-10-0-0-13", "ip-10-0-0-13.ec2.internal"),
+        (4, "Rack4-Blade", "rack4-blade"),
+        (5, "ubuntu", "i-0123456789"),
+    ] {
+        model.add_unit(unit);
+        model.edit().machine(unit).hostname = hostname.into();
+        model.edit().machine(unit).node_name = node_name.into();
+    }
+    model.settle();
+    model.assert_active();
+    assert_eq!(model.names("Node").len(), 6);
+    for unit in 3..=5 {
+        assert_eq!(
+            model.node_bgp(unit)["ipv4Address"],
+            format!("10.0.0.1{unit}/24")
+        );
+    }
+}
+
+#[test]
+fn a_new_unit_disturbs_no_other() {
+    let model = deployed();
+    model.add_unit(3);
+    let joined = model.next_hook(1).unwrap();
+    assert_eq!(joined.requests, 0, "a peer hook about another unit");
+    assert_eq!(model.restarts_of(|| model.settle()), [AGENT]);
+    model.assert_active();
+}
+
+#[test]
+fn a_release_or_registry_restarts_what_runs_it() {
+    let model = deployed();
+    let options = json!({"release": "3.30.7", "image-registry": "mirror.example:5000"});
+    let restarts = model.restarts_of(|| model.configure(options));
+    assert_eq!(restarts, [AGENT, AGENT, AGENT, CONTROLLER]);
+    model.assert_active();
+    let image = model.state().agent_on(2).unwrap().image().to_owned();
+    assert_eq!(image, "mirror.example:5000/calico/node:v3.30.7");
+    assert!(
+        model
+            .state()
+            .juju
+            .workload_version
+            .as_ref()
+            .unwrap()
+            .contains("3.30.7")
+    );
+
+    let options = json!({"calico-policy-image": "mirror.example:5000/controller:v3.30.7"});
+    assert_eq!(model.restarts_of(|| model.configure(options)), [CONTROLLER]);
+    let options = json!({"veth-mtu": 9000, "vxlan": "Always"});
+    assert_eq!(model.restarts_of(|| model.configure(options)), [AGENT; 3]);
+    assert_eq!(
+        model.state().agent_on(0).unwrap().var("FELIX_VXLANMTU"),
+        "8950"
+    );
+}
+
+#[test]
+fn bad_options_at_first_deployment_publish_and_write_nothing() {
+    let model = fresh(3, 0, &[0, 1]);
+    model.configure(json!({"cidr": "192.168.0.1/16"}));
+    model.assert_all(Blocked, &["cidr", "192.168.0.0/16"]);
+    assert_eq!(model.published(1, "cidr"), None);
+    assert!(model.names("IPPool").is_empty() && model.object(AGENT).is_null());
+
+    model.configure(json!({"cidr": "192.168.0.0/16"}));
+    model.assert_active();
+}

@@ -1,0 +1,22 @@
+//! The charm's real handlers against an in-process stand-in for Juju, etcd, Kubernetes and the
+//! machines (`model/`). Whatever else a scenario asserts, `promises` checks every effect and every
+//! hook in it.
+
+mod model;
+mod operator;
+mod promises;
+
+mod actions;
+mod bgp;
+mod deployment;
+mod etcd_relation;
+mod felix;
+mod mesh;
+mod option_cases;
+mod plan;
+mod pools;
+mod removal;
+mod repair;
+mod resources;
+mod status;
+mod upgrade;

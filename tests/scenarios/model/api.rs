@@ -1,0 +1,191 @@
+//! A stand-in for the Kubernetes API server. Its namespaced objects are all in `kube-system`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use calico_charm::kubernetes::{ApiServer, Change, ObjectId, Page, Query};
+use calico_charm::remote::Fault;
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::effect::{Effect, Run};
+use super::{lost_answer, merge, unless};
+
+pub const TOKEN: &str = "admin::kubeconfig-token";
+
+/// A server may send fewer than were asked for. This few makes every longer list take pages.
+const PAGE: usize = 2;
+
+#[derive(Clone, Default)]
+pub struct Server {
+    pub outage: Option<Fault>,
+    pub revision: u64,
+    /// By `Kind/name`.
+    objects: BTreeMap<String, Arc<Value>>,
+    applied: BTreeMap<String, Arc<Value>>,
+}
+
+impl Server {
+    pub fn get(&self, path: &str) -> Option<Arc<Value>> {
+        self.objects.get(path).cloned()
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.objects.keys()
+    }
+
+    pub fn of_kind(&self, kind: &str) -> Vec<Arc<Value>> {
+        let prefix = format!("{kind}/");
+        let found = self.objects.iter().filter(|at| at.0.starts_with(&prefix));
+        found.map(|(_, object)| object.clone()).collect()
+    }
+
+    /// One entry of a Secret.
+    pub fn secret(&self, name: &str, key: &str) -> Option<String> {
+        let secret = self.get(&format!("Secret/{name}"))?;
+        String::from_utf8(ByteString::deserialize(&secret["data"][key]).ok()?.0).ok()
+    }
+
+    /// Creates the object if need be.
+    pub fn merge(&mut self, path: &str, changes: &Value) {
+        self.update(path, |object| merge::patch(object, changes));
+    }
+
+    /// An edit that changes nothing leaves the resource version alone.
+    pub fn update(&mut self, path: &str, edit: impl FnOnce(&mut Value)) {
+        let before = self.get(path).unwrap_or_default();
+        let mut object = Value::clone(&before);
+        edit(&mut object);
+        if object == *before {
+            return;
+        }
+        self.revision += 1;
+        let (kind, name) = path.split_once('/').expect("a path is Kind/name");
+        let generation = before["metadata"]["generation"].as_i64().unwrap_or(0)
+            + i64::from(object["spec"] != before["spec"]);
+        object["kind"] = kind.into();
+        let metadata = &mut object["metadata"];
+        metadata["name"] = name.into();
+        metadata["generation"] = generation.into();
+        metadata["resourceVersion"] = self.revision.to_string().into();
+        if before.is_null() {
+            metadata["uid"] = format!("uid-{}", self.revision).into();
+        }
+        self.objects.insert(path.into(), object.into());
+    }
+
+    pub fn delete(&mut self, path: &str) {
+        self.applied.remove(path);
+        self.revision += u64::from(self.objects.remove(path).is_some());
+    }
+
+    fn apply(&mut self, path: &str, body: &Value) -> Result<bool, Fault> {
+        let live = self.get(path).unwrap_or_default();
+        let fixed = &live["spec"]["selector"];
+        if live["spec"]["template"].is_object() && *fixed != body["spec"]["selector"] {
+            let message = format!("{path} is invalid: spec.selector: field is immutable");
+            return Err(Fault::Rejected(message));
+        }
+        let before = self.applied.insert(path.into(), body.clone().into());
+        self.update(path, |object| {
+            merge::apply(object, &before.unwrap_or_default(), body);
+        });
+        Ok(true)
+    }
+
+    fn patch(&mut self, path: &str, changes: &Value) -> bool {
+        let expected = &changes["metadata"]["resourceVersion"];
+        let is_current = self
+            .get(path)
+            .is_some_and(|at| expected.is_null() || *expected == at["metadata"]["resourceVersion"]);
+        if is_current {
+            self.merge(path, changes);
+        }
+        is_current
+    }
+}
+
+/// Equality and existence, which is all that the stand-in knows of selectors.
+fn selects<'a>(selector: Option<&str>, value_of: impl Fn(&str) -> &'a Value) -> bool {
+    let mut terms = selector
+        .unwrap_or("")
+        .split(',')
+        .filter(|at| !at.is_empty());
+    terms.all(|term| {
+        assert!(
+            !term.contains(' '),
+            "the stand-in lacks the selector {term}"
+        );
+        if let Some((key, value)) = term.split_once("!=") {
+            value_of(key) != value
+        } else if let Some((key, value)) = term.split_once('=') {
+            value_of(key) == value.trim_start_matches('=')
+        } else {
+            value_of(term.trim_start_matches('!')).is_null() == term.starts_with('!')
+        }
+    })
+}
+
+fn path_of(id: &ObjectId) -> String {
+    let namespace = id.namespace.as_deref().unwrap_or("kube-system");
+    match namespace {
+        "kube-system" => format!("{}/{}", id.kind.name, id.name),
+        other => format!("{}.{other}/{}", id.kind.name, id.name),
+    }
+}
+
+impl Run {
+    fn reach_api(&self) -> Result<(), Fault> {
+        self.count_request();
+        unless(&self.model.state().api.outage)
+    }
+}
+
+impl ApiServer for Run {
+    fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault> {
+        self.reach_api()?;
+        let object = self.model.state().api.get(&path_of(id));
+        Ok(object.map(Arc::unwrap_or_clone))
+    }
+
+    fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault> {
+        self.reach_api()?;
+        let name = |object: &Value| object["metadata"]["name"].as_str().map(str::to_owned);
+        let all = self.model.state().api.of_kind(query.kind.name);
+        let mut found = all.iter().filter(|object| {
+            let field = |path: &str| path.split('.').fold(&***object, |at, part| &at[part]);
+            name(object).as_deref() > from
+                && selects(query.labels.as_deref(), |key| {
+                    &object["metadata"]["labels"][key]
+                })
+                && selects(query.fields.as_deref(), field)
+        });
+        let page = found.by_ref().take(PAGE);
+        let items: Vec<Value> = page.map(|at| Value::clone(at)).collect();
+        let next = found.next().and(items.last()).and_then(name);
+        Ok(Page { items, next })
+    }
+
+    fn change(&self, change: &Change) -> Result<bool, Fault> {
+        self.reach_api()?;
+        let path = &path_of(change.id());
+        let answer = match change {
+            Change::Apply(object) => self.perform(Effect::Apply(path.clone()), |state| {
+                state.api.apply(path, &object.body)
+            }),
+            Change::Patch(_, changes) => self.perform(Effect::Patch(path.clone()), |state| {
+                Ok(state.api.patch(path, changes))
+            }),
+            Change::Delete(_) => self.perform(Effect::Delete(path.clone()), |state| {
+                state.api.delete(path);
+                Ok(true)
+            }),
+        };
+        answer.ok_or_else(lost_answer)?
+    }
+}
+
+pub fn ready_condition(status: &str) -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": status}]}})
+}

@@ -1,0 +1,221 @@
+//! Runs the charm: single hooks and actions, and whatever is due until the cluster is at rest.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::rc::Rc;
+
+use calico_charm::charm::dispatch;
+use calico_charm::host::paths::UnitFiles;
+use calico_charm::juju::{Bag, Context, Event, RelationId, Values};
+use calico_charm::world::Ports;
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::effect::{Kill, Run, RunState};
+use super::juju::{APPLICATION, Hook, action_params, unit_name};
+use super::{Model, State, Unit, logbook};
+use crate::promises;
+
+/// Far more than any scenario needs.
+const MAX_STEPS: usize = 500;
+const BETWEEN_TICKS: SignedDuration = SignedDuration::from_secs(5);
+
+#[derive(Clone, Debug, Default)]
+pub struct ActionResult {
+    pub values: Bag,
+    pub failure: Option<String>,
+}
+
+/// How one hook or action went.
+#[derive(Debug)]
+pub struct Outcome {
+    pub unit: Unit,
+    pub event: Event,
+    /// Why Juju counts it as failed.
+    pub error: Option<String>,
+    /// Whether a fault was injected into it.
+    pub disturbed: bool,
+    /// How many requests it sent to etcd and the API server.
+    pub requests: usize,
+    pub log: Vec<String>,
+    pub result: ActionResult,
+}
+
+impl Model {
+    /// Runs a hook out of turn.
+    pub fn hook(&self, unit: Unit, name: &str) -> Outcome {
+        self.run(unit, &Hook::named(name), None)
+    }
+
+    pub fn action(&self, unit: Unit, name: &str, params: Value) -> ActionResult {
+        let params = action_params(name, &params);
+        self.run(unit, &Hook::named(name), Some(params)).result
+    }
+
+    /// Runs the next hook that Juju owes a unit. One that fails stays owed.
+    pub fn next_hook(&self, unit: Unit) -> Option<Outcome> {
+        let hook = self.edit().juju.agents.get_mut(&unit)?.queue.pop_front()?;
+        if hook.name == "leader-elected" && self.state().juju.leader != Some(unit) {
+            return self.next_hook(unit);
+        }
+        self.edit().juju.begin(unit, &hook);
+        let outcome = self.run(unit, &hook, None);
+        let juju = &mut self.edit().juju;
+        match outcome.error {
+            Some(_) => juju.agents.get_mut(&unit)?.queue.push_front(hook),
+            None => juju.finish(unit, &hook),
+        }
+        Some(outcome)
+    }
+
+    /// Runs hooks, Kubernetes and the timer until none of them changes anything. Juju's
+    /// `update-status` has no part in it.
+    pub fn settle(&self) {
+        for _ in 0..MAX_STEPS {
+            if !(self.run_owed_hooks() | self.edit().step_cluster()) && !self.ring_alarms() {
+                return;
+            }
+        }
+        panic!("it does not settle\n{}", promises::trace(&self.state()));
+    }
+
+    /// Lets Kubernetes come to rest while no hook runs.
+    pub fn settle_kubernetes(&self) {
+        while self.edit().step_cluster() {}
+    }
+
+    /// Lets time pass, up to an `update-status` on every unit and all that follows from it.
+    pub fn wait_minutes(&self, minutes: i64) {
+        self.settle_kubernetes();
+        self.edit().now += SignedDuration::from_mins(minutes);
+        self.edit().juju.queue_for_all("update-status");
+        self.settle();
+    }
+
+    pub fn alarm_is_set(&self, unit: Unit) -> bool {
+        let alarm = UnitFiles::of(&unit_name(unit).parse().unwrap()).alarm();
+        self.state().machines[&unit].file(alarm).is_some()
+    }
+
+    fn free_units(&self) -> Vec<Unit> {
+        let state = self.state();
+        let agents = state.juju.agents.iter();
+        let free = agents.filter(|(unit, agent)| !agent.busy && state.machines[unit].up);
+        free.map(|(unit, _)| *unit).collect()
+    }
+
+    /// Gives each unit a turn: of one hook, or with a seed, of none to three.
+    fn run_owed_hooks(&self) -> bool {
+        let mut any_owed = false;
+        for unit in self.free_units() {
+            any_owed |= !self.state().juju.agents[&unit].queue.is_empty();
+            let hooks = self.edit().roll().map_or(1, |roll| roll % 4);
+            for _ in 0..hooks {
+                self.next_hook(unit);
+            }
+        }
+        any_owed
+    }
+
+    /// Says whether that got any work done.
+    fn ring_alarms(&self) -> bool {
+        self.edit().now += BETWEEN_TICKS;
+        let start = self.state().journal.len();
+        let mut failed = false;
+        for unit in self.free_units() {
+            failed |= self.alarm_is_set(unit) && self.hook(unit, "tick").error.is_some();
+        }
+        failed || self.state().journal[start..].iter().any(promises::is_write)
+    }
+
+    fn run(&self, unit: Unit, hook: &Hook, params: Option<Values>) -> Outcome {
+        let run = self.prepare(unit, hook, params);
+        let ports = Ports {
+            juju: Box::new(run.clone()),
+            host: Box::new(run.clone()),
+            connector: Box::new(run.clone()),
+        };
+        let set_busy = |busy| self.edit().juju.agents.get_mut(&unit).unwrap().busy = busy;
+        set_busy(true);
+        let charm = AssertUnwindSafe(|| dispatch(run.context.clone(), ports));
+        let (ending, log) = logbook::during(|| catch_unwind(charm));
+        set_busy(false);
+        let error = match ending {
+            Ok(Ok(())) => run.commit().err(),
+            Ok(Err(error)) => Some(error.to_string()),
+            Err(payload) if payload.is::<Kill>() => Some("killed".into()),
+            Err(payload) => resume_unwind(payload),
+        };
+        let lines = log
+            .iter()
+            .map(|line| format!("{unit} {}: {line}", hook.name));
+        self.edit().juju.log.extend(lines);
+        let outcome = Outcome {
+            unit,
+            event: run.context.event.clone(),
+            error,
+            disturbed: run.disturbed.get(),
+            requests: run.requests.get(),
+            log,
+            result: run.result.take(),
+        };
+        promises::check_outcome(&self.state(), &outcome);
+        outcome
+    }
+
+    fn prepare(&self, unit: Unit, hook: &Hook, params: Option<Values>) -> Run {
+        let juju = &self.state().juju;
+        let context = Context {
+            event: match params {
+                Some(_) => Event::Action(hook.name.clone()),
+                None => Event::Hook(hook.name.clone()),
+            },
+            unit: unit_name(unit).parse().unwrap(),
+            juju_major: juju.major,
+            relation: hook.relation.map(|number| RelationId {
+                number,
+                endpoint: juju.relations[&number].endpoint.into(),
+            }),
+            about_a_unit: hook.remote.is_some(),
+        };
+        let led = juju.leader == Some(unit);
+        Run(Rc::new(RunState {
+            model: self.clone(),
+            unit,
+            event: hook.name.clone(),
+            context,
+            led,
+            config: juju.config.clone(),
+            params,
+            buffered: Default::default(),
+            result: Default::default(),
+            deposed: (!led).into(),
+            disturbed: false.into(),
+            requests: 0.into(),
+        }))
+    }
+}
+
+impl Run {
+    /// The controller checks leadership once more, and takes all of the writes or none.
+    fn commit(&self) -> Result<(), String> {
+        let buffered = self.buffered.take();
+        if buffered.keys().any(|(_, owner)| owner == APPLICATION) && !self.leads() {
+            return Err("cannot commit: not the leader".into());
+        }
+        for ((relation, owner), changes) in buffered {
+            self.model.edit().juju.set_bag(relation, &owner, &changes);
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// The next number of Knuth's linear congruential generator.
+    fn roll(&mut self) -> Option<u64> {
+        let seed = self.seed.as_mut()?;
+        *seed = seed
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        Some(*seed >> 33)
+    }
+}

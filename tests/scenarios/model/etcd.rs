@@ -1,0 +1,145 @@
+//! A stand-in for an etcd cluster: revisions, key versions and compare-and-swap.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use calico_charm::datastore::{Access, Entry, Etcd, Write};
+use calico_charm::juju::Bag;
+use calico_charm::remote::Fault;
+use serde_json::Value;
+
+use super::effect::{Effect, Run};
+use super::{State, lost_answer, unless};
+
+/// Every client key begins with this.
+pub const KEY_MARK: &str = "etcd-private-key";
+
+#[derive(Clone)]
+pub struct Server {
+    pub application: String,
+    pub endpoints: Vec<String>,
+    /// Counts the client certificates that were issued.
+    pub issue: u32,
+    pub revoked: BTreeSet<u32>,
+    pub outage: Option<Fault>,
+    pub revision: i64,
+    pub entries: BTreeMap<String, Entry>,
+}
+
+impl Server {
+    pub fn new(application: &str, endpoint: &str) -> Self {
+        Self {
+            application: application.into(),
+            endpoints: vec![endpoint.into()],
+            issue: 1,
+            revoked: BTreeSet::new(),
+            outage: None,
+            revision: 1,
+            entries: BTreeMap::new(),
+        }
+    }
+
+    fn certificate(&self, issue: u32) -> String {
+        format!("certificate-{issue}-of-{}\n", self.application)
+    }
+
+    /// What each of its units puts on a relation.
+    pub fn bag(&self) -> Bag {
+        let (name, issue) = (&self.application, self.issue);
+        Bag::from([
+            ("connection_string".into(), self.endpoints.join(",")),
+            ("client_ca".into(), format!("ca-of-{name}\n")),
+            ("client_cert".into(), self.certificate(issue)),
+            ("client_key".into(), format!("{KEY_MARK}-{issue}-{name}\n")),
+        ])
+    }
+
+    pub fn json(&self, key: &str) -> Option<Value> {
+        serde_json::from_slice(&self.entries.get(key)?.value).ok()
+    }
+
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Entry> {
+        let onwards = self.entries.range(prefix.to_owned()..).map(|(_, at)| at);
+        onwards.take_while(move |entry| entry.key.starts_with(prefix))
+    }
+
+    /// A write of the same value counts like any other.
+    pub fn put(&mut self, key: &str, value: impl Into<Vec<u8>>) {
+        self.revision += 1;
+        let entry = Entry {
+            key: key.into(),
+            value: value.into(),
+            revision: self.revision,
+            version: self.entries.get(key).map_or(0, |old| old.version) + 1,
+        };
+        self.entries.insert(key.into(), entry);
+    }
+
+    pub fn delete(&mut self, key: &str) {
+        if self.entries.remove(key).is_some() {
+            self.revision += 1;
+        }
+    }
+
+    fn compare_and_swap(&mut self, write: &Write) -> bool {
+        let revision = self.entries.get(&write.key).map_or(0, |at| at.revision);
+        match &write.value {
+            _ if revision != write.if_revision => return false,
+            Some(value) => self.put(&write.key, value.clone()),
+            None => self.delete(&write.key),
+        }
+        true
+    }
+}
+
+impl State {
+    /// Which of `etcds` answers a client.
+    pub fn dial(&self, endpoints: &str, certificate: &str) -> Result<usize, Fault> {
+        let listens = |server: &Server| {
+            let mut dialled = endpoints.split(',');
+            dialled.any(|at| server.endpoints.iter().any(|own| own == at))
+        };
+        let refused = || Fault::Unreachable("Connection refused (os error 111)".into());
+        let index = self.etcds.iter().position(listens).ok_or_else(refused)?;
+        let server = &self.etcds[index];
+        unless(&server.outage)?;
+        let mut valid = (1..=server.issue).filter(|issue| !server.revoked.contains(issue));
+        match valid.any(|issue| server.certificate(issue) == certificate) {
+            true => Ok(index),
+            false => Err(Fault::Refused("received fatal alert: UnknownCA".into())),
+        }
+    }
+}
+
+pub(super) struct Client {
+    pub run: Run,
+    pub access: Access,
+}
+
+impl Client {
+    fn dial(&self) -> Result<usize, Fault> {
+        self.run.count_request();
+        let state = self.run.model.state();
+        state.dial(&self.access.endpoints.join(","), &self.access.certificate)
+    }
+}
+
+impl Etcd for Client {
+    fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault> {
+        let index = self.dial()?;
+        let state = self.run.model.state();
+        let onwards = state.etcds[index].entries.range(start.to_owned()..);
+        let within = onwards.take_while(|(key, _)| key.as_str() < end);
+        Ok(within.take(limit).map(|(_, at)| at.clone()).collect())
+    }
+
+    fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault> {
+        let index = self.dial()?;
+        let effect = match write.value {
+            Some(_) => Effect::EtcdPut(write.key.clone()),
+            None => Effect::EtcdDelete(write.key.clone()),
+        };
+        self.run
+            .perform(effect, |state| state.etcds[index].compare_and_swap(write))
+            .ok_or_else(lost_answer)
+    }
+}

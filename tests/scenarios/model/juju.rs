@@ -1,0 +1,379 @@
+//! A stand-in for Juju's controller and unit agents: what they hold, and which hooks they owe.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Arc, LazyLock};
+
+use calico_charm::juju::{Bag, Status, Values};
+use serde_json::Value;
+
+use super::Unit;
+use super::machine::Role;
+
+pub const APPLICATION: &str = "calico";
+const PEERS: u64 = 0;
+
+pub static OPTIONS: LazyLock<Value> = LazyLock::new(|| {
+    let config: Value = serde_yaml::from_str(include_str!("../../../config.yaml")).unwrap();
+    config["options"].clone()
+});
+static ACTIONS: LazyLock<Value> =
+    LazyLock::new(|| serde_yaml::from_str(include_str!("../../../actions.yaml")).unwrap());
+
+pub fn unit_name(unit: Unit) -> String {
+    format!("{APPLICATION}/{unit}")
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub name: String,
+    pub relation: Option<u64>,
+    pub remote: Option<String>,
+}
+
+impl Hook {
+    pub fn named(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            relation: None,
+            remote: None,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Relation {
+    pub endpoint: &'static str,
+    /// By the name of a unit or an application.
+    pub bags: BTreeMap<String, Bag>,
+    /// The units of the other application, where every one of ours sees them all.
+    members: BTreeSet<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Agent {
+    pub queue: VecDeque<Hook>,
+    /// The relations and members whose hooks have begun. A member's bag is as of its last hook.
+    pub view: BTreeMap<u64, BTreeMap<String, Bag>>,
+    pub status: Option<Status>,
+    pub busy: bool,
+    pub dying: bool,
+}
+
+#[derive(Clone)]
+pub struct Controller {
+    pub major: u32,
+    pub leader: Option<Unit>,
+    pub agents: BTreeMap<Unit, Agent>,
+    pub relations: BTreeMap<u64, Relation>,
+    pub leader_settings: Bag,
+    pub config: Values,
+    pub resources: BTreeMap<String, Arc<[u8]>>,
+    pub secrets: BTreeMap<String, Bag>,
+    pub status: Option<Status>,
+    pub workload_version: Option<String>,
+    pub log: Vec<String>,
+}
+
+fn defaults(schema: &Value) -> Values {
+    let fields = schema.as_object().into_iter().flatten();
+    let with_default =
+        |(name, field): (&String, &Value)| Some((name.clone(), field.get("default")?.clone()));
+    fields.filter_map(with_default).collect()
+}
+
+/// Refuses an unknown name and a value of the wrong type, as the client does. Null resets.
+fn assign(values: &mut Values, schema: &Value, changes: &Value) {
+    for (name, value) in changes.as_object().expect("a map of values") {
+        let fits = match schema[name]["type"].as_str() {
+            Some("string") => value.is_string(),
+            Some("int") => value.is_i64(),
+            Some("boolean") => value.is_boolean(),
+            _ => panic!("Juju refuses the unknown name {name}"),
+        };
+        assert!(fits || value.is_null(), "Juju refuses {name}={value}");
+        match (value, schema[name].get("default")) {
+            (Value::Null, None) => values.remove(name),
+            (Value::Null, Some(value)) | (value, _) => values.insert(name.clone(), value.clone()),
+        };
+    }
+}
+
+pub(super) fn action_params(action: &str, given: &Value) -> Values {
+    let schema = &ACTIONS.get(action).expect("no such action")["params"];
+    let mut params = defaults(schema);
+    assign(&mut params, schema, given);
+    params
+}
+
+/// An empty value deletes its key.
+pub(super) fn merge_into(bag: &mut Bag, changes: &Bag) {
+    bag.extend(changes.clone());
+    bag.retain(|_, value| !value.is_empty());
+}
+
+impl Controller {
+    pub(super) fn new(major: u32) -> Self {
+        let relation = |endpoint| Relation {
+            endpoint,
+            ..Relation::default()
+        };
+        Self {
+            major,
+            leader: None,
+            agents: BTreeMap::new(),
+            relations: (PEERS..)
+                .zip(["peers", "cni", "cni"].map(relation))
+                .collect(),
+            leader_settings: Bag::new(),
+            config: defaults(&OPTIONS),
+            resources: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            status: None,
+            workload_version: None,
+            log: Vec::new(),
+        }
+    }
+
+    /// There is one `cni` relation for each principal application.
+    pub fn cni_relation(role: Role) -> u64 {
+        match role {
+            Role::ControlPlane => 1,
+            Role::Worker => 2,
+        }
+    }
+
+    pub fn leader_data(&self) -> Bag {
+        match self.major {
+            4.. => self.bag(PEERS, APPLICATION),
+            _ => self.leader_settings.clone(),
+        }
+    }
+
+    pub fn bag(&self, relation: u64, owner: &str) -> Bag {
+        let bag = self.relations[&relation].bags.get(owner);
+        bag.cloned().unwrap_or_default()
+    }
+
+    fn bag_mut(&mut self, relation: u64, owner: &str) -> &mut Bag {
+        let relation = self.relations.get_mut(&relation).unwrap();
+        relation.bags.entry(owner.into()).or_default()
+    }
+
+    /// Changes coalesce: a hook that is owed already is not owed twice.
+    pub fn queue(&mut self, unit: Unit, hook: Hook) {
+        let agent = self.agents.get_mut(&unit).expect("no such unit");
+        if !agent.dying && !agent.queue.contains(&hook) {
+            agent.queue.push_back(hook);
+        }
+    }
+
+    fn units(&self) -> Vec<Unit> {
+        self.agents.keys().copied().collect()
+    }
+
+    pub fn queue_for_all(&mut self, name: &str) {
+        for unit in self.units() {
+            self.queue(unit, Hook::named(name));
+        }
+    }
+
+    fn queue_about(&mut self, unit: Unit, relation: u64, kinds: &[&str], remote: Option<&str>) {
+        for kind in kinds {
+            let hook = Hook {
+                name: format!("{}-relation-{kind}", self.relations[&relation].endpoint),
+                relation: Some(relation),
+                remote: remote.map(Into::into),
+            };
+            self.queue(unit, hook);
+        }
+    }
+
+    pub fn add_unit(&mut self, unit: Unit, role: Role) {
+        let others = self.units();
+        self.agents.insert(unit, Agent::default());
+        let cni = Self::cni_relation(role);
+        let mut bag = Bag::from([("kubeconfig-hash".into(), "5d41402a".into())]);
+        if role == Role::ControlPlane {
+            bag.insert("service-cidr".into(), "10.152.183.0/24".into());
+        }
+        let principal = format!("principal-{cni}/{unit}");
+        *self.bag_mut(cni, &principal) = bag;
+
+        let mut members = BTreeMap::from([
+            (PEERS, others.iter().copied().map(unit_name).collect()),
+            (cni, BTreeSet::from([principal])),
+        ]);
+        let global = self.relations.iter().filter(|at| !at.1.members.is_empty());
+        members.extend(global.map(|(id, at)| (*id, at.members.clone())));
+
+        self.queue(unit, Hook::named("install"));
+        for &relation in members.keys() {
+            self.queue_about(unit, relation, &["created"], None);
+        }
+        if self.leader == Some(unit) {
+            self.queue(unit, Hook::named("leader-elected"));
+        } else if self.major < 4 {
+            self.queue(unit, Hook::named("leader-settings-changed"));
+        }
+        self.queue(unit, Hook::named("config-changed"));
+        self.queue(unit, Hook::named("start"));
+        for (relation, members) in members {
+            for member in members {
+                self.queue_about(unit, relation, &["joined", "changed"], Some(&member));
+            }
+        }
+        for other in others {
+            self.queue_about(other, PEERS, &["joined", "changed"], Some(&unit_name(unit)));
+        }
+    }
+
+    /// Makes every unit one that ran another charm until now, with no peer endpoint. No relation
+    /// hook is replayed for it.
+    pub fn refresh_from_another_charm(&mut self) {
+        for unit in self.units() {
+            let owed = std::mem::take(&mut self.agents.get_mut(&unit).unwrap().queue);
+            self.queue(unit, Hook::named("upgrade-charm"));
+            self.queue(unit, Hook::named("config-changed"));
+            for hook in owed {
+                match hook.relation {
+                    Some(PEERS) => self.queue(unit, hook),
+                    _ => self.begin(unit, &hook),
+                }
+            }
+        }
+    }
+
+    /// The relations are gone by `stop`.
+    pub fn remove_unit(&mut self, unit: Unit) {
+        for (relation, members) in self.agents[&unit].view.clone() {
+            for member in members.keys() {
+                self.queue_about(unit, relation, &["departed"], Some(member));
+            }
+            if relation != PEERS {
+                self.queue_about(unit, relation, &["broken"], None);
+            }
+        }
+        self.queue(unit, Hook::named("stop"));
+        self.queue(unit, Hook::named("remove"));
+        self.agents.get_mut(&unit).unwrap().dying = true;
+    }
+
+    /// Also what a removal by force comes to.
+    pub fn forget_unit(&mut self, unit: Unit) {
+        self.agents.remove(&unit);
+        for other in self.units() {
+            self.queue_about(other, PEERS, &["departed"], Some(&unit_name(unit)));
+        }
+        if let Some(&heir) = self.units().first().filter(|_| self.leader == Some(unit)) {
+            self.elect(heir);
+        }
+    }
+
+    /// The deposed leader gets no hook.
+    pub fn elect(&mut self, unit: Unit) {
+        self.leader = Some(unit);
+        self.queue(unit, Hook::named("leader-elected"));
+    }
+
+    pub fn relate_etcd(&mut self, application: &str, bag: &Bag) -> u64 {
+        let id = self.relations.len() as u64;
+        let member = format!("{application}/0");
+        let relation = Relation {
+            endpoint: "etcd",
+            bags: BTreeMap::from([(member.clone(), bag.clone())]),
+            members: BTreeSet::from([member.clone()]),
+        };
+        self.relations.insert(id, relation);
+        for unit in self.units() {
+            self.queue_about(unit, id, &["created"], None);
+            self.queue_about(unit, id, &["joined", "changed"], Some(&member));
+        }
+        id
+    }
+
+    /// The relation with an etcd application.
+    pub fn relation_with(&self, application: &str) -> u64 {
+        let member = format!("{application}/0");
+        let mut relations = self.relations.iter();
+        *relations
+            .find(|at| at.1.members.contains(&member))
+            .unwrap()
+            .0
+    }
+
+    pub fn unrelate(&mut self, application: &str) {
+        let id = self.relation_with(application);
+        let members = std::mem::take(&mut self.relations.get_mut(&id).unwrap().members);
+        for unit in self.units() {
+            for member in &members {
+                self.queue_about(unit, id, &["departed"], Some(member));
+            }
+            self.queue_about(unit, id, &["broken"], None);
+        }
+    }
+
+    /// Commits a change to any bag, and tells the units that see it.
+    pub fn set_bag(&mut self, relation: u64, owner: &str, changes: &Bag) {
+        let bag = self.bag_mut(relation, owner);
+        let before = bag.clone();
+        merge_into(bag, changes);
+        if *bag == before {
+            return;
+        }
+        for unit in self.units() {
+            let view = self.agents[&unit].view.get(&relation);
+            // The leader hears of its own write to the peers' application bag.
+            if (relation, owner) == (PEERS, APPLICATION) {
+                self.queue_about(unit, relation, &["changed"], None);
+            } else if view.is_some_and(|members| members.contains_key(owner)) {
+                self.queue_about(unit, relation, &["changed"], Some(owner));
+            }
+        }
+    }
+
+    pub fn leader_set(&mut self, changes: &Bag) {
+        let before = self.leader_settings.clone();
+        merge_into(&mut self.leader_settings, changes);
+        for unit in self.units() {
+            if self.leader_settings != before && self.leader != Some(unit) {
+                self.queue(unit, Hook::named("leader-settings-changed"));
+            }
+        }
+    }
+
+    pub fn configure(&mut self, changes: &Value) {
+        assign(&mut self.config, &OPTIONS, changes);
+        self.queue_for_all("config-changed");
+    }
+
+    pub fn attach(&mut self, resource: &str, contents: &[u8]) {
+        self.resources.insert(resource.into(), contents.into());
+        self.queue_for_all("upgrade-charm");
+        self.queue_for_all("config-changed");
+    }
+
+    /// Brings the agent's view to what it is during this hook.
+    pub(super) fn begin(&mut self, unit: Unit, hook: &Hook) {
+        let Some(relation) = hook.relation else {
+            return;
+        };
+        let bag = hook.remote.as_ref().map(|at| self.bag(relation, at));
+        let view = &mut self.agents.get_mut(&unit).unwrap().view;
+        let members = view.entry(relation).or_default();
+        if let Some((remote, bag)) = hook.remote.clone().zip(bag) {
+            match hook.name.ends_with("-departed") {
+                true => members.remove(&remote),
+                false => members.insert(remote, bag),
+            };
+        }
+    }
+
+    pub(super) fn finish(&mut self, unit: Unit, hook: &Hook) {
+        if let Some(relation) = hook.relation.filter(|_| hook.name.ends_with("-broken")) {
+            self.agents.get_mut(&unit).unwrap().view.remove(&relation);
+        }
+        if hook.name == "remove" {
+            self.forget_unit(unit);
+        }
+    }
+}

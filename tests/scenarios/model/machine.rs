@@ -1,0 +1,196 @@
+//! A stand-in for a machine: files in memory, addresses, and the model's clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use calico_charm::host::{Architecture, Command, Failure, Host, Interface, Stat};
+use ipnet::IpNet;
+use jiff::Timestamp;
+
+use super::effect::{Effect, Run};
+use super::{Unit, api};
+
+pub const KUBECONFIG: &str = "/root/.kube/config";
+/// Every machine has this address too, and an agent that has to guess picks it.
+pub const BRIDGE: &str = "172.29.99.1/24";
+const CHARM_PROGRAM: &str = "/var/lib/juju/charm/bin/calico-charm";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    pub contents: Arc<[u8]>,
+    pub mode: u32,
+    /// Stands for the time of its last change, which on a real disk is never the same twice.
+    serial: i64,
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    pub role: Role,
+    pub hostname: String,
+    pub node_name: String,
+    /// What its `cni` endpoint is bound to.
+    pub addresses: Vec<IpNet>,
+    pub architecture: Architecture,
+    pub up: bool,
+    pub has_kubelet: bool,
+    pub agent_crashes: bool,
+    pub disk_is_full: bool,
+    pub files: BTreeMap<PathBuf, File>,
+    pub active_services: BTreeSet<String>,
+    writes: i64,
+}
+
+impl Machine {
+    pub fn new(number: Unit, role: Role) -> Self {
+        let name = format!("node-{number}");
+        let mut machine = Self {
+            role,
+            hostname: name.clone(),
+            node_name: name,
+            addresses: vec![format!("10.0.0.{}/24", 10 + number).parse().unwrap()],
+            architecture: Architecture::Amd64,
+            up: true,
+            has_kubelet: true,
+            agent_crashes: false,
+            disk_is_full: false,
+            files: BTreeMap::new(),
+            active_services: BTreeSet::new(),
+            writes: 0,
+        };
+        machine.put(CHARM_PROGRAM, b"the charm", 0o755);
+        machine.put("/opt/cni/bin/portmap", b"the principal's", 0o755);
+        machine.write_kubeconfig();
+        machine
+    }
+
+    pub fn write_kubeconfig(&mut self) {
+        let text = format!(
+            "users:\n- name: admin\n  user:\n    token: {}\n",
+            api::TOKEN
+        );
+        self.put(KUBECONFIG, text.as_bytes(), 0o600);
+    }
+
+    pub fn put(&mut self, path: impl AsRef<Path>, contents: &[u8], mode: u32) {
+        self.writes += 1;
+        let file = File {
+            contents: contents.into(),
+            mode,
+            serial: self.writes,
+        };
+        self.files.insert(path.as_ref().into(), file);
+    }
+
+    pub fn remove(&mut self, path: impl AsRef<Path>) {
+        self.files.retain(|at, _| !at.starts_with(&path));
+    }
+
+    pub fn file(&self, path: impl AsRef<Path>) -> Option<&File> {
+        self.files.get(path.as_ref())
+    }
+
+    pub fn text(&self, path: impl AsRef<Path>) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.file(path)?.contents).into_owned())
+    }
+}
+
+impl Run {
+    pub(super) fn on_machine<T>(&self, look: impl FnOnce(&Machine) -> T) -> T {
+        look(&self.model.state().machines[&self.unit])
+    }
+}
+
+fn disk_error() -> io::Error {
+    io::Error::other("Input/output error (os error 5)")
+}
+
+impl Host for Run {
+    fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.on_machine(|machine| Some(machine.file(path)?.contents.to_vec())))
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Option<Stat>> {
+        Ok(self.on_machine(|machine| {
+            // A folder exists for as long as it holds a file.
+            let (found, file) = machine.files.iter().find(|at| at.0.starts_with(path))?;
+            Some(Stat {
+                size: file.contents.len() as u64,
+                mode: if found == path { file.mode } else { 0o755 },
+                modified: Timestamp::constant(1_700_000_000 + file.serial, 0),
+            })
+        }))
+    }
+
+    fn write(&self, path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+        if self.on_machine(|machine| machine.disk_is_full) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        self.perform(Effect::WriteFile(path.display().to_string()), |state| {
+            state.machine(self.unit).put(path, contents, mode);
+        })
+        .ok_or_else(disk_error)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        if self.stat(path)?.is_none() {
+            return Ok(());
+        }
+        self.perform(Effect::RemoveFile(path.display().to_string()), |state| {
+            state.machine(self.unit).remove(path);
+        })
+        .ok_or_else(disk_error)
+    }
+
+    fn run(&self, command: &Command) -> Result<String, Failure> {
+        self.run_program(command)
+    }
+
+    fn ask(&self, socket: &Path, question: &str, is_last: fn(&str) -> bool) -> io::Result<String> {
+        let ipv6 = match socket.to_str() {
+            Some("/var/run/calico/bird.ctl") => false,
+            Some("/var/run/calico/bird6.ctl") => true,
+            _ => return Err(io::ErrorKind::NotFound.into()),
+        };
+        assert_eq!(question, "show protocols\n", "the stand-in lacks this");
+        let answer = self.model.state().show_protocols(self.unit, ipv6);
+        let answer = answer.ok_or(io::ErrorKind::ConnectionRefused)?;
+        let lines = answer.split_inclusive('\n');
+        Ok(lines.take_while(|line| !is_last(line)).collect())
+    }
+
+    fn hostname(&self) -> io::Result<String> {
+        Ok(self.on_machine(|machine| machine.hostname.clone()))
+    }
+
+    fn interfaces(&self) -> io::Result<Vec<Interface>> {
+        let on = |name: &str, address| Interface {
+            name: name.into(),
+            address,
+        };
+        let bound = self.on_machine(|machine| machine.addresses.clone());
+        let bound = bound.into_iter().map(|address| on("eth0", address));
+        Ok(bound
+            .chain([on("lxdbr0", BRIDGE.parse().unwrap())])
+            .collect())
+    }
+
+    fn architecture(&self) -> Architecture {
+        self.on_machine(|machine| machine.architecture)
+    }
+
+    fn own_program(&self) -> io::Result<PathBuf> {
+        Ok(CHARM_PROGRAM.into())
+    }
+
+    fn now(&self) -> Timestamp {
+        self.model.state().now
+    }
+}

@@ -1,0 +1,135 @@
+//! Stand-ins for the programs on a machine: systemctl, calicoctl and calico-upgrade.
+
+use calico_charm::host::{Command, Failure};
+use serde_json::Value;
+
+use super::effect::{Effect, Run};
+use super::{State, Unit};
+
+/// How `calico-upgrade complete` behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conduct {
+    Honest,
+    /// Reports success and does nothing.
+    Lies,
+    Fails,
+}
+
+/// What it printed, with exit status 0 or 1.
+type Exit = Result<String, String>;
+
+impl Run {
+    pub(super) fn run_program(&self, command: &Command) -> Result<String, Failure> {
+        let failure = |exit_code, cause: &str| Failure {
+            program: command.program.clone(),
+            exit_code,
+            cause: cause.into(),
+        };
+        let is_installed = self.on_machine(|machine| {
+            let file = machine.file(&command.program);
+            file.is_some_and(|at| at.mode & 0o100 != 0)
+        });
+        let program = match command.program.rsplit('/').next() {
+            Some("systemctl") => State::systemctl,
+            Some("calicoctl") if is_installed => State::calicoctl,
+            Some("calico-upgrade") if is_installed => State::calico_upgrade,
+            _ => return Err(failure(None, "No such file or directory (os error 2)")),
+        };
+        let run = |state: &mut State| program(state, self.unit, command);
+        let exit = match words(command).as_slice() {
+            ["is-active", ..] => Some(run(&mut self.model.edit())),
+            _ => self.perform(Effect::Command(command.to_string()), run),
+        };
+        let exit = exit.ok_or_else(|| failure(None, "did not end in time"))?;
+        exit.map_err(|cause| failure(Some(1), &cause))
+    }
+}
+
+fn words(command: &Command) -> Vec<&str> {
+    let args = command.args.iter().map(String::as_str);
+    args.filter(|arg| !arg.starts_with('-')).collect()
+}
+
+fn has_flag(command: &Command, flag: &str) -> bool {
+    command.args.iter().any(|arg| arg == flag)
+}
+
+impl State {
+    fn systemctl(&mut self, unit: Unit, command: &Command) -> Exit {
+        let machine = self.machine(unit);
+        let words = words(command);
+        let (verb, services) = words.split_first().ok_or("Too few arguments.")?;
+        for &service in services {
+            let exists = machine
+                .file(format!("/etc/systemd/system/{service}"))
+                .is_some();
+            let active = &mut machine.active_services;
+            match (*verb, has_flag(command, "--now")) {
+                ("is-active", _) if active.contains(service) => {}
+                ("is-active", _) => return Err("inactive".into()),
+                _ if !exists => return Err(format!("Unit {service} not found.")),
+                ("start" | "restart", _) | ("enable", true) => drop(active.insert(service.into())),
+                ("stop", _) | ("disable", true) => drop(active.remove(service)),
+                ("enable" | "disable", false) => {}
+                _ => panic!("the stand-in lacks {command}"),
+            }
+        }
+        Ok(String::new())
+    }
+
+    fn etcd_from_env(&self, unit: Unit, command: &Command) -> Result<usize, String> {
+        let var = |name: &str| {
+            let mut env = command.env.iter().flatten();
+            let found = env.find(|(key, _)| key == name);
+            found.map_or("", |(_, value)| value.as_str())
+        };
+        self.etcd_from(unit, var("ETCD_ENDPOINTS"), var("ETCD_CERT_FILE"))
+    }
+
+    fn etcd_from(&self, unit: Unit, endpoints: &str, cert_file: &str) -> Result<usize, String> {
+        let certificate = self.machines[&unit].text(cert_file).unwrap_or_default();
+        let etcd = self.dial(endpoints, &certificate);
+        etcd.map_err(|fault| fault.to_string())
+    }
+
+    /// Its version is never the cluster's.
+    fn calicoctl(&mut self, unit: Unit, command: &Command) -> Exit {
+        let etcd = self.etcd_from_env(unit, command)?;
+        if !has_flag(command, "--allow-version-mismatch") {
+            return Err("Version mismatch.\nUse --allow-version-mismatch to override.".into());
+        }
+        let ["delete", kind, name] = words(command)[..] else {
+            panic!("the stand-in lacks {command}");
+        };
+        assert_eq!(kind.to_lowercase(), "ippool", "the stand-in lacks this");
+        match self.etcds[etcd].delete_pool(name).is_some() || has_flag(command, "--skip-not-exists")
+        {
+            true => Ok("Successfully deleted 1 'IPPool' resource(s)\n".into()),
+            false => Err(format!("resource does not exist: IPPool({name})")),
+        }
+    }
+
+    /// `complete` checks no precondition: it lifts any lock.
+    fn calico_upgrade(&mut self, unit: Unit, command: &Command) -> Exit {
+        assert_eq!(words(command)[0], "complete", "the stand-in lacks this");
+        if !has_flag(command, "--no-prompts") {
+            return Err("User cancelled.".into());
+        }
+        let mut args = command.args.iter().flat_map(|arg| arg.splitn(2, '='));
+        let path = args.find(|arg| *arg == "--apiconfigv3").and(args.next());
+        let etcd = match path.and_then(|path| self.machines[&unit].text(path)) {
+            Some(text) => {
+                let config: Value = serde_yaml::from_str(&text).map_err(|at| at.to_string())?;
+                let field = |name: &str| config["spec"][name].as_str().unwrap_or_default();
+                self.etcd_from(unit, field("etcdEndpoints"), field("etcdCertFile"))?
+            }
+            None => self.etcd_from_env(unit, command)?,
+        };
+        match self.calico_upgrade {
+            Conduct::Honest => self.etcds[etcd].set_datastore_ready(true),
+            Conduct::Lies => {}
+            Conduct::Fails => return Err("Failed to complete the upgrade.".into()),
+        }
+        Ok("Successfully completed the upgrade process.\n".into())
+    }
+}

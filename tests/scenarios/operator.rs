@@ -1,0 +1,244 @@
+//! What an operator does to a cluster and sees of it. Unit 0 is on the control plane.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use calico_charm::juju::{State as Workload, Status};
+use serde_json::{Value, json};
+
+use crate::model::effect::{Effect, Record};
+use crate::model::etcd::Server;
+use crate::model::machine::{Machine, Role};
+use crate::model::{Model, State, Unit};
+use crate::promises::{self, trace};
+
+pub const JUJU_VERSIONS: [u32; 3] = [2, 3, 4];
+pub const UNITS: [Unit; 3] = [0, 1, 2];
+pub const AGENT: &str = "DaemonSet/calico-node";
+
+/// Machines and an etcd, with the charm's first hooks owed and none run.
+pub fn fresh(juju: u32, leader: Unit, units: &[Unit]) -> Model {
+    let model = Model::new(State::new(juju));
+    model.edit().juju.leader = Some(leader);
+    model.add_etcd(Server::new("etcd", "https://10.0.5.1:2379"));
+    for &unit in units {
+        model.add_unit(unit);
+    }
+    model.settle_kubernetes();
+    model
+}
+
+/// Three active units under default options. Each such cluster is deployed once and then copied.
+pub fn deployed_on(juju: u32, leader: Unit) -> Model {
+    static CLUSTERS: [[OnceLock<State>; 3]; 3] = [const { [const { OnceLock::new() }; 3] }; 3];
+    let deploy = || {
+        let model = fresh(juju, leader, &UNITS);
+        model.settle();
+        model.assert_active();
+        let mut state = model.state().clone();
+        state.juju.log.clear();
+        state
+    };
+    let cluster = &CLUSTERS[juju as usize - 2][leader as usize];
+    Model::new(cluster.get_or_init(deploy).clone())
+}
+
+/// On Juju 3, led from the control plane.
+pub fn deployed() -> Model {
+    deployed_on(3, 0)
+}
+
+/// A tar archive of one file.
+pub fn archive(path: &str, contents: &[u8]) -> Vec<u8> {
+    let mut header = tar::Header::new_gnu();
+    // Set by hand, since the builder refuses a path that escapes.
+    header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+    header.set_size(contents.len() as u64);
+    header.set_mode(0o755);
+    header.set_cksum();
+    let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let mut builder = tar::Builder::new(gzip);
+    builder.append(&header, contents).unwrap();
+    builder.into_inner().unwrap().finish().unwrap()
+}
+
+pub const AMD64: u8 = 62;
+pub const ARM64: u8 = 183;
+
+/// The head of an ELF file for this machine, and then `body`.
+pub fn program(machine: u8, body: &str) -> Vec<u8> {
+    [
+        b"\x7fELF".as_slice(),
+        &[0; 14],
+        &[machine, 0],
+        body.as_bytes(),
+    ]
+    .concat()
+}
+
+impl Model {
+    pub fn add_unit(&self, unit: Unit) {
+        let role = match unit {
+            0 => Role::ControlPlane,
+            _ => Role::Worker,
+        };
+        let mut state = self.edit();
+        state.machines.insert(unit, Machine::new(unit, role));
+        state.juju.add_unit(unit, role);
+    }
+
+    pub fn add_etcd(&self, server: Server) {
+        let mut state = self.edit();
+        state.juju.relate_etcd(&server.application, &server.bag());
+        state.etcds.push(server);
+    }
+
+    pub fn configure(&self, options: Value) {
+        self.edit().juju.configure(&options);
+        self.settle();
+    }
+
+    pub fn attach_program(&self, resource: &str, name: &str) {
+        let contents = archive(name, &program(AMD64, name));
+        self.edit().juju.attach(resource, &contents);
+        self.settle();
+    }
+
+    pub fn update_status(&self) {
+        self.wait_minutes(0);
+    }
+
+    pub fn lock_datastore(&self) {
+        self.edit().etcds[0].set_datastore_ready(false);
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.state().etcds[0].datastore_ready() == Some(false)
+    }
+
+    /// `calicoctl apply`, of the fields given.
+    pub fn calicoctl(&self, kind: &str, name: &str, spec: Value) {
+        self.edit().etcds[0].save(kind, name, &json!({"spec": spec}));
+    }
+
+    pub fn label_node(&self, unit: Unit, labels: Value) {
+        let path = format!("Node/{}", self.state().machines[&unit].node_name);
+        let changes = json!({"metadata": {"labels": labels}});
+        self.edit().api.merge(&path, &changes);
+    }
+
+    /// Null for a resource that does not exist.
+    pub fn spec(&self, kind: &str, name: &str) -> Value {
+        let resource = self.state().etcds[0].resource(kind, name);
+        resource.unwrap_or_default()["spec"].clone()
+    }
+
+    pub fn specs(&self, kind: &str) -> BTreeMap<String, Value> {
+        let resources = self.state().etcds[0].resources(kind).into_iter();
+        resources
+            .map(|(name, at)| (name, at["spec"].clone()))
+            .collect()
+    }
+
+    pub fn names(&self, kind: &str) -> Vec<String> {
+        self.specs(kind).into_keys().collect()
+    }
+
+    pub fn node_bgp(&self, unit: Unit) -> Value {
+        let name = self.state().calico_name(unit);
+        self.spec("Node", &name)["bgp"].clone()
+    }
+
+    /// Null for a Kubernetes object that does not exist.
+    pub fn object(&self, path: &str) -> Value {
+        Value::clone(&self.state().api.get(path).unwrap_or_default())
+    }
+
+    /// A key of the unit's bag on the `cni` relation.
+    pub fn published(&self, unit: Unit, key: &str) -> Option<String> {
+        let state = self.state();
+        let relation = crate::model::juju::Controller::cni_relation(state.machines[&unit].role);
+        state
+            .juju
+            .bag(relation, &format!("calico/{unit}"))
+            .remove(key)
+    }
+
+    pub fn status(&self, unit: Unit) -> Status {
+        let status = self.state().juju.agents[&unit].status.clone();
+        status.expect("the unit has set no status")
+    }
+
+    pub fn live_units(&self) -> Vec<Unit> {
+        let state = self.state();
+        let units = state.juju.agents.keys().copied();
+        units.filter(|unit| state.machines[unit].up).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_status(&self, unit: Unit, expected: Workload, words: &[&str]) {
+        let Status { state, message } = self.status(unit);
+        let says = |word: &&str| message.to_lowercase().contains(&word.to_lowercase());
+        assert!(
+            state == expected && words.iter().all(says),
+            "unit {unit} should be {expected} and say {words:?}\n{}",
+            trace(&self.state())
+        );
+    }
+
+    #[track_caller]
+    pub fn assert_all(&self, expected: Workload, words: &[&str]) {
+        for unit in self.live_units() {
+            self.assert_status(unit, expected, words);
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_active(&self) {
+        self.assert_all(Workload::Active, &[]);
+        promises::check_etcd_holds_no_secret(&self.state());
+    }
+
+    /// All effects of the charm during `act`.
+    pub fn records_of(&self, act: impl FnOnce()) -> Vec<Record> {
+        let start = self.state().journal.len();
+        act();
+        self.state().journal[start..].to_vec()
+    }
+
+    pub fn writes_of(&self, act: impl FnOnce()) -> Vec<Effect> {
+        let records = self.records_of(act).into_iter();
+        records
+            .filter(promises::is_write)
+            .map(|at| at.effect)
+            .collect()
+    }
+
+    /// The owner of each pod that was made during `act`.
+    pub fn restarts_of(&self, act: impl FnOnce()) -> Vec<String> {
+        let start = self.state().pods.made.len();
+        act();
+        let mut owners = self.state().pods.made[start..].to_vec();
+        owners.sort();
+        owners
+    }
+
+    #[track_caller]
+    pub fn assert_no_restart(&self, act: impl FnOnce()) {
+        assert_eq!(self.restarts_of(act), [""; 0], "{}", trace(&self.state()));
+    }
+
+    /// One more hook on each unit does nothing but set the status.
+    #[track_caller]
+    pub fn assert_settled(&self) {
+        let mut records = self.records_of(|| self.update_status());
+        records.retain(|at| !matches!(at.effect, Effect::Status(..)));
+        assert!(records.is_empty(), "{records:#?}\n{}", trace(&self.state()));
+    }
+}
+
+/// Picks the effect with this index, counting from now.
+pub fn nth(index: usize) -> impl FnMut(&Record) -> bool {
+    let mut seen = 0..;
+    move |_| seen.next() == Some(index)
+}

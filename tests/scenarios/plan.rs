@@ -1,0 +1,159 @@
+//! `plan` lists what the hooks then do, and does none of it.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::model::calico::RESOURCES;
+use crate::model::effect::Effect;
+use crate::model::{ActionResult, Model, Unit};
+use crate::operator::deployed;
+
+const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
+
+fn plan(model: &Model, unit: Unit, options: &str) -> ActionResult {
+    let start = model.state().journal.len();
+    let result = model.action(unit, "plan", json!({"options": options}));
+    assert!(model.state().journal[start..].is_empty());
+    result
+}
+
+/// What setting the options comes to: a result key, and the kind and name of what it is about.
+fn outcome_of(start: &Model, options: &Value) -> BTreeSet<(&'static str, String, String)> {
+    let model = start.fork();
+    let mut writes = Vec::new();
+    let restarts =
+        model.restarts_of(|| writes = model.writes_of(|| model.configure(options.clone())));
+    let describe = |effect: &Effect| {
+        let (impact, subject) = match effect {
+            Effect::EtcdPut(key) | Effect::EtcdDelete(key) => {
+                let exists = |model: &Model| model.state().etcds[0].entries.contains_key(key);
+                let impact = match (exists(start), exists(&model)) {
+                    (false, _) => "create",
+                    (true, false) if matches!(effect, Effect::EtcdDelete(_)) => "delete",
+                    _ => "change",
+                };
+                (impact, key.strip_prefix(RESOURCES)?.replacen("s/", "/", 1))
+            }
+            Effect::Apply(path) if restarts.contains(path) => ("restart", path.clone()),
+            Effect::Apply(path) if start.object(path).is_null() => ("create", path.clone()),
+            Effect::Apply(path) | Effect::Patch(path) => ("change", path.clone()),
+            Effect::Delete(path) => ("delete", path.clone()),
+            Effect::RelationSet(..) => ("change", "publish/cni".into()),
+            _ => return None,
+        };
+        let (kind, name) = subject.split_once('/')?;
+        Some((impact, kind.to_lowercase(), name.to_owned()))
+    };
+    writes.iter().filter_map(describe).collect()
+}
+
+#[track_caller]
+fn assert_foretold(start: &Model, options: Value) {
+    let done = outcome_of(start, &options);
+    assert!(!done.is_empty());
+    for unit in [0, 1] {
+        let result = plan(start, unit, &options.to_string());
+        let lines = ["create", "change", "delete", "restart"].map(|impact| {
+            result
+                .lines(impact)
+                .into_iter()
+                .map(move |line| (impact, line))
+        });
+        let lines: Vec<_> = lines.into_iter().flatten().collect();
+        let tells = |(impact, line): &(&str, &str), (was, kind, name): &(&str, String, String)| {
+            let line = line.to_lowercase();
+            let has = |word: &str| line.split([' ', '/', ':', ',']).any(|at| at == word);
+            impact == was && has(kind) && has(name)
+        };
+        let untold: Vec<_> = done
+            .iter()
+            .filter(|did| !lines.iter().any(|at| tells(at, did)))
+            .collect();
+        let undone: Vec<_> = lines
+            .iter()
+            .filter(|at| !done.iter().any(|did| tells(at, did)))
+            .collect();
+        assert!(
+            untold.is_empty() && undone.is_empty(),
+            "{options} on unit {unit}\nnot planned: {untold:?}\nnot done: {undone:?}\n{result:#?}"
+        );
+    }
+}
+
+#[test]
+fn it_foretells_a_change_of_bgp() {
+    let model = deployed();
+    let options = json!({"global-bgp-peers": ROUTER, "unit-as-numbers": "{2: 64602}"});
+    assert_foretold(&model, options.clone());
+    model.configure(options);
+    assert_foretold(
+        &model,
+        json!({"global-bgp-peers": "", "global-as-number": 65001}),
+    );
+    model.label_node(2, json!({"reflector": "yes"}));
+    assert_foretold(&model, json!({"route-reflector-label": "reflector"}));
+}
+
+#[test]
+fn it_foretells_leaving_the_mesh() {
+    assert_foretold(
+        &deployed(),
+        json!({"global-bgp-peers": ROUTER, "node-to-node-mesh": false}),
+    );
+}
+
+#[test]
+fn it_foretells_restarts() {
+    let model = deployed();
+    assert_foretold(&model, json!({"vxlan": "Always", "veth-mtu": 1500}));
+    assert_foretold(&model, json!({"release": "v3.30.7"}));
+    assert_foretold(&model, json!({"felix-settings": "{bpfEnabled: true}"}));
+}
+
+#[test]
+fn it_foretells_a_change_of_range() {
+    let model = deployed();
+    model.edit().network_a_pod(1).unwrap();
+    assert_foretold(&model, json!({"cidr": "10.42.0.0/16"}));
+}
+
+#[test]
+fn it_says_that_an_empty_pool_will_be_deleted() {
+    let result = plan(&deployed(), 0, "cidr=10.42.0.0/16");
+    let said = [result.lines("delete"), result.lines("notes")]
+        .concat()
+        .join("\n");
+    assert!(
+        said.contains("ipv4") && said.contains("delet"),
+        "{result:#?}"
+    );
+}
+
+#[test]
+fn it_finds_nothing_to_do_for_a_respelling() {
+    for options in [
+        "",
+        "vxlan=never release=3.29.3 nat-outgoing=True global-as-number=64512",
+    ] {
+        let result = plan(&deployed(), 1, options);
+        assert!(result.values.keys().eq(["summary"]), "{result:?}");
+    }
+}
+
+#[test]
+fn it_refuses_what_the_hooks_or_juju_would() {
+    for (options, word) in [
+        ("cidr=192.168.0.1/16", "cidr"),
+        ("cidr=192.168.0.0/15", "overlaps"),
+        ("node-to-node-mesh=false", "node-to-node-mesh"),
+        ("no-such-option=1", "no-such-option"),
+        ("veth-mtu=large", "veth-mtu"),
+    ] {
+        let failure = plan(&deployed(), 0, options).failure;
+        assert!(
+            failure.as_ref().is_some_and(|at| at.contains(word)),
+            "{options}: {failure:?}"
+        );
+    }
+}

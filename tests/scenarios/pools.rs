@@ -1,0 +1,236 @@
+//! Pools: the checks before the first, a change of range under pods, and other people's.
+
+use calico_charm::juju::State::{Active, Blocked};
+use serde_json::{Value, json};
+
+use crate::model::Model;
+use crate::model::effect::Fate;
+use crate::operator::{UNITS, deployed, fresh, nth};
+use crate::promises::{is_write, trace};
+
+const OLD: &str = "192.168.0.0/16";
+const NEW: &str = "10.42.0.0/16";
+
+impl Model {
+    /// Null when no pool has this range.
+    fn pool(&self, cidr: &str) -> Value {
+        let mut pools = self.specs("IPPool").into_values();
+        pools.find(|pool| pool["cidr"] == cidr).unwrap_or_default()
+    }
+
+    fn leader_says(&self, word: &str) -> bool {
+        let application = self.state().juju.status.clone().unwrap();
+        self.status(0).message.contains(word) || application.message.contains(word)
+    }
+}
+
+#[test]
+fn a_first_range_that_overlaps_the_site_is_refused() {
+    for (cidr, leader, word) in [
+        ("10.0.0.0/22", 0, "10.0.0."),
+        ("10.0.5.0/24", 0, "etcd"),
+        ("10.152.0.0/16", 0, "service"),
+        ("10.152.0.0/16", 1, "service"),
+    ] {
+        let model = fresh(3, leader, &[0, 1]);
+        // How an API server from 1.33 on tells the range to a leader on a worker.
+        let service_range = json!({"spec": {"cidrs": ["10.152.183.0/24"]}});
+        if leader == 1 {
+            model
+                .edit()
+                .api
+                .merge("ServiceCIDR/kubernetes", &service_range);
+        }
+        model.configure(json!({"cidr": cidr}));
+        model.assert_status(leader, Blocked, &["cidr", "overlap", word]);
+        assert_eq!(model.names("IPPool"), [""; 0]);
+
+        model.configure(json!({"cidr": NEW}));
+        model.assert_active();
+        assert_eq!(model.published(1, "cidr").unwrap(), NEW);
+    }
+}
+
+#[test]
+fn a_leader_on_a_worker_learns_the_service_range_from_a_report() {
+    let model = fresh(3, 1, &[0, 1]);
+    model
+        .edit()
+        .juju
+        .configure(&json!({"cidr": "10.152.0.0/16"}));
+    while model.next_hook(0).is_some() {}
+    model.settle();
+    model.assert_status(1, Blocked, &["overlap", "service"]);
+    assert_eq!(model.names("IPPool"), [""; 0]);
+}
+
+#[test]
+fn on_a_running_cluster_an_overlap_is_only_a_warning() {
+    let model = deployed();
+    model.add_unit(3);
+    model.edit().machine(3).addresses = vec!["192.168.200.5/24".parse().unwrap()];
+    model.settle();
+    model.update_status();
+    model.assert_active();
+    assert!(model.leader_says("overlap") || model.status(3).message.contains("overlap"));
+}
+
+#[test]
+fn the_range_changes_under_pods_and_the_old_pool_goes_once_empty() {
+    let model = deployed();
+    model.attach_program("calico", "calicoctl");
+    let pods = [1, 2].map(|unit| model.edit().network_a_pod(unit).unwrap());
+    model.assert_no_restart(|| model.configure(json!({"cidr": NEW})));
+    assert_eq!(model.pool(OLD)["disabled"], true);
+    assert!(
+        model
+            .edit()
+            .network_a_pod(1)
+            .unwrap()
+            .to_string()
+            .starts_with("10.42.")
+    );
+    assert!(model.leader_says("2 pods"), "{}", trace(&model.state()));
+    assert!(
+        UNITS
+            .iter()
+            .all(|unit| model.published(*unit, "cidr").unwrap() == NEW)
+    );
+
+    model.edit().etcds[0].release_address(pods[0]);
+    model.wait_minutes(60);
+    assert!(model.leader_says("1 pod") && !model.pool(OLD).is_null());
+
+    model.edit().etcds[0].release_address(pods[1]);
+    model.wait_minutes(5);
+    assert_eq!(model.pool(OLD), Value::Null);
+    model.assert_active();
+    model.assert_settled();
+}
+
+#[test]
+fn without_calicoctl_a_pool_that_has_blocks_stays_disabled() {
+    let model = deployed();
+    let unused = model.fork();
+    let pod = model.edit().network_a_pod(1).unwrap();
+    model.edit().etcds[0].release_address(pod);
+    for model in [&model, &unused] {
+        model.configure(json!({"cidr": NEW}));
+        model.wait_minutes(5);
+        model.assert_settled();
+    }
+    assert_eq!(model.pool(OLD)["disabled"], true);
+    assert!(model.leader_says("calico resource"));
+    assert_eq!(unused.pool(OLD), Value::Null);
+}
+
+#[test]
+fn new_pods_get_an_address_at_every_point_of_a_change() {
+    let start = deployed();
+    start.edit().network_a_pod(1).unwrap();
+    start.edit().juju.configure(&json!({"cidr": NEW}));
+    let calm = start.fork();
+    let records = calm.records_of(|| calm.settle());
+    for (index, _) in records.iter().enumerate().filter(|(_, at)| is_write(at)) {
+        let model = start.fork();
+        model.after_effect(nth(index), |model, _| {
+            model.edit().network_a_pod(2).unwrap();
+            model.edit().juju.elect(1);
+            Fate::Killed
+        });
+        model.settle();
+        assert_eq!(model.specs("IPPool"), calm.specs("IPPool"));
+    }
+}
+
+#[test]
+fn going_back_enables_the_old_pool_again() {
+    let model = deployed();
+    let before = model.specs("IPPool");
+    model.edit().network_a_pod(1).unwrap();
+    model.configure(json!({"cidr": NEW}));
+    model.configure(json!({"cidr": OLD}));
+    model.wait_minutes(5);
+    assert_eq!(model.specs("IPPool"), before);
+}
+
+#[test]
+fn a_range_that_overlaps_the_old_one_blocks_and_says_how_to_get_there() {
+    let model = deployed();
+    model.edit().network_a_pod(1).unwrap();
+    let writes = model.writes_of(|| model.configure(json!({"cidr": "192.168.0.0/15"})));
+    assert_eq!(writes, []);
+    model.assert_status(0, Blocked, &["cidr", "overlaps", "first"]);
+}
+
+#[test]
+fn pools_and_fields_made_by_hand_are_left_alone() {
+    let model = deployed();
+    let by_hand = json!({"cidr": "172.16.0.0/24", "natOutgoing": true});
+    model.calicoctl("IPPool", "my-pool", by_hand.clone());
+    model.calicoctl("IPPool", "ipv4", json!({"disableBGPExport": true}));
+    model.configure(json!({"ipip": "CrossSubnet", "nat-outgoing": false}));
+    let ours = model.pool(OLD);
+    assert_eq!(
+        (&ours["ipipMode"], &ours["disableBGPExport"]),
+        (&json!("CrossSubnet"), &json!(true))
+    );
+    assert_ne!(ours["natOutgoing"], true);
+
+    model.configure(json!({"cidr": NEW}));
+    model.wait_minutes(60);
+    assert_eq!(model.spec("IPPool", "my-pool"), by_hand);
+}
+
+#[test]
+fn with_manage_pools_off_no_pool_is_touched() {
+    let model = deployed();
+    let before = model.specs("IPPool");
+    model.configure(json!({"manage-pools": false, "cidr": NEW, "vxlan": "Always"}));
+    model.wait_minutes(60);
+    assert_eq!(model.specs("IPPool"), before);
+    assert_eq!(model.published(1, "cidr").unwrap(), NEW);
+    model.assert_status(0, Active, &[]);
+}
+
+#[test]
+fn an_extra_pool_comes_and_goes() {
+    let model = deployed();
+    let edge =
+        "[{name: edge, cidr: 10.60.0.0/16, block-size: 24, node-selector: \"zone == 'edge'\"}]";
+    model.assert_no_restart(|| model.configure(json!({"extra-pools": edge})));
+    let pool = model.spec("IPPool", "edge");
+    assert_eq!(pool["blockSize"], 24);
+    assert!(
+        pool["nodeSelector"]
+            .as_str()
+            .unwrap()
+            .starts_with("zone == ")
+    );
+    assert_eq!(model.published(1, "cidr").unwrap(), OLD);
+
+    model.configure(json!({"extra-pools": ""}));
+    model.wait_minutes(5);
+    assert_eq!(model.names("IPPool"), ["ipv4"]);
+}
+
+#[test]
+fn a_second_family_is_added_to_a_running_cluster() {
+    let model = deployed();
+    for unit in UNITS {
+        let address = format!("fd00:1::1{unit}/64").parse().unwrap();
+        model.edit().machine(unit).addresses.push(address);
+    }
+    model.configure(json!({"cidr": "192.168.0.0/16, FD00:C00B:1::/112"}));
+    model.assert_active();
+    assert_eq!(model.names("IPPool"), ["ipv4", "ipv6"]);
+    assert_eq!(
+        model.published(1, "cidr").unwrap(),
+        "192.168.0.0/16,fd00:c00b:1::/112"
+    );
+    assert_eq!(model.node_bgp(2)["ipv6Address"], "fd00:1::12/64");
+    assert_eq!(
+        model.state().agent_on(2).unwrap().var("FELIX_IPV6SUPPORT"),
+        "true"
+    );
+}

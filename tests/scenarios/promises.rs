@@ -1,0 +1,168 @@
+//! What must hold at every step of every scenario.
+
+use calico_charm::juju::{Event, State::Active, State::Blocked, Subject};
+
+use crate::model::calico::{key, range_of};
+use crate::model::effect::{Effect, Record};
+use crate::model::{Outcome, State, Unit, api, etcd};
+
+/// Every BGP password in the scenarios begins with this.
+pub const PASSWORD_MARK: &str = "bgp-password-value";
+const SECRETS: [&str; 3] = [PASSWORD_MARK, etcd::KEY_MARK, api::TOKEN];
+
+pub const CONTROLLER: &str = "Deployment/calico-kube-controllers";
+
+/// The end of the log, and every unit's status.
+pub fn trace(state: &State) -> String {
+    let log = &state.juju.log;
+    let mut lines = log[log.len().saturating_sub(25)..].to_vec();
+    let statuses = state.juju.agents.iter();
+    lines.extend(statuses.map(|(unit, agent)| format!("{unit}: {:?}", agent.status)));
+    let juju = &state.juju;
+    lines.push(format!(
+        "Juju {}, leader {:?}, seed {:?}",
+        juju.major, juju.leader, state.seed
+    ));
+    lines.join("\n")
+}
+
+/// All but the status and the charm's notes to itself.
+pub fn is_write(record: &Record) -> bool {
+    match &record.effect {
+        Effect::Status(..) => false,
+        Effect::WriteFile(path) | Effect::RemoveFile(path) => {
+            !path.starts_with("/var/lib/calico-charm/")
+        }
+        Effect::Command(command) => !command.starts_with("systemctl"),
+        _ => true,
+    }
+}
+
+pub fn is_shared_write(state: &State, record: &Record) -> bool {
+    let unit = record.unit;
+    let machine = &state.machines[&unit];
+    match &record.effect {
+        Effect::EtcdPut(written) | Effect::EtcdDelete(written) => {
+            let own = [
+                key("Node", &state.calico_name(unit)),
+                format!("/charm/calico/units/calico/{unit}"),
+            ];
+            let own_peers = key("BGPPeer", &format!("calico-{unit}-"));
+            !own.contains(written) && !written.starts_with(&own_peers)
+        }
+        Effect::Apply(path) | Effect::Patch(path) | Effect::Delete(path) => {
+            *path != format!("Node/{}", machine.node_name)
+        }
+        Effect::Command(command) => command.starts_with("/opt/calico"),
+        _ => false,
+    }
+}
+
+/// Called just before the effect happens.
+pub fn check_effect(state: &State, record: &Record, disturbed: bool) {
+    let fail = |why: &str| panic!("{why} in {}: {record:?}\n{}", record.event, trace(state));
+    if !record.led && is_shared_write(state, record) {
+        fail("a follower wrote what the cluster shares");
+    }
+    if tells_a_secret(&format!("{:?}", record.effect)) {
+        fail("a secret got out");
+    }
+    match &record.effect {
+        Effect::Status(Subject::Unit, status) if status.state == Active && !disturbed => {
+            if let Some(why) = why_not_active(state, record.unit) {
+                fail(&format!("active although {why}"));
+            }
+        }
+        Effect::EtcdPut(written) | Effect::EtcdDelete(written)
+            if written.starts_with("/calico/ipam/") =>
+        {
+            fail("the charm wrote to IPAM")
+        }
+        _ => {}
+    }
+    for etcd in &state.etcds {
+        let is_deleted = |name: &str| match &record.effect {
+            Effect::EtcdDelete(deleted) => *deleted == key("IPPool", name),
+            Effect::Command(command) => command.split(' ').any(|word| word == name),
+            _ => false,
+        };
+        let pools = matches!(record.effect, Effect::EtcdDelete(_) | Effect::Command(_))
+            .then(|| etcd.resources("IPPool"));
+        for (name, pool) in pools.unwrap_or_default() {
+            let range = range_of(&pool["spec"]["cidr"]);
+            if is_deleted(&name) && range.is_some_and(|at| etcd.addresses_in(at) > 0) {
+                fail("a pool in use was deleted");
+            }
+        }
+    }
+}
+
+pub fn check_outcome(state: &State, outcome: &Outcome) {
+    let fail = |why: &str| panic!("{why}: {outcome:#?}\n{}", trace(state));
+    if outcome.error.is_some() && !outcome.disturbed {
+        fail("trouble must be a status, not a hook error");
+    }
+    let told = [&outcome.error, &outcome.result.failure]
+        .into_iter()
+        .flatten();
+    let mut told = told
+        .chain(&outcome.log)
+        .chain(outcome.result.values.values());
+    if told.any(|text| tells_a_secret(text)) {
+        fail("a secret got out");
+    }
+    for (path, file) in &state.machines[&outcome.unit].files {
+        if file.mode != 0o600 && tells_a_secret(&String::from_utf8_lossy(&file.contents)) {
+            fail(&format!("others can read the secret in {}", path.display()));
+        }
+    }
+
+    // A peer hook that changes nothing for this unit may leave the status as it is.
+    let agent = &state.juju.agents[&outcome.unit];
+    let must_report = matches!(&outcome.event, Event::Hook(name) if !name.starts_with("peers-"));
+    if !must_report || outcome.disturbed || agent.dying {
+        return;
+    }
+    let reported = agent.status.as_ref().map(|status| status.state);
+    if let Some(why) = why_not_active(state, outcome.unit).filter(|_| reported == Some(Active)) {
+        fail(&format!("still active although {why}"));
+    }
+    if datastore_ready(state, outcome.unit) == Some(false) && reported != Some(Blocked) {
+        fail("not blocked although the datastore is locked");
+    }
+}
+
+fn tells_a_secret(text: &str) -> bool {
+    SECRETS.iter().any(|secret| text.contains(secret))
+}
+
+pub fn check_etcd_holds_no_secret(state: &State) {
+    for entry in state.etcds.iter().flat_map(|etcd| etcd.entries.values()) {
+        let text = String::from_utf8_lossy(&entry.value);
+        assert!(!tells_a_secret(&text), "{} holds a secret", entry.key);
+    }
+}
+
+/// As the unit can read it, from the oldest etcd that it has heard of.
+fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
+    let members = state.juju.agents[&unit].view.values().flatten();
+    let mut bags = members.map(|(_, bag)| bag);
+    let bag = bags.find(|bag| bag.contains_key("client_cert"))?;
+    let etcd = state.dial(bag.get("connection_string")?, &bag["client_cert"]);
+    state.etcds[etcd.ok()?].datastore_ready()
+}
+
+fn why_not_active(state: &State, unit: Unit) -> Option<&'static str> {
+    let mut pods = state.pods.running.values();
+    if datastore_ready(state, unit) != Some(true) {
+        Some("the datastore is not known to be ready")
+    } else if state.api.outage.is_some() {
+        Some("the API server is out")
+    } else if !state.agent_on(unit).is_some_and(|agent| agent.ready) {
+        Some("the node's agent is not ready")
+    } else if !pods.any(|pod| pod.workload == CONTROLLER && pod.ready) {
+        Some("no policy controller is available")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,119 @@
+//! A departing unit removes what is its own, and nothing else.
+
+use calico_charm::host::paths::ETCD_KEY;
+use serde_json::json;
+
+use crate::model::effect::{Effect, Fate};
+use crate::model::machine::KUBECONFIG;
+use crate::model::{Model, Unit};
+use crate::operator::{JUJU_VERSIONS, deployed_on, nth};
+use crate::promises::{is_shared_write, is_write};
+
+/// Led by unit 1, with a peer for each unit and one that was made by hand for node 1.
+fn with_peers(juju: u32) -> Model {
+    let model = deployed_on(juju, 1);
+    model.attach_program("calico", "calicoctl");
+    let by_hand = json!({"node": "node-1", "peerIP": "10.0.0.9", "asNumber": 65009});
+    model.calicoctl("BGPPeer", "by-hand", by_hand);
+    model.configure(json!({"global-bgp-peers": "[{address: 10.0.0.1, as-number: 65000}]"}));
+    model
+}
+
+impl Model {
+    #[track_caller]
+    fn assert_no_trace_in_etcd_of(&self, unit: Unit) {
+        let state = self.state();
+        let marks = [format!("calico/{unit}"), format!("calico-{unit}-")];
+        let keys = state.etcds[0].entries.keys();
+        let left: Vec<_> = keys
+            .filter(|key| marks.iter().any(|at| key.contains(at)))
+            .collect();
+        assert!(left.is_empty(), "{left:?}");
+        assert_eq!(self.names("BGPPeer").len(), 3, "the others' peers stay");
+    }
+
+    #[track_caller]
+    fn assert_no_file_of(&self, unit: Unit) {
+        let machine = &self.state().machines[&unit];
+        let others = [
+            "/var/lib/juju",
+            "/var/lib/calico",
+            "/opt/cni",
+            "/etc/cni",
+            "/root",
+        ];
+        let paths = machine.files.keys();
+        let left: Vec<_> = paths
+            .filter(|path| !others.iter().any(|at| path.starts_with(at)))
+            .collect();
+        assert!(left.is_empty(), "{left:?}");
+        assert!(machine.active_services.is_empty());
+        assert!(
+            machine.file(KUBECONFIG).is_some() && machine.file("/opt/cni/bin/portmap").is_some()
+        );
+    }
+}
+
+#[test]
+fn a_follower_or_the_leader_leaves_cleanly() {
+    for juju in JUJU_VERSIONS {
+        let start = with_peers(juju);
+        for unit in [1, 2] {
+            let model = start.fork();
+            model.edit().juju.remove_unit(unit);
+            let mut records = model.records_of(|| model.settle());
+            records.retain(|at| at.unit == unit && is_shared_write(&model.state(), at));
+            assert!(records.is_empty(), "{records:#?}");
+            model.assert_no_trace_in_etcd_of(unit);
+            model.assert_no_file_of(unit);
+            model.update_status();
+            model.assert_active();
+        }
+    }
+}
+
+#[test]
+fn removal_survives_a_kill_at_any_point() {
+    let start = with_peers(3);
+    start.edit().juju.remove_unit(2);
+    let calm = start.fork();
+    let records = calm.records_of(|| calm.settle());
+    let removes = |effect: &Effect| matches!(effect, Effect::RemoveFile(_) | Effect::Command(_));
+    for (index, record) in records.iter().enumerate() {
+        if is_write(record) || removes(&record.effect) {
+            println!("after {record:?}");
+            let model = start.fork();
+            model.after_effect(nth(index), |_, _| Fate::Killed);
+            model.settle();
+            model.assert_no_trace_in_etcd_of(2);
+            model.assert_no_file_of(2);
+        }
+    }
+}
+
+#[test]
+fn an_outage_does_not_keep_a_unit_or_its_key() {
+    let model = with_peers(3);
+    model.edit().etcds[0].outage = Some(crate::status::down());
+    model.edit().api.outage = Some(crate::status::down());
+    model.edit().juju.remove_unit(2);
+    model.settle();
+    assert_eq!(model.live_units(), [0, 1]);
+    assert!(model.state().machines[&2].file(ETCD_KEY).is_none());
+}
+
+#[test]
+fn a_unit_removed_by_force_holds_nothing_up() {
+    let model = with_peers(3);
+    model.edit().juju.forget_unit(2);
+    model.edit().machine(2).up = false;
+    model.edit().machine(2).has_kubelet = false;
+    model.edit().api.delete("Node/node-2");
+    model.wait_minutes(5);
+    model.configure(json!({"node-to-node-mesh": false}));
+    assert_eq!(
+        model.spec("BGPConfiguration", "default")["nodeToNodeMeshEnabled"],
+        false
+    );
+    model.assert_active();
+}

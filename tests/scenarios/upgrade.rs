@@ -1,0 +1,470 @@
+//! An unfinished upgrade completes wherever the leader sits, and an operator's lock stays.
+
+use calico_charm::juju::Bag;
+use calico_charm::juju::State::{Active, Blocked};
+use serde_json::json;
+
+use crate::model::calico::key;
+use crate::model::effect::{Effect, Fate, Record};
+use crate::model::{Conduct, Model, Unit};
+use crate::operator::{JUJU_VERSIONS, UNITS, deployed, deployed_on, fresh, nth};
+use crate::promises::{CONTROLLER, is_write, trace};
+
+const COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
+const MIGRATION_NEEDED: &str = "calico-v3-data-migration-needed";
+const RECORD: &str = "/charm/calico/upgrade";
+
+impl Model {
+    fn set_old_leader_setting(&self, name: &str, value: &str) {
+        let changes = Bag::from([(name.into(), value.into())]);
+        self.edit().juju.leader_set(&changes);
+    }
+
+    /// In the old charms' way where Juju has leader settings, and else in ours.
+    fn begin_upgrade(&self) {
+        let (juju, now) = (self.state().juju.major, self.state().now);
+        match juju {
+            4.. => {
+                self.edit().etcds[0].put(RECORD, json!({"version": 1, "since": now}).to_string())
+            }
+            _ => self.set_old_leader_setting(COMPLETION_NEEDED, "True"),
+        }
+        self.lock_datastore();
+    }
+
+    fn has_record(&self) -> bool {
+        let state = self.state();
+        state.etcds[0].entries.contains_key(RECORD)
+            || state.juju.leader_settings.contains_key(COMPLETION_NEEDED)
+    }
+
+    #[track_caller]
+    fn assert_completed(&self) {
+        assert!(
+            !self.is_locked() && !self.has_record(),
+            "{}",
+            trace(&self.state())
+        );
+        assert!(self.edit().network_a_pod(1).is_ok());
+    }
+
+    #[track_caller]
+    fn assert_a_later_lock_stays(&self) {
+        self.lock_datastore();
+        self.wait_minutes(60);
+        assert!(self.is_locked(), "{}", trace(&self.state()));
+        self.assert_all(Blocked, &["datastore", "upgrade-complete"]);
+    }
+}
+
+/// The agents are up, and all that is left is to deploy the controller and unlock.
+fn stuck(model: Model) -> Model {
+    model.begin_upgrade();
+    model.edit().api.delete(CONTROLLER);
+    model.settle_kubernetes();
+    model.edit().juju.queue_for_all("update-status");
+    model
+}
+
+fn unlocks(record: &Record) -> bool {
+    record.effect == Effect::EtcdPut(key("ClusterInformation", "default"))
+}
+
+/// Runs `check` on a copy of `start` for each write that the calm run makes.
+fn for_each_write(start: &Model, check: impl Fn(&Model, usize)) {
+    let calm = start.fork();
+    let records = calm.records_of(|| calm.settle());
+    calm.assert_completed();
+    let leader = start.state().juju.leader;
+    let is_of_interest = |at: &Record| {
+        is_write(at) || (Some(at.unit) == leader && !matches!(at.effect, Effect::Status(..)))
+    };
+    for (index, record) in records.iter().enumerate().filter(|at| is_of_interest(at.1)) {
+        println!("after {record:?}");
+        let model = start.fork();
+        check(&model, index);
+        assert!(model.trap_is_sprung());
+    }
+}
+
+fn every_placement(juju: u32) -> impl Iterator<Item = (Model, Unit)> {
+    UNITS
+        .into_iter()
+        .map(move |leader| (stuck(deployed_on(juju, leader)), leader))
+}
+
+#[test]
+fn a_refresh_completes_an_upgrade_that_another_charm_left() {
+    for juju in JUJU_VERSIONS {
+        for leader in [0, 1] {
+            let model = fresh(juju, leader, &[0, 1]);
+            model.calicoctl(
+                "ClusterInformation",
+                "default",
+                json!({"calicoVersion": "v2.6.12"}),
+            );
+            let migrated = json!({"cidr": "192.168.0.0/16", "natOutgoing": true});
+            model.calicoctl("IPPool", "192-168-0-0-16", migrated);
+            model.begin_upgrade();
+            model.edit().juju.refresh_from_another_charm();
+            model.after_effect(unlocks, |model, _| {
+                let pods = &model.state().pods.running;
+                assert_eq!(
+                    pods.values().filter(|at| at.is_agent() && at.ready).count(),
+                    2
+                );
+                assert!(!model.object(CONTROLLER).is_null());
+                Fate::GoesOn
+            });
+            model.settle();
+            assert!(model.trap_is_sprung(), "{}", trace(&model.state()));
+            model.assert_completed();
+            model.assert_active();
+            assert_eq!(model.names("IPPool"), ["192-168-0-0-16"]);
+            model.assert_a_later_lock_stays();
+        }
+    }
+}
+
+#[test]
+fn it_completes_for_every_leader_and_juju_version() {
+    for (model, _) in JUJU_VERSIONS.into_iter().flat_map(every_placement) {
+        model.settle();
+        model.assert_completed();
+        model.assert_active();
+        model.assert_settled();
+        model.assert_a_later_lock_stays();
+    }
+}
+
+#[test]
+fn it_completes_without_the_timer() {
+    let model = stuck(deployed());
+    for _ in 0..3 {
+        model.hook(0, "update-status");
+        model.settle_kubernetes();
+    }
+    model.assert_completed();
+}
+
+fn completes_after_any(fate: Fate) {
+    for (start, _) in JUJU_VERSIONS.into_iter().flat_map(every_placement) {
+        for_each_write(&start, |model, index| {
+            model.after_effect(nth(index), move |_, _| fate);
+            model.settle();
+            model.assert_completed();
+            model.assert_active();
+        });
+    }
+}
+
+#[test]
+fn it_completes_after_a_kill_at_any_point() {
+    completes_after_any(Fate::Killed);
+}
+
+#[test]
+fn it_completes_though_any_write_reports_failure() {
+    completes_after_any(Fate::ToldItFailed);
+}
+
+#[test]
+fn it_completes_when_the_leader_is_deposed_at_any_point() {
+    for (start, leader) in JUJU_VERSIONS.into_iter().flat_map(every_placement) {
+        for_each_write(&start, |model, index| {
+            model.after_effect(nth(index), move |model, _| {
+                model.edit().juju.elect((leader + 1) % 3);
+                Fate::GoesOn
+            });
+            model.settle();
+            model.assert_completed();
+            model.assert_active();
+        });
+    }
+}
+
+#[test]
+fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished() {
+    let with_tool = stuck_with_calico_upgrade(Conduct::Honest);
+    for start in [
+        stuck(deployed_on(3, 0)),
+        stuck(deployed_on(4, 0)),
+        with_tool,
+    ] {
+        for_each_write(&start, |model, index| {
+            model.after_effect(nth(index), |model, _| {
+                model.edit().juju.elect(1);
+                model.settle();
+                model.assert_completed();
+                model.lock_datastore();
+                Fate::GoesOn
+            });
+            model.settle();
+            assert!(model.is_locked(), "{}", trace(&model.state()));
+        });
+    }
+}
+
+#[test]
+fn a_lock_set_after_a_kill_right_after_the_unlock_stays() {
+    for juju in JUJU_VERSIONS {
+        for heir in [0, 1] {
+            let model = stuck(deployed_on(juju, 0));
+            model.after_effect(unlocks, move |model, _| {
+                model.lock_datastore();
+                model.edit().juju.elect(heir);
+                Fate::Killed
+            });
+            model.settle();
+            assert!(model.trap_is_sprung());
+            model.assert_a_later_lock_stays();
+        }
+    }
+}
+
+#[test]
+fn a_record_is_dropped_when_someone_else_unlocked() {
+    for juju in JUJU_VERSIONS {
+        let model = stuck(deployed_on(juju, 0));
+        model.edit().etcds[0].set_datastore_ready(true);
+        model.settle();
+        model.assert_completed();
+        model.assert_a_later_lock_stays();
+    }
+}
+
+#[test]
+fn a_copy_that_may_be_partial_is_no_record() {
+    let model = stuck(deployed());
+    model.set_old_leader_setting(MIGRATION_NEEDED, "True");
+    model.wait_minutes(60);
+    model.wait_minutes(60);
+    assert!(model.is_locked());
+    model.assert_all(Blocked, &["datastore"]);
+    assert!(
+        model
+            .action(0, "upgrade-complete", json!({}))
+            .failure
+            .is_some()
+    );
+    assert!(model.is_locked());
+
+    model.set_old_leader_setting(MIGRATION_NEEDED, "");
+    model.update_status();
+    model.assert_completed();
+}
+
+#[test]
+fn nothing_is_written_under_calico_before_the_copy_has_finished() {
+    let model = fresh(3, 0, &[0, 1]);
+    for setting in [COMPLETION_NEEDED, MIGRATION_NEEDED] {
+        model.set_old_leader_setting(setting, "True");
+    }
+    model.edit().juju.refresh_from_another_charm();
+    model.settle();
+    assert_eq!(model.state().etcds[0].under("/calico/").count(), 0);
+    model.assert_all(Blocked, &[]);
+}
+
+#[test]
+fn a_node_that_is_down_is_named_and_passed_over_after_a_deadline() {
+    let model = deployed();
+    model.edit().machine(2).up = false;
+    let model = stuck(model);
+    model.settle();
+    assert!(model.is_locked());
+    model.assert_status(0, Blocked, &["datastore", "upgrade", "node-2"]);
+    assert!(model.alarm_is_set(0));
+
+    model.wait_minutes(15);
+    model.assert_completed();
+    model.assert_active();
+}
+
+#[test]
+fn it_waits_for_an_agent_that_is_not_ready() {
+    let model = deployed();
+    model.edit().machine(2).agent_crashes = true;
+    let model = stuck(model);
+    model.settle();
+    assert!(model.is_locked());
+    model.assert_status(0, Blocked, &["datastore", "node-2"]);
+
+    model.edit().machine(2).agent_crashes = false;
+    model.settle();
+    model.assert_completed();
+}
+
+#[test]
+fn no_deadline_unlocks_a_cluster_in_which_no_agent_has_started() {
+    let model = fresh(3, 0, &[0, 1]);
+    model.calicoctl(
+        "ClusterInformation",
+        "default",
+        json!({"calicoVersion": "v2.6.12"}),
+    );
+    model.begin_upgrade();
+    model
+        .edit()
+        .pods
+        .missing_images
+        .insert("calico/node".into());
+    model.settle();
+    model.wait_minutes(600);
+    assert!(model.is_locked());
+
+    model.edit().pods.missing_images.clear();
+    model.settle();
+    model.assert_completed();
+}
+
+#[test]
+fn bad_options_do_not_stand_in_the_way() {
+    let model = stuck(deployed());
+    model.configure(json!({"vxlan": "sometimes"}));
+    model.assert_completed();
+}
+
+fn stuck_with_calico_upgrade(conduct: Conduct) -> Model {
+    let model = deployed();
+    model.attach_program("calico-upgrade", "calico-upgrade");
+    model.edit().calico_upgrade = conduct;
+    stuck(model)
+}
+
+fn runs_calico_upgrade(record: &Record) -> bool {
+    matches!(&record.effect, Effect::Command(line) if line.contains("calico-upgrade complete"))
+}
+
+#[test]
+fn calico_upgrade_does_the_unlocking_when_it_is_attached() {
+    let model = stuck_with_calico_upgrade(Conduct::Honest);
+    model.after_effect(runs_calico_upgrade, |model, _| {
+        assert!(!model.is_locked() && model.has_record());
+        Fate::GoesOn
+    });
+    model.settle();
+    assert!(model.trap_is_sprung());
+    model.assert_completed();
+    model.assert_active();
+}
+
+#[test]
+fn calico_upgrade_is_not_taken_at_its_word() {
+    for conduct in [Conduct::Lies, Conduct::Fails] {
+        let model = stuck_with_calico_upgrade(conduct);
+        assert!(
+            model
+                .records_of(|| model.settle())
+                .iter()
+                .any(runs_calico_upgrade)
+        );
+        model.assert_completed();
+    }
+}
+
+#[test]
+fn a_broken_calico_upgrade_resource_does_not_stand_in_the_way() {
+    let model = stuck(deployed());
+    model.edit().juju.attach("calico-upgrade", b"garbage");
+    model.settle();
+    model.assert_completed();
+}
+
+#[test]
+fn a_lock_set_right_after_calico_upgrade_ran_stays() {
+    for fate in [Fate::GoesOn, Fate::Killed, Fate::ToldItFailed] {
+        let model = stuck_with_calico_upgrade(Conduct::Honest);
+        model.after_effect(runs_calico_upgrade, move |model, _| {
+            model.lock_datastore();
+            fate
+        });
+        model.settle();
+        assert!(model.trap_is_sprung() && model.is_locked(), "{fate:?}");
+    }
+}
+
+#[test]
+fn a_lock_with_no_record_stays_until_the_action_is_run() {
+    for juju in JUJU_VERSIONS {
+        let model = deployed_on(juju, 0);
+        model.lock_datastore();
+        for hook in ["config-changed", "upgrade-charm", "start", "tick"] {
+            model.edit().juju.queue_for_all(hook);
+        }
+        model.edit().juju.elect(1);
+        model.wait_minutes(600);
+        model.action(1, "sync-resources", json!({}));
+        assert!(model.is_locked());
+        model.assert_all(Blocked, &["datastore", "new pods", "upgrade-complete"]);
+        assert!(
+            !model.alarm_is_set(1),
+            "waiting for a person is not pending work"
+        );
+
+        let refusal = model
+            .action(0, "upgrade-complete", json!({"force": true}))
+            .failure;
+        assert!(refusal.unwrap().contains("leader") && model.is_locked());
+
+        assert_eq!(model.action(1, "upgrade-complete", json!({})).failure, None);
+        model.assert_completed();
+        model.assert_status(1, Active, &[]);
+        model.update_status();
+        model.assert_active();
+        model.assert_a_later_lock_stays();
+    }
+}
+
+#[test]
+fn the_action_says_what_is_unmet_and_force_overrides_it() {
+    let model = deployed();
+    model.lock_datastore();
+    model.edit().machine(2).agent_crashes = true;
+    model.update_status();
+    let refusal = model
+        .action(0, "upgrade-complete", json!({}))
+        .failure
+        .unwrap();
+    assert!(
+        refusal.contains("node-2") && refusal.contains("force"),
+        "{refusal}"
+    );
+
+    // A refused action leaves no licence behind.
+    let mended = model.fork();
+    mended.edit().machine(2).agent_crashes = false;
+    mended.wait_minutes(60);
+    assert!(mended.is_locked());
+
+    assert_eq!(
+        model
+            .action(0, "upgrade-complete", json!({"force": true}))
+            .failure,
+        None
+    );
+    model.assert_completed();
+}
+
+#[test]
+fn the_action_fails_when_it_cannot_unlock_and_is_harmless_when_it_need_not() {
+    let model = deployed();
+    let writes = model.writes_of(|| {
+        assert_eq!(model.action(0, "upgrade-complete", json!({})).failure, None);
+    });
+    assert_eq!(writes, []);
+
+    model.lock_datastore();
+    model.edit().etcds[0].outage = Some(crate::status::down());
+    let result = model.action(0, "upgrade-complete", json!({"force": true}));
+    assert!(result.failure.unwrap().contains("etcd"));
+}
+
+#[test]
+fn a_lock_suspends_changes_to_pools() {
+    let model = deployed();
+    model.lock_datastore();
+    model.configure(json!({"cidr": "10.42.0.0/16"}));
+    assert_eq!(model.names("IPPool"), ["ipv4"]);
+    assert_ne!(model.spec("IPPool", "ipv4")["disabled"], true);
+}
