@@ -1,3 +1,14 @@
 //! Scenarios in the lab. They need root: run them with `cargo xtask test`.
+//!
+//! A lab takes a while to start, so each test takes one through several steps.
 
+mod bgp;
+mod by_hand;
+mod deployment;
+mod etcd;
 mod lab_itself;
+mod outages;
+mod pod_range;
+mod releases;
+mod stuck_upgrade;
+mod support;

@@ -40,7 +40,7 @@ impl Lab {
 
     /// The status, the end of the debug log, the pods and the latest warnings.
     pub fn diagnosis(&self) -> String {
-        let log = self.juju().debug_log(Level::Debug);
+        let log = self.juju().debug_log(Level::Info);
         let log = log[log.len().saturating_sub(LOG_LINES)..].iter();
         let kubectl = |args: &[&str]| {
             let args = [args, &["--all-namespaces", "--request-timeout=3s"]].concat();

@@ -1,0 +1,153 @@
+//! An upgrade that locked the datastore is completed wherever the leader sits.
+//!
+//! In each case the policy controller is missing, as it was when the earlier charms got stuck.
+
+use anyhow::Result;
+use juju_standin::RunKind;
+use serde_json::json;
+use xtask::lab::{APPLICATION, Config, Lab, Machine, Version, Workload};
+
+use crate::support::juju::{self, CONTROLLER_DEPLOYED};
+use crate::support::workloads::{self, AGENT, CONTROLLER};
+use crate::support::{CONTROL_PLANE, WORKER, calico, converge, steps};
+
+const EARLIER_CHARMS_RECORD: &str = "calico-v3-completion-needed";
+const OUR_RECORD: &str = "/charm/calico/upgrade";
+
+#[test]
+fn completes_on_juju_2_9_through_calico_upgrade() -> Result<()> {
+    let lab = start(Version::V2_9)?;
+    let archive = lab.tarball("upgrade.tar.gz", &lab.calico().upgrade_resource()?)?;
+    for name in ["calico-upgrade", "calico-upgrade-arm64"] {
+        lab.juju().attach_resource(APPLICATION, name, &archive)?;
+    }
+    completes_wherever_the_leader_sits(&lab)
+}
+
+#[test]
+fn completes_on_juju_3_6() -> Result<()> {
+    completes_wherever_the_leader_sits(&start(Version::V3_6)?)
+}
+
+#[test]
+fn completes_on_juju_4_0_from_our_own_record() -> Result<()> {
+    completes_wherever_the_leader_sits(&start(Version::V4_0)?)
+}
+
+fn start(juju: Version) -> Result<Lab> {
+    let lab = Lab::start(Config {
+        juju,
+        ..Config::default()
+    })?;
+    lab.deploy()?;
+    Ok(lab)
+}
+
+fn completes_wherever_the_leader_sits(lab: &Lab) -> Result<()> {
+    steps!(
+        lab,
+        [
+            on_a_control_plane_by_the_timer_alone,
+            a_later_lock_is_not_lifted,
+            on_a_worker,
+            with_leadership_moving_midway,
+            a_later_lock_is_not_lifted,
+        ]
+    );
+    Ok(())
+}
+
+fn on_a_control_plane_by_the_timer_alone(lab: &Lab) -> Result<()> {
+    let locked =
+        json!({"clusterGUID": "0123456789abcdef0123456789abcdef", "datastoreReady": false});
+    calico::create(lab, "ClusterInformation", "default", locked)?;
+    put_on_record(lab)?;
+    lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
+
+    // So that the hooks are over before any agent is up.
+    lab.machines().try_for_each(Machine::stop_kubelet)?;
+    lab.juju().settle()?;
+    assert_eq!(lab.etcd().datastore_ready()?, Some(false));
+    juju::assert_all(
+        lab,
+        Workload::Blocked,
+        &["datastore", "new pods", "upgrade"],
+    )?;
+
+    let hooks = lab.juju().runs().len();
+    lab.machines().try_for_each(Machine::restart_kubelet)?;
+    lab.watch_for("the timer has made every unit active", || {
+        Ok(juju::are_all_active(lab)?.then_some(()))
+    })?;
+    let since = lab.juju().runs().split_off(hooks);
+    assert!(since.iter().all(|run| run.kind == RunKind::Exec));
+    assert_completed(lab)
+}
+
+fn a_later_lock_is_not_lifted(lab: &Lab) -> Result<()> {
+    lab.etcd().lock_datastore()?;
+    juju::repeat_hooks(lab)?;
+    assert_eq!(lab.etcd().datastore_ready()?, Some(false));
+    juju::assert_all(lab, Workload::Blocked, &["datastore", "upgrade-complete"])
+}
+
+/// The datastore is still locked from the step before.
+fn on_a_worker(lab: &Lab) -> Result<()> {
+    let pod = lab.start_pod("stranded", WORKER)?;
+    let reason = pod.wait_for_network_error()?;
+    assert!(reason.contains("not ready"), "{reason}");
+
+    lab.juju().set_leader(&lab.unit(WORKER)?)?;
+    workloads::delete(lab, CONTROLLER)?;
+    put_on_record(lab)?;
+    lab.juju().update_status(APPLICATION)?;
+    converge(lab)?;
+    assert_completed(lab)?;
+    pod.wait_for_address().map(drop)
+}
+
+fn with_leadership_moving_midway(lab: &Lab) -> Result<()> {
+    let (first, second) = (lab.unit(WORKER)?, lab.unit(CONTROL_PLANE)?);
+    lab.juju().pause_agent(&first)?;
+    workloads::delete(lab, AGENT)?;
+    lab.machine(CONTROL_PLANE).stop_kubelet()?;
+    lab.etcd().lock_datastore()?;
+    put_on_record(lab)?;
+
+    // The first leader gets as far as it can with an agent missing, and is not heard from again.
+    lab.juju().resume_agent(&first)?;
+    juju::update_status(lab)?;
+    lab.juju().pause_agent(&first)?;
+    assert!(workloads::exists(lab, AGENT)?);
+    assert_eq!(lab.etcd().datastore_ready()?, Some(false));
+
+    workloads::delete(lab, CONTROLLER)?;
+    lab.juju().set_leader(&second)?;
+    lab.machine(CONTROL_PLANE).restart_kubelet()?;
+    lab.wait_until("the second leader has unlocked the datastore", || {
+        Ok(lab.etcd().datastore_ready()? == Some(true))
+    })?;
+    lab.juju().resume_agent(&first)?;
+    converge(lab)?;
+    assert_completed(lab)
+}
+
+/// Juju 4 has no leader settings, so the earlier charms cannot have left a record there.
+fn put_on_record(lab: &Lab) -> Result<()> {
+    if lab.juju().version().has_leader_settings() {
+        let record = [(EARLIER_CHARMS_RECORD, "True")];
+        return lab.juju().set_leader_settings(APPLICATION, &record);
+    }
+    let record = json!({"version": 1, "since": jiff::Timestamp::now().to_string()});
+    lab.etcd().put(OUR_RECORD, &record.to_string())
+}
+
+fn assert_completed(lab: &Lab) -> Result<()> {
+    assert_eq!(lab.etcd().datastore_ready()?, Some(true));
+    assert!(workloads::exists(lab, CONTROLLER)?);
+    assert_eq!(lab.etcd().get(OUR_RECORD)?, None);
+    let data = juju::leader_data(lab)?;
+    assert!(!data.contains_key(EARLIER_CHARMS_RECORD), "{data:?}");
+    assert!(data.contains_key(CONTROLLER_DEPLOYED), "{data:?}");
+    Ok(())
+}

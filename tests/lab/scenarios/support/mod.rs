@@ -1,0 +1,47 @@
+//! What the scenarios share. It knows the charm only from outside, as an operator does.
+
+pub mod calico;
+pub mod juju;
+pub mod silence;
+pub mod workloads;
+
+use anyhow::Result;
+use xtask::lab::{APPLICATION, Config, Lab};
+
+/// The machines of [`Config::default`].
+pub const CONTROL_PLANE: usize = 0;
+pub const WORKER: usize = 1;
+
+/// Runs functions of a lab in turn. A failure names its step, and no hook may fail in any.
+macro_rules! steps {
+    ($lab:expr, [$($step:ident),+ $(,)?]) => {$(
+        let started = std::time::Instant::now();
+        anyhow::Context::context($step($lab), stringify!($step))?;
+        $crate::support::juju::assert_no_hook_failed($lab);
+        println!("{:>4} s  {}", started.elapsed().as_secs(), stringify!($step));
+    )+};
+}
+pub(crate) use steps;
+
+/// A lab with the charm deployed and at rest. The unit on machine 0 leads.
+pub fn deployed(config: Config, options: &[(&str, &str)]) -> Result<Lab> {
+    let lab = Lab::start(config)?;
+    lab.deploy()?;
+    lab.juju().set_leader(&lab.unit(0)?)?;
+    configure(&lab, options)?;
+    Ok(lab)
+}
+
+/// Sets options, and waits until they have had their effect.
+pub fn configure(lab: &Lab, options: &[(&str, &str)]) -> Result<()> {
+    lab.juju().set_config(APPLICATION, options)?;
+    converge(lab)
+}
+
+/// Runs hooks until both workloads are rolled out and the units and the application are active.
+pub fn converge(lab: &Lab) -> Result<()> {
+    lab.wait_until("the workloads are rolled out", || {
+        workloads::are_rolled_out(lab)
+    })?;
+    lab.wait_until("all are active", || juju::are_all_active(lab))
+}
