@@ -83,8 +83,14 @@ pub fn dispatch(context: Context, ports: Ports) -> Result<(), juju::Error> {
 /// What the handlers met with, and what is true now.
 pub fn verdict(world: &World, run: &Run) -> Verdict {
     let mut verdict = health::examine(world);
-    for (_, outcome) in &run.outcomes {
+    for (name, outcome) in &run.outcomes {
         match outcome {
+            // The charm converges without its timer, only more slowly.
+            Outcome::Failed(Condition { detail: why, .. }) | Outcome::Unsettled(why)
+                if *name == timer::HANDLER =>
+            {
+                verdict.conditions.push(Reason::NoTimer.with(why));
+            }
             Outcome::Done(notes) | Outcome::Due(_, notes) => {
                 verdict.conditions.extend(notes.iter().cloned())
             }
@@ -108,7 +114,7 @@ pub fn verdict(world: &World, run: &Run) -> Verdict {
 pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
     for (name, outcome) in &run.outcomes {
         match outcome {
-            Outcome::Failed(trouble) => warn!("{name}: {trouble}"),
+            Outcome::Failed(trouble) => warn!("{name} failed: {trouble}"),
             Outcome::Unsettled(what) => error!("{name} does not settle: {what}"),
             Outcome::Waiting(trouble) => debug!("{name}: {trouble}"),
             Outcome::Guarded(unmet) => debug!("{name} waits for {unmet}"),
@@ -121,6 +127,13 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
             .into_iter()
             .flatten(),
     );
+    // A status is soon replaced. The log keeps what needed a person.
+    let needs_a_person =
+        |at: &&Condition| at.reason.state() == State::Blocked || at.reason == Reason::ConfigWarning;
+    unit.ranked()
+        .into_iter()
+        .filter(needs_a_person)
+        .for_each(|condition| warn!("{condition}"));
     let application = (world.is_leader() == Ok(true)).then(|| {
         let mut application = unit.clone();
         application
@@ -129,21 +142,28 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
         application
     });
 
-    if let Err(failure) = set_alarm(world, application.as_ref().unwrap_or(&unit)) {
-        warn!("pending work will wait for the next hook: {failure}");
+    // The alarm is set before the status and cleared after it, so that a kill in between leaves a
+    // timer to set the status.
+    let pending = pending(application.as_ref().unwrap_or(&unit));
+    if !pending.is_empty() {
+        set_alarm(world, &pending);
     }
     world.juju().status_set(Subject::Unit, &unit.status())?;
-    match application.map(|verdict| {
+    if let Some(Err(error)) = application.map(|verdict| {
         world
             .juju()
             .status_set(Subject::Application, &verdict.status())
-    }) {
-        Some(Err(_)) if world.is_still_leader() == Ok(false) => Ok(()),
-        result => result.unwrap_or(Ok(())),
+    }) && world.is_still_leader() != Ok(false)
+    {
+        return Err(error);
     }
+    if pending.is_empty() {
+        set_alarm(world, &pending);
+    }
+    Ok(())
 }
 
-fn set_alarm(world: &mut World, verdict: &Verdict) -> Result<(), Condition> {
+fn pending(verdict: &Verdict) -> Vec<Reason> {
     let reasons: BTreeSet<Reason> = verdict
         .ranked()
         .iter()
@@ -151,12 +171,19 @@ fn set_alarm(world: &mut World, verdict: &Verdict) -> Result<(), Condition> {
         .collect();
     // Without etcd nothing can move, and its relation comes with a hook.
     let is_stuck = reasons.contains(&Reason::NoEtcdRelation);
-    let pending = Vec::from_iter(
-        reasons
-            .into_iter()
-            .filter(|reason| reason.is_pending() && !is_stuck),
-    );
-    timer::schedule(world, &pending)?
-        .iter()
-        .try_for_each(|effect| world.carry_out(effect).map(drop))
+    reasons
+        .into_iter()
+        .filter(|reason| reason.is_pending() && !is_stuck)
+        .collect()
+}
+
+fn set_alarm(world: &mut World, pending: &[Reason]) {
+    let effects = timer::schedule(world, pending);
+    if let Err(failure) = effects.and_then(|effects| {
+        effects
+            .iter()
+            .try_for_each(|effect| world.carry_out(effect).map(drop))
+    }) {
+        warn!("pending work will wait for the next hook: {failure}");
+    }
 }

@@ -19,6 +19,7 @@ use crate::versioned;
 use crate::world::{Effect, World};
 
 pub const HOOK: &str = "tick";
+pub const HANDLER: &str = "install-timer";
 
 const PERIOD: SignedDuration = SignedDuration::from_secs(30);
 const SHORTEST_WAIT: SignedDuration = SignedDuration::from_secs(2);

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{Failure, Results, results};
+use crate::calico::pools;
 use crate::calico::readiness::Readiness;
 use crate::calico::resource::Kind;
 use crate::config;
 use crate::handlers::{TABLE, node};
 use crate::health::{Condition, Reason, Seen};
 use crate::reactive::{Outcome, survey};
-use crate::world::{Effect, World, admission};
+use crate::world::{Effect, Impact, World, admission};
 
 pub fn run(world: &mut World, proposal: &str) -> Results {
     let changes =
@@ -56,14 +57,11 @@ pub fn run(world: &mut World, proposal: &str) -> Results {
     effects.extend(of_other_units(world)?);
 
     let mut by_impact: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for (impact, effect) in effects
+    let at_once = effects
         .iter()
-        .filter_map(|effect| Some((effect.impact()?, effect)))
-    {
-        by_impact
-            .entry(impact.to_string())
-            .or_default()
-            .push(effect.to_string());
+        .filter_map(|effect| Some((effect.impact()?, effect.to_string())));
+    for (impact, line) in at_once.chain(later_steps(world, &notes)?) {
+        by_impact.entry(impact.to_string()).or_default().push(line);
     }
     let count: usize = by_impact.values().map(Vec::len).sum();
     let summary = match count {
@@ -108,4 +106,31 @@ fn of_other_units(world: &World) -> Seen<Vec<Effect>> {
         }
     }
     Ok(effects)
+}
+
+/// What the handlers put off until it is safe.
+fn later_steps(world: &World, notes: &[Condition]) -> Seen<Vec<(Impact, String)>> {
+    let mut steps = Vec::new();
+    let network = &world.config()?.network;
+    if network.manage_pools {
+        let retirees = pools::retired(
+            &network.managed_pools(),
+            &world.calico_list(Kind::IpPool, "")?,
+            world.host().now(),
+        );
+        steps.extend(retirees.iter().map(|old| {
+            (
+                Impact::Delete,
+                format!("delete {} once it is empty", old.resource),
+            )
+        }));
+    }
+    if notes.iter().any(|note| note.reason == Reason::MeshStillOn) {
+        let global = world.calico_global(Kind::BgpConfiguration)?;
+        let step = format!(
+            "change {global} nodeToNodeMeshEnabled=false once every node has another BGP session"
+        );
+        steps.push((Impact::Change, step));
+    }
+    Ok(steps)
 }

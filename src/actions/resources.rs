@@ -8,7 +8,7 @@ use crate::handlers::{TABLE, workloads};
 use crate::health::{Condition, Reason};
 use crate::kubernetes::views::Named;
 use crate::kubernetes::{Kind, Object, ObjectId, Query};
-use crate::reactive::survey;
+use crate::reactive::{Outcome, survey};
 use crate::world::{Effect, World};
 use crate::{charm, config};
 
@@ -112,6 +112,13 @@ pub fn scrub(world: &mut World, filter: &str) -> Results {
 fn change(world: &mut World, action: &str, effects: &[Effect], filter: &str) -> Results {
     carry_out(world, action, effects)?;
     let run = survey(world, TABLE);
-    charm::report(world, &run)?;
+    // Work that is due may be work that fails, and only a hook that tries it can tell.
+    if !run
+        .outcomes
+        .iter()
+        .any(|(_, outcome)| matches!(outcome, Outcome::Due(..)))
+    {
+        charm::report(world, &run)?;
+    }
     list(world, filter)
 }

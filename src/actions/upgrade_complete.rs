@@ -66,7 +66,9 @@ fn unmet(world: &World, run: &Run) -> Vec<String> {
         Ok(nodes) => Some(format!("{AGENT} is not ready on {}", name_some(&nodes))),
         Err(unknown) => Some(unknown.to_string()),
     };
-    let controller =
-        (!run.is_set(world, Flag::NpcDeployed)).then(|| format!("{CONTROLLER} is not deployed"));
+    let is_deployed = [Flag::NpcDeployed, Flag::NpcInherited]
+        .into_iter()
+        .any(|flag| run.is_set(world, flag));
+    let controller = (!is_deployed).then(|| format!("{CONTROLLER} is not deployed"));
     agents.into_iter().chain(controller).collect()
 }

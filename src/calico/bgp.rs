@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::network::Family;
 use super::resource::{Resource, fields};
 use super::selector::Selector;
 use crate::juju::UnitName;
@@ -113,7 +114,15 @@ impl Settings {
         )
     }
 
-    pub fn write_node(&self, node: &mut Resource, unit: u32, kubernetes_labels: &Labels) {
+    /// Calico takes a reflector out of the mesh. So while there is a mesh, one chosen by its unit
+    /// is marked too, and every node peers with it in the mesh's stead.
+    pub fn write_node(
+        &self,
+        node: &mut Resource,
+        unit: u32,
+        kubernetes_labels: &Labels,
+        mesh: bool,
+    ) {
         let labelled = self.reflector_label.as_ref().is_some_and(|label| {
             let found = kubernetes_labels.get(&label.key);
             found.is_some() && (label.value.is_none() || label.value.as_ref() == found)
@@ -129,7 +138,8 @@ impl Settings {
                 json!(self.reflector_ids.get(&unit).copied().or(by_label)),
             ),
         ]));
-        node.set_label(REFLECTOR_LABEL, labelled.then_some("true"));
+        let marked = labelled || (mesh && self.reflector_ids.contains_key(&unit));
+        node.set_label(REFLECTOR_LABEL, marked.then_some("true"));
     }
 
     /// `mesh` is what the mesh should be now, which lags the option while it is being left.
@@ -264,6 +274,8 @@ pub struct Peering {
     node: Option<String>,
     near: Selector,
     far: Option<Selector>,
+    /// `None` between nodes, which peer in each family that they have.
+    family: Option<Family>,
 }
 
 impl Peering {
@@ -275,11 +287,17 @@ impl Peering {
             .transpose()
             .ok()?;
         let near = text("nodeSelector").unwrap_or_default().parse().ok()?;
+        let family = Peer::of(peer).map(|peer| Family::of(peer.address));
         (far.is_some() || peer.has("peerIP")).then_some(Self {
             node: text("node"),
             near,
             far,
+            family,
         })
+    }
+
+    pub fn carries(&self, family: Family) -> bool {
+        self.family.is_none_or(|only| only == family)
     }
 
     /// Whether it gives `node` a session, in a cluster of these nodes.

@@ -119,6 +119,14 @@ fn is_ours(pool: &Resource) -> bool {
         || pool.annotation(RETIRED_ANNOTATION).is_some()
 }
 
+fn is_unwanted(pool: &Resource, wanted: &[Pool]) -> bool {
+    is_ours(pool) && Pool::of(pool).is_some_and(|pool| wanted.iter().all(|at| at.cidr != pool.cidr))
+}
+
+fn is_disabled(pool: &Resource) -> bool {
+    pool.get("disabled") == Some(true)
+}
+
 /// Why a wanted pool cannot be had.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Conflict {
@@ -139,6 +147,19 @@ pub fn kept(wanted: &[Pool], existing: &[Resource]) -> Result<Vec<Resource>, Con
             Some(resource) => resource.clone(),
             None => Resource::new(Kind::IpPool, &free_name(pool, &names), None),
         };
+        let by_operator =
+            is_disabled(&resource) && resource.annotation(RETIRED_ANNOTATION).is_none();
+        if by_operator
+            && existing
+                .iter()
+                .any(|at| !is_disabled(at) && is_unwanted(at, wanted))
+        {
+            let cause = format!(
+                "pool {} for {} was disabled by hand; enable it with calicoctl first",
+                resource.name, pool.cidr
+            );
+            return Err(conflict(cause));
+        }
         names.push(resource.name.clone());
         pool.write_into(&mut resource);
         kept.push(resource);
@@ -199,34 +220,29 @@ fn free_name(pool: &Pool, taken: &[String]) -> String {
 pub struct Retiree {
     /// Edited to be disabled.
     pub resource: Resource,
-    pub cidr: IpNet,
+    pub pool: Pool,
     pub since: Timestamp,
 }
 
 pub fn retired(wanted: &[Pool], existing: &[Resource], now: Timestamp) -> Vec<Retiree> {
     let retire = |resource: &Resource| {
-        let cidr = Pool::of(resource)?.cidr;
-        if wanted.iter().any(|pool| pool.cidr == cidr) {
-            return None;
-        }
+        let pool = Pool::of(resource)?;
         let marked = resource
             .annotation(RETIRED_ANNOTATION)
             .and_then(|time| time.parse().ok());
-        let since = marked
-            .filter(|_| resource.get("disabled") == Some(true))
-            .unwrap_or(now);
+        let since = marked.filter(|_| is_disabled(resource)).unwrap_or(now);
         let mut resource = resource.clone();
         resource.set("disabled", json!(true));
         resource.set_annotation(RETIRED_ANNOTATION, Some(&since.to_string()));
         Some(Retiree {
             resource,
-            cidr,
+            pool,
             since,
         })
     };
     existing
         .iter()
-        .filter(|pool| is_ours(pool))
+        .filter(|pool| is_unwanted(pool, wanted))
         .filter_map(retire)
         .collect()
 }
@@ -290,6 +306,21 @@ mod tests {
         );
         assert_eq!(old.get("disabled"), Some(true));
         assert!(!kept(&wanted("10.0.0.0/16"), &[old]).unwrap()[0].has("disabled"));
+    }
+
+    #[test]
+    fn the_working_pool_is_not_given_up_for_one_that_an_operator_disabled() {
+        let disabled = stored(
+            Kind::IpPool,
+            "old",
+            json!({"cidr": "10.1.0.0/16", "disabled": true}),
+        );
+        let conflict = kept(
+            &wanted("10.1.0.0/16"),
+            &[existing("ipv4", "10.0.0.0/16"), disabled],
+        )
+        .unwrap_err();
+        assert!(conflict.cause.contains("disabled by hand"));
     }
 
     #[test]

@@ -80,11 +80,12 @@ pub fn parse(values: &Values, application: &str) -> Result<Parsed, Problem> {
         application,
         warnings: RefCell::default(),
     };
-    let network = network::read(&options)?;
     let release = options.read("release", images::release)?;
+    let felix = options.read("felix-settings", |text| felix::read(text, release))?;
+    let network = network::read(&options, &felix)?;
     let config = Config {
         bgp: bgp::read(&options, &network)?,
-        felix: options.read("felix-settings", |text| felix::read(text, release))?,
+        felix,
         images: images::read(&options)?,
         ignore_loose_rpf: options.switch("ignore-loose-rpf", false)?,
         disable_vxlan_checksum: options.switch("disable-vxlan-tx-checksumming", true)?,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::text::{self, fold, quote};
-use super::{MAX_ITEMS, Options, Problem, selector, yaml};
+use super::{FelixSettings, MAX_ITEMS, Options, Problem, selector, yaml};
 use crate::calico::is_name;
 use crate::calico::network::{Encapsulation, Family, Mode, overlap};
 use crate::calico::pools::Pool;
@@ -51,7 +51,7 @@ impl Network {
     }
 }
 
-pub fn read(options: &Options<'_>) -> Result<Network, Problem> {
+pub fn read(options: &Options<'_>, felix: &FelixSettings) -> Result<Network, Problem> {
     let encapsulation = Encapsulation {
         ipip: options.read("ipip", |text| mode(text, "ipip", options))?,
         vxlan: options.read("vxlan", |text| mode(text, "vxlan", options))?,
@@ -108,7 +108,7 @@ pub fn read(options: &Options<'_>) -> Result<Network, Problem> {
             "it has no effect while manage-pools is false",
         );
     }
-    network.pod_mtu = options.read("veth-mtu", |text| pod_mtu(text, &network))?;
+    network.pod_mtu = options.read("veth-mtu", |text| pod_mtu(text, &network, felix))?;
     Ok(network)
 }
 
@@ -250,14 +250,19 @@ fn check_beside(pool: &Pool, network: &Network) -> Result<(), String> {
 }
 
 /// Despite its name, the option is the MTU of the network between the machines.
-fn pod_mtu(text: &str, network: &Network) -> Result<Option<u32>, String> {
+fn pod_mtu(text: &str, network: &Network, felix: &FelixSettings) -> Result<Option<u32>, String> {
     if text.is_empty() || text == "0" {
         return Ok(None);
     }
     // A pod has one interface for all pools, so the costliest tunnel decides.
+    let wireguard = [("wireguardEnabled", 60), ("wireguardEnabledV6", 80)];
+    let wireguard = wireguard
+        .into_iter()
+        .filter(|(setting, _)| felix.0.get(*setting) == Some(&true.into()));
     let overhead = network
         .pools()
         .map(|pool| pool.encapsulation.overhead(pool.family()))
+        .chain(wireguard.map(|(_, bytes)| bytes))
         .max();
     let least = network.pools().map(|pool| pool.family().min_mtu()).max();
     let overhead = overhead.unwrap_or_default();

@@ -3,12 +3,15 @@
 //! They hold no secret. They lie outside `/calico/`, where any key makes `calico-upgrade start`
 //! refuse to run.
 
+use std::collections::BTreeSet;
+
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Write};
+use crate::calico::network::Family;
 use crate::juju::{UnitName, Values};
 use crate::reactive::Digest;
 use crate::versioned;
@@ -61,6 +64,9 @@ pub struct Report {
     /// The node's own addresses, with their prefix lengths.
     #[serde(default)]
     pub addresses: Vec<IpNet>,
+    /// The families that its binding has an address of.
+    #[serde(default)]
+    pub families: BTreeSet<Family>,
     /// Only control planes are told of them.
     #[serde(default)]
     pub service_ranges: Vec<IpNet>,

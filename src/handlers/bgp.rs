@@ -15,21 +15,6 @@ pub fn configure(world: &World) -> Seen<Plan> {
     let config = world.config()?;
     let (settings, passwords) = (&config.bgp, world.installed_password_keys()?);
 
-    let mut reflectors = world.calico(
-        Kind::BgpPeer,
-        &bgp::reflector_peer_name(&world.unit().application),
-    )?;
-    let (add, remove) = match settings.reflector_label {
-        Some(_) => {
-            bgp::write_reflector_peer(&mut reflectors, &passwords);
-            (Effect::save(reflectors)?, None)
-        }
-        None => (
-            None,
-            (!reflectors.managed_fields().is_empty()).then_some(Effect::Delete(reflectors)),
-        ),
-    };
-
     let mut global = world.calico_global(Kind::BgpConfiguration)?;
     let is_leaving = !settings.mesh && bgp::mesh_is_on(&global);
     let reason_to_stay = if is_leaving {
@@ -40,6 +25,30 @@ pub fn configure(world: &World) -> Seen<Plan> {
     let mesh = settings.mesh || reason_to_stay.is_some();
     settings.write_global(&mut global, mesh, &passwords);
 
+    let mut reflectors = world.calico(
+        Kind::BgpPeer,
+        &bgp::reflector_peer_name(&world.unit().application),
+    )?;
+    let (mut add, mut remove, mut lingering) = (None, None, None);
+    if settings.reflector_label.is_some() || (mesh && !settings.reflector_ids.is_empty()) {
+        bgp::write_reflector_peer(&mut reflectors, &passwords);
+        add = Effect::save(reflectors)?;
+    } else if !reflectors.managed_fields().is_empty() {
+        // Until its unit has unmarked it, a reflector may have no other sessions.
+        match world
+            .bgp_nodes()?
+            .into_iter()
+            .find(|(_, labels)| bgp::is_labelled_reflector(labels))
+        {
+            Some((node, _)) => {
+                lingering = Some(
+                    Reason::BgpChanging.with(format!("{node} is still a reflector for every node")),
+                )
+            }
+            None => remove = Some(Effect::Delete(reflectors)),
+        }
+    }
+
     let warnings = unmatched_entries(world, settings)?
         .into_iter()
         .map(|at| Reason::ConfigWarning.with(at));
@@ -49,12 +58,14 @@ pub fn configure(world: &World) -> Seen<Plan> {
         .repair(Effect::save(global)?)
         .repair(remove)
         .note(reason_to_stay.map(|why| Reason::MeshStillOn.with(why)))
+        .note(lingering)
         .note(warnings))
 }
 
 fn reason_to_keep_mesh(world: &World, config: &Config) -> Seen<Option<String>> {
     // Before any agent has started there are no routes to lose.
-    if world.readiness()? == Readiness::Unset || !admission::needs_bgp(world, config)? {
+    if world.readiness()? == Readiness::Unset || admission::bgp_families(world, config)?.is_empty()
+    {
         return Ok(None);
     }
     let (nodes, members) = (world.bgp_nodes()?, world.members()?);
@@ -78,7 +89,7 @@ fn reason_to_keep_mesh(world: &World, config: &Config) -> Seen<Option<String>> {
         .map(|at| at.calico_node.as_str())
         .collect();
     if !has_reflector {
-        for member in admission::without_peers(world, &config.bgp, &members)? {
+        for (member, _) in admission::without_peers(world, config, &members)? {
             peered.remove(member.calico_node.as_str());
         }
     }

@@ -23,6 +23,8 @@ pub enum Flag {
     #[strum(to_string = "calico.agent.ready")] AgentReady,
     /// On enough nodes to complete an upgrade.
     #[strum(to_string = "calico.agents.up")] AgentsUp,
+    /// No options are good enough to deploy a controller by, and an earlier charm's is running.
+    #[strum(to_string = "calico.npc.inherited")] NpcInherited,
 
     #[strum(to_string = "calico.timer.installed")] TimerInstalled,
     #[strum(to_string = "calico.cni.configured")] CniConfigured,
@@ -48,9 +50,8 @@ impl reactive::Flag for Flag {
         use Flag::*;
         match self {
             IsLeader | ConfigAvailable | EtcdAvailable | KubeconfigAvailable | DatastoreReady
-            | DatastoreLocked | MigrationPending | UpgradeRecorded | AgentReady | AgentsUp => {
-                Kind::Observed
-            }
+            | DatastoreLocked | MigrationPending | UpgradeRecorded | AgentReady | AgentsUp
+            | NpcInherited => Kind::Observed,
             TimerInstalled | CniConfigured | CredentialsInstalled | PeersConfigured
             | NodeConfigured | AgentAdmitted | VersionPublished | CalicoctlInstalled => Kind::Unit,
             PoolsConfigured | FelixConfigured | PasswordsDeployed | BgpConfigured
@@ -77,6 +78,10 @@ impl Machine for World {
             Flag::UpgradeRecorded => self.upgrade_on_record() == Ok(true),
             Flag::AgentReady => matches!(self.own_agent(), Ok(Some(pod)) if pod.is_ready()),
             Flag::AgentsUp => self.agents_are_up() == Ok(true),
+            Flag::NpcInherited => {
+                self.config().is_err()
+                    && matches!(self.controller(), Ok(Some(it)) if it.has_available_replica())
+            }
             _ => false,
         }
     }

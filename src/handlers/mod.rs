@@ -29,7 +29,7 @@ pub type Run = reactive::Run<World>;
 #[rustfmt::skip]
 pub const TABLE: &[&Handler] = &[
     &Handler {
-        name: "install-timer", plan: timer::install, sets: Some(TimerInstalled),
+        name: timer::HANDLER, plan: timer::install, sets: Some(TimerInstalled),
         guard: Guard::when(&[]),
     },
     &Handler {
@@ -78,7 +78,7 @@ pub const TABLE: &[&Handler] = &[
     },
     &Handler {
         name: "upgrade-complete", plan: upgrade::complete, sets: None,
-        guard: Guard::when(&[IsLeader, DatastoreLocked, UpgradeRecorded, NpcDeployed, AgentsUp]),
+        guard: Guard::when(&[IsLeader, DatastoreLocked, UpgradeRecorded, AgentsUp]).and_any(&[NpcDeployed, NpcInherited]),
     },
     &Handler {
         name: "announce-datastore", plan: upgrade::announce, sets: Some(DatastoreAnnounced),

@@ -50,11 +50,33 @@ pub fn node_change(
     unit: &UnitName,
     labels: &Labels,
 ) -> Seen<Option<Effect>> {
-    world
-        .config()?
-        .bgp
-        .write_node(&mut node, unit.number, labels);
+    let settings = &world.config()?.bgp;
+    if !awaits_mesh(world)? {
+        let mesh = settings.mesh
+            || (!settings.reflector_ids.is_empty()
+                && bgp::mesh_is_on(&world.calico_global(Kind::BgpConfiguration)?));
+        settings.write_node(&mut node, unit.number, labels, mesh);
+    }
     Effect::save(node)
+}
+
+/// Whether the options ask for the mesh, and the leader has yet to turn it on.
+fn awaits_mesh(world: &World) -> Seen<bool> {
+    let is_on = bgp::mesh_is_on(&world.calico_global(Kind::BgpConfiguration)?);
+    Ok(!world.is_imagined() && world.config()?.bgp.mesh && !is_on)
+}
+
+/// Whether what is to replace this node's last peers is not there yet.
+fn awaits_replacement(world: &World) -> Seen<bool> {
+    let settings = &world.config()?.bgp;
+    if settings.mesh || settings.reflector_label.is_none() || world.is_imagined() {
+        return awaits_mesh(world);
+    }
+    let peer = world.calico(
+        Kind::BgpPeer,
+        &bgp::reflector_peer_name(&world.unit().application),
+    )?;
+    Ok(!peer.exists() || !world.bgp_nodes()?.values().any(bgp::is_labelled_reflector))
 }
 
 pub fn configure_peers(world: &World) -> Seen<Plan> {
@@ -63,7 +85,13 @@ pub fn configure_peers(world: &World) -> Seen<Plan> {
         .config()?
         .bgp
         .peers_of(member.unit.number, &member.addresses);
-    Ok(Plan::for_inputs(&peers).repair(peer_changes(world, &member)?))
+    let (plan, changes) = (Plan::for_inputs(&peers), peer_changes(world, &member)?);
+    if peers.is_empty() && !changes.is_empty() && awaits_replacement(world)? {
+        return Ok(plan.hold(
+            Reason::BgpChanging.with("this node keeps its peers until their replacement is there"),
+        ));
+    }
+    Ok(plan.repair(changes))
 }
 
 /// The peers that this charm or a Python one made for a unit.

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::Plan;
+use super::{Plan, workloads};
 use crate::calico::pools::{self, Retiree};
 use crate::calico::resource::Kind;
 use crate::config::Problem;
@@ -34,7 +34,17 @@ pub fn configure(world: &World) -> Seen<Plan> {
         plan = plan.repair(Effect::save(pool)?);
     }
     for retiree in pools::retired(&wanted, &existing, world.host().now()) {
+        let family = retiree.pool.family();
         plan = match Effect::save(retiree.resource.clone())? {
+            // A node whose CNI file still asks for this family would fail every new pod.
+            Some(_)
+                if !network.families().contains(&family)
+                    && !workloads::agents_are_current(world)? =>
+            {
+                plan.note([Reason::PoolRetiring.with(format!(
+                    "the agents must first stop handing out {family} addresses"
+                ))])
+            }
             Some(disable) => plan.repair([disable]),
             None => drain(world, retiree, plan)?,
         };
@@ -46,11 +56,12 @@ fn drain(
     world: &World,
     Retiree {
         resource,
-        cidr,
+        pool,
         since,
     }: Retiree,
     plan: Plan,
 ) -> Seen<Plan> {
+    let cidr = pool.cidr;
     let usage = world.usage_of(&cidr)?;
     let (reason, what) = if usage.pods > 0 {
         let pods = if usage.pods == 1 {

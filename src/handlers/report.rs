@@ -2,11 +2,13 @@
 
 use super::{Plan, node};
 use crate::calico::bgp;
+use crate::calico::network::Family;
 use crate::calico::resource::Kind;
 use crate::datastore::records::{self, Report};
 use crate::health::{Reason, Seen};
+use crate::host::paths;
 use crate::reactive::Digest;
-use crate::world::{Effect, World};
+use crate::world::{Effect, World, admission};
 
 pub fn publish(world: &World) -> Seen<Plan> {
     let slot = world.record_at::<Report>(&records::report_key(world.unit()))?;
@@ -31,6 +33,7 @@ pub fn publish(world: &World) -> Seen<Plan> {
         calico_node: member.calico_node,
         kubernetes_node: found.or(reported),
         addresses: member.addresses,
+        families: member.families,
         service_ranges: world.service_ranges(),
         peered_for: world
             .config()
@@ -53,9 +56,17 @@ pub fn publish(world: &World) -> Seen<Plan> {
 fn can_do_without_mesh(world: &World) -> Seen<bool> {
     let is_written = node::configure_peers(world)?.repairs.is_empty()
         && node::configure(world)?.repairs.is_empty();
-    // Where no BIRD runs, the mesh has no session to lose.
-    let is_up = world
-        .bgp_sessions()
-        .is_none_or(|all| all.iter().any(|at| at.established && !at.in_mesh));
-    Ok(is_written && is_up)
+    let sessions = world.bgp_sessions();
+    let is_up = |family| {
+        sessions
+            .iter()
+            .any(|at| at.established && !at.in_mesh && Family::of(at.peer) == family)
+    };
+    // Where no agent has ever started, the mesh has no session to lose.
+    let has_started = world.has_file(paths::CALICO_NODE_NAME)?;
+    Ok(is_written
+        && (!has_started
+            || admission::bgp_families(world, world.config()?)?
+                .into_iter()
+                .all(is_up)))
 }

@@ -80,6 +80,15 @@ pub fn deploy_agent(world: &World) -> Seen<Plan> {
     deploy(world, &world.manifests()?.agent())
 }
 
+/// Whether every agent runs with today's settings.
+pub fn agents_are_current(world: &World) -> Seen<bool> {
+    let Some(set) = world.agent_set()? else {
+        return Ok(true);
+    };
+    let all_updated = set.status.updated_number_scheduled >= set.status.desired_number_scheduled;
+    Ok(set.is_observed() && all_updated && deploy_agent(world)?.repairs.is_empty())
+}
+
 pub fn deploy_controller(world: &World) -> Seen<Plan> {
     deploy(world, &world.manifests()?.controller())
 }

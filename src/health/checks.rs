@@ -1,9 +1,12 @@
 //! What is true now, whatever the handlers did or the flags say.
 
+use k8s_openapi::api::core::v1::Node;
+
 use super::{Condition, Reason, Seen, Verdict, name_some};
-use crate::calico::manifests::{AGENT, CONTROLLER};
+use crate::calico::manifests::{ADMISSION_LABEL, AGENT, CONTROLLER};
 use crate::calico::readiness::Readiness;
-use crate::kubernetes::NAMESPACE;
+use crate::kubernetes::views::Named;
+use crate::kubernetes::{Kind, NAMESPACE, Query};
 use crate::world::{World, admission};
 
 /// Proof that this hook saw the datastore ready, this node's agent ready and a policy controller
@@ -42,7 +45,19 @@ pub fn examine_cluster(world: &World) -> Vec<Condition> {
             .ok_or(Reason::AgentsNotReady.with("the DaemonSet is missing"))?;
         let (wanted, ready) = (set.status.desired_number_scheduled, set.status.number_ready);
         let current = set.status.updated_number_scheduled;
+        // The DaemonSet counts only the nodes that their units have let it onto.
+        let closed = Query::all(Kind::of::<Node>())
+            .labelled(format!("kubernetes.io/os=linux,!{ADMISSION_LABEL}"));
+        let closed = Vec::from_iter(
+            world
+                .list::<Named>(&closed)?
+                .into_iter()
+                .map(|node| node.metadata.name),
+        );
         match set.is_observed() {
+            _ if !closed.is_empty() => {
+                Err(Reason::AgentsNotReady.with(format!("none on {} yet", name_some(&closed))))
+            }
             true if ready < wanted => {
                 Err(Reason::AgentsNotReady.with(format!("{ready} of {wanted} are ready")))
             }

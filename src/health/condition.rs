@@ -16,6 +16,8 @@ pub enum Reason {
     EtcdRefuses,
     ApiRefuses,
     InvalidConfig,
+    /// Refused on other units' reports, which they may be about to change.
+    ConfigAheadOfUnits,
     OldAgent,
     NoAddress,
     InvalidObject,
@@ -38,10 +40,13 @@ pub enum Reason {
     AgentsNotReady,
 
     MeshStillOn,
+    BgpChanging,
     PoolRetiring,
     PoolInUse,
     RangeOverlap,
     ConfigWarning,
+    ResourceUnavailable,
+    NoTimer,
 }
 
 struct Profile {
@@ -68,6 +73,7 @@ impl Reason {
             Self::EtcdRefuses => (Blocked, true, "etcd refuses this unit", "check etcd's status and certificates"),
             Self::ApiRefuses => (Blocked, true, "Kubernetes API refuses this unit", ""),
             Self::InvalidConfig => (Blocked, false, "Invalid config", ""),
+            Self::ConfigAheadOfUnits => (Blocked, true, "Invalid config", ""),
             Self::OldAgent => (Blocked, false, "An earlier charm's calico-node.service is on this machine", "this charm does not take it over; refresh back to that charm"),
             Self::NoAddress => (Blocked, true, "No address for Calico on this machine", "give it one, or bind cni to another space"),
             Self::InvalidObject => (Blocked, false, "Calico would reject", "mend it with calicoctl"),
@@ -90,6 +96,9 @@ impl Reason {
             Self::AgentsNotReady => (Waiting, true, "Waiting for calico-node across the cluster", ""),
 
             Self::MeshStillOn => (Active, true, "The BGP mesh stays on", ""),
+            Self::BgpChanging => (Active, true, "Changing the BGP layout", ""),
+            Self::ResourceUnavailable => (Active, false, "Cannot fetch a resource", ""),
+            Self::NoTimer => (Active, false, "The charm's timer does not run", "pending work waits for update-status"),
             Self::PoolRetiring => (Active, true, "Removing an old pool", ""),
             Self::PoolInUse => (Active, false, "An old pool remains", ""),
             Self::RangeOverlap => (Active, false, "The pod range is in use elsewhere", ""),

@@ -1,6 +1,7 @@
 //! Whether well-formed options are safe for this cluster. It is asked once per change, before
 //! anything is written.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -9,24 +10,31 @@ use k8s_openapi::api::networking::v1::ServiceCIDR;
 
 use super::{Member, World};
 use crate::calico::bgp::{self, Peering};
-use crate::calico::network::overlap;
-use crate::calico::pools::{self, Pool};
+use crate::calico::network::{Family, Mode, overlap};
+use crate::calico::pools::{self, Pool, Retiree};
 use crate::calico::resource::{Kind, Resource};
 use crate::config::{Config, Problem};
-use crate::health::{Seen, name_some};
+use crate::health::{Condition, Reason, Seen, name_some};
 use crate::kubernetes::views::{Named, ServiceCidr};
 use crate::kubernetes::{self, ObjectId, Query};
 
-pub fn objection(world: &World, config: &Config) -> Seen<Option<Problem>> {
-    for check in [first_pool_overlap, pool_conflict, isolated_nodes] {
+pub fn objection(world: &World, config: &Config) -> Seen<Option<Condition>> {
+    for check in [
+        first_pool_overlap,
+        pool_conflict,
+        stranded_tunnel,
+        isolated_nodes,
+    ] {
         if let Some(problem) = check(world, config)? {
-            return Ok(Some(problem));
+            return Ok(Some(Reason::InvalidConfig.with(problem)));
         }
     }
-    Ok(world
-        .read_bgp_passwords(&config.bgp)
-        .err()
-        .map(|cause| Problem::new("bgp-password-secret", cause)))
+    if let Err(cause) = world.read_bgp_passwords(&config.bgp) {
+        return Ok(Some(
+            Reason::InvalidConfig.with(Problem::new("bgp-password-secret", cause)),
+        ));
+    }
+    Ok(missing_family(world, config)?.map(|problem| Reason::ConfigAheadOfUnits.with(problem)))
 }
 
 /// A range that is not the pods', and whose it is.
@@ -111,6 +119,12 @@ fn first_pool_overlap(world: &World, config: &Config) -> Seen<Option<Problem>> {
                 .map(|at| (*at, "services".into())),
         );
     }
+    for node in world.nodes().unwrap_or_default() {
+        occupied.extend(
+            node.addresses()
+                .map(|at| (at.into(), format!("node {}", node.name()))),
+        );
+    }
     occupied.extend(
         service_ranges_from_api(world)
             .into_iter()
@@ -146,38 +160,103 @@ fn pool_conflict(world: &World, config: &Config) -> Seen<Option<Problem>> {
     Ok(None)
 }
 
-/// Whether any routes between nodes come by BGP.
-pub fn needs_bgp(world: &World, config: &Config) -> Seen<bool> {
-    let existing = world.pools()?;
+/// Checked for a family that has no pool yet. A unit with no address at all says so itself.
+fn missing_family(world: &World, config: &Config) -> Seen<Option<Problem>> {
+    let pools = world.pools()?;
+    for family in config
+        .network
+        .families()
+        .into_iter()
+        .filter(|it| pools.iter().all(|pool| pool.family() != *it))
+    {
+        let members = world.members()?;
+        let lacking = members
+            .iter()
+            .filter(|at| !at.families.is_empty() && !at.families.contains(&family));
+        let units: Vec<String> = lacking.map(|at| at.unit.to_string()).collect();
+        if !units.is_empty() {
+            let text = format!(
+                "the cni binding has no {family} address on {}; add one, or drop that range",
+                name_some(&units)
+            );
+            return Ok(Some(Problem::new("cidr", text)));
+        }
+    }
+    Ok(None)
+}
+
+/// Nodes take their VXLAN address from an enabled pool. With none they close the tunnel, also for
+/// the pods of a disabled one.
+fn stranded_tunnel(world: &World, config: &Config) -> Seen<Option<Problem>> {
+    let wanted = config.network.managed_pools();
+    let has_vxlan = |pool: &Pool| pool.encapsulation.vxlan != Mode::Never;
+    let existing = world.calico_list(Kind::IpPool, "")?;
+    for Retiree { pool: old, .. } in pools::retired(&wanted, &existing, world.host().now()) {
+        let tunnel_stays = wanted
+            .iter()
+            .any(|pool| pool.family() == old.family() && has_vxlan(pool));
+        if config.network.manage_pools
+            && has_vxlan(&old)
+            && !tunnel_stays
+            && world.usage_of(&old.cidr)?.pods > 0
+        {
+            let text = format!(
+                "pods on {} would lose their VXLAN tunnel; change vxlan before the range, or after they are recreated",
+                old.cidr
+            );
+            return Ok(Some(Problem::new("cidr", text)));
+        }
+    }
+    Ok(None)
+}
+
+/// The families whose routes between nodes come by BGP.
+pub fn bgp_families(world: &World, config: &Config) -> Seen<BTreeSet<Family>> {
     let mut pools = config.network.managed_pools();
-    pools.extend(existing.into_iter().filter(|at| {
-        !config.network.manage_pools || config.network.pools().all(|ours| ours.cidr != at.cidr)
-    }));
+    let others: Vec<Pool> = world
+        .pools()?
+        .into_iter()
+        .filter(|at| pools.iter().all(|ours| ours.cidr != at.cidr))
+        .collect();
+    pools.extend(others);
     if pools.is_empty() {
         pools.extend(config.network.pools().cloned());
     }
-    Ok(pools.iter().any(|pool| pool.encapsulation.needs_bgp()))
+    Ok(pools
+        .iter()
+        .filter(|pool| pool.encapsulation.needs_bgp())
+        .map(Pool::family)
+        .collect())
 }
 
-/// The members that would have no BGP session without the mesh, leaving labelled reflectors aside.
+/// The members that, without the mesh, would have no BGP session in a family that needs one.
+/// Labelled reflectors are left aside.
 pub fn without_peers<'a>(
     world: &World,
-    settings: &bgp::Settings,
+    config: &Config,
     members: &'a [Member],
-) -> Seen<Vec<&'a Member>> {
-    let has_configured_peer = |member: &Member| {
+) -> Seen<Vec<(&'a Member, Family)>> {
+    let named: BTreeSet<IpAddr> = config.bgp.all_peers().map(|peer| peer.address).collect();
+    let has_configured_peer = |member: &Member, family| {
+        let peers = config.bgp.peers_of(member.unit.number, &member.addresses);
         // Calico makes the far end of a peering with one of its own nodes by itself.
-        let is_named = settings
-            .all_peers()
-            .any(|peer| member.addresses.iter().any(|at| at.addr() == peer.address));
-        is_named
-            || !settings
-                .peers_of(member.unit.number, &member.addresses)
-                .is_empty()
+        let as_far_end = member
+            .addresses
+            .iter()
+            .map(IpNet::addr)
+            .filter(|at| named.contains(at));
+        peers
+            .iter()
+            .map(|peer| peer.address)
+            .chain(as_far_end)
+            .any(|at| Family::of(at) == family)
     };
-    let mut lacking: Vec<&Member> = members
+    let families = bgp_families(world, config)?;
+    let needs = members
         .iter()
-        .filter(|member| !has_configured_peer(member))
+        .flat_map(|member| families.iter().map(move |family| (member, *family)));
+    let mut lacking: Vec<_> = needs
+        .filter(|(member, family)| !has_configured_peer(member, *family))
         .collect();
     if !lacking.is_empty() {
         let application = &world.unit().application;
@@ -188,17 +267,17 @@ pub fn without_peers<'a>(
             world.calico_scan(Kind::BgpPeer, by_hand)?,
             world.bgp_nodes()?,
         );
-        lacking.retain(|member| {
-            !peerings
-                .iter()
-                .any(|peering| peering.serves(&member.calico_node, &nodes))
+        lacking.retain(|(member, family)| {
+            !peerings.iter().any(|peering| {
+                peering.carries(*family) && peering.serves(&member.calico_node, &nodes)
+            })
         });
     }
     Ok(lacking)
 }
 
 fn isolated_nodes(world: &World, config: &Config) -> Seen<Option<Problem>> {
-    if config.bgp.mesh || !needs_bgp(world, config)? {
+    if config.bgp.mesh || bgp_families(world, config)?.is_empty() {
         return Ok(None);
     }
     if let Some(label) = &config.bgp.reflector_label {
@@ -210,13 +289,19 @@ fn isolated_nodes(world: &World, config: &Config) -> Seen<Option<Problem>> {
         }
     }
     let members = world.members()?;
-    let units: Vec<String> = without_peers(world, &config.bgp, &members)?
-        .iter()
-        .map(|at| at.unit.to_string())
-        .collect();
+    let lacking = without_peers(world, config, &members)?;
+    let Some(&(_, family)) = lacking.first() else {
+        return Ok(None);
+    };
+    let units = Vec::from_iter(
+        lacking
+            .iter()
+            .filter(|at| at.1 == family)
+            .map(|at| at.0.unit.to_string()),
+    );
     let text = format!(
-        "without the mesh {} would learn no routes; add BGP peers or route reflectors, or set vxlan=Always",
+        "without the mesh {} would learn no routes; add {family} BGP peers or route reflectors, or set vxlan=Always",
         name_some(&units)
     );
-    Ok((!units.is_empty()).then(|| Problem::new("node-to-node-mesh", text)))
+    Ok(Some(Problem::new("node-to-node-mesh", text)))
 }

@@ -1,6 +1,6 @@
 //! What etcd holds: Calico's resources and the charm's records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{World, etcd_trouble};
 use crate::calico::bgp::Labels;
 use crate::calico::ipam::{self, Usage};
+use crate::calico::network::Family;
 use crate::calico::pools::Pool;
 use crate::calico::readiness::Readiness;
 use crate::calico::resource::{Kind, Resource};
@@ -25,6 +26,8 @@ pub struct Member {
     pub unit: UnitName,
     pub calico_node: String,
     pub addresses: Vec<IpNet>,
+    /// Those that it has, or could be given, an address of.
+    pub families: BTreeSet<Family>,
 }
 
 impl From<&Report> for Member {
@@ -33,6 +36,7 @@ impl From<&Report> for Member {
             unit: report.unit.clone(),
             calico_node: report.calico_node.clone(),
             addresses: report.addresses.clone(),
+            families: report.families.clone(),
         }
     }
 }
@@ -144,13 +148,20 @@ impl World {
     pub fn member(&self) -> Seen<Member> {
         let calico_node = self.calico_node_name()?;
         let mut addresses = crate::calico::node::addresses(&self.calico(Kind::Node, &calico_node)?);
+        let bound = self.bound_addresses()?;
+        let families = addresses
+            .iter()
+            .chain(&bound)
+            .map(|at| Family::of(at.addr()))
+            .collect();
         if addresses.is_empty() {
-            addresses = self.bound_addresses()?;
+            addresses = bound;
         }
         Ok(Member {
             unit: self.unit().clone(),
             calico_node,
             addresses,
+            families,
         })
     }
 

@@ -120,20 +120,18 @@ impl World {
         Ok(listed.chain(unlisted.map(|at| at.address)).collect())
     }
 
-    /// `None` when no BIRD answers.
-    pub fn bgp_sessions(&self) -> Option<Vec<Session>> {
+    /// A BIRD that does not answer has none.
+    pub fn bgp_sessions(&self) -> Vec<Session> {
         let ask = |socket| {
             self.host()
                 .ask(Path::new(socket), bird::QUESTION, bird::ends_answer)
                 .ok()
         };
-        let answers: Vec<String> = bird::SOCKETS.into_iter().filter_map(ask).collect();
-        (!answers.is_empty()).then(|| {
-            answers
-                .iter()
-                .flat_map(|answer| bird::sessions(answer))
-                .collect()
-        })
+        bird::SOCKETS
+            .into_iter()
+            .filter_map(ask)
+            .flat_map(|answer| bird::sessions(&answer))
+            .collect()
     }
 
     /// What calicoctl needs in order to reach etcd with the installed credentials.
@@ -179,9 +177,10 @@ impl World {
             Some(None) => None,
             Some(Some(path)) if self.has_file(&path)? => Some(path),
             _ => {
-                let path = self
+                let fetched = self
                     .juju()
-                    .resource_get(&self.host().architecture().resource(base))?;
+                    .resource_get(&self.host().architecture().resource(base));
+                let path = fetched.map_err(|error| Reason::ResourceUnavailable.with(error))?;
                 self.store
                     .borrow_mut()
                     .set_memo(&resource_memo(base), &path);

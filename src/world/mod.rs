@@ -73,6 +73,7 @@ impl<T> Fact<T> {
 
 #[derive(Default)]
 struct Facts {
+    is_imagined: bool,
     is_leader: Fact<bool>,
     leader_data: Fact<LeaderData>,
     options: Fact<Values>,
@@ -132,10 +133,16 @@ impl World {
     /// From here on the world is as the leader would see it with these options. For surveys only.
     pub fn imagine(&mut self, options: Values) {
         self.facts = Facts {
+            is_imagined: true,
             options: Fact::known(options),
             is_leader: Fact::known(true),
             ..Facts::default()
         };
+    }
+
+    /// An imagined world waits for nobody: other units will have done their part.
+    pub fn is_imagined(&self) -> bool {
+        self.facts.is_imagined
     }
 
     pub fn unit(&self) -> &UnitName {

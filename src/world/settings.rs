@@ -41,12 +41,13 @@ impl World {
     pub fn settings(&self) -> Seen<&Settings> {
         self.facts.settings.get(|| {
             let proposed = config::parse(self.options()?, &self.unit().application);
+            let meant = proposed.as_ref().ok().map(|parsed| parsed.config.clone());
             let last_good = self.last_good();
             let verdict = match proposed {
                 Ok(parsed) => self
                     .vet(&parsed.config, &last_good)?
                     .map_or(Ok(parsed), Err),
-                Err(problem) => Err(problem),
+                Err(problem) => Err(Reason::InvalidConfig.with(problem)),
             };
             match verdict {
                 Ok(Parsed { config, warnings }) => {
@@ -60,9 +61,9 @@ impl World {
                         remarks,
                     })
                 }
-                Err(problem) => {
-                    let refusal = Reason::InvalidConfig.with(problem);
-                    let config = last_good.ok().flatten().ok_or(&refusal)?;
+                Err(refusal) => {
+                    let is_other = |accepted: &Config| Some(accepted) != meant.as_ref();
+                    let config = last_good.ok().flatten().filter(is_other).ok_or(&refusal)?;
                     Ok(Settings {
                         config,
                         is_current: false,
@@ -81,18 +82,20 @@ impl World {
     }
 
     /// What speaks against well-formed options in this cluster.
-    fn vet(
-        &self,
-        config: &Config,
-        last_good: &Seen<Option<Config>>,
-    ) -> Seen<Option<config::Problem>> {
+    fn vet(&self, config: &Config, last_good: &Seen<Option<Config>>) -> Seen<Option<Condition>> {
         match last_good {
-            Ok(Some(accepted)) if accepted == config => Ok(None),
+            // Until the first pool is made, a unit that reports late can still show an overlap.
+            Ok(Some(accepted))
+                if accepted == config
+                    && !(config.network.manage_pools && self.pools()?.is_empty()) =>
+            {
+                Ok(None)
+            }
             Ok(_) => admission::objection(self, config),
             // The principal waits for the pod range, so a unit that has never reached etcd goes by
             // what it can see from here.
             Err(_) if !self.has_file(paths::ETCD_KEY)? => {
-                Ok(admission::local_overlap(self, config))
+                Ok(admission::local_overlap(self, config).map(|at| Reason::InvalidConfig.with(at)))
             }
             Err(unknown) => Err(unknown.into()),
         }
@@ -187,8 +190,8 @@ impl World {
     /// so these are the ones in the cluster, not the ones in Juju.
     pub fn installed_password_keys(&self) -> Seen<BTreeSet<String>> {
         let settings = &self.config()?.bgp;
-        if settings.password_secret.is_none() {
-            return Ok(BTreeSet::new());
+        if settings.password_secret.is_none() || self.is_imagined() {
+            return Ok(self.bgp_passwords()?.keys().cloned().collect());
         }
         let secret = self.object(&kubernetes::Kind::of::<core::Secret>().named(PASSWORD_SECRET))?;
         let data = secret

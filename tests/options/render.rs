@@ -40,7 +40,7 @@ pub fn unit(config: &Config, number: u32, address: IpAddr) -> (Resource, Vec<Res
     node::bind(&mut node, Family::of(address), &addresses, &addresses);
     config
         .bgp
-        .write_node(&mut node, number, &Default::default());
+        .write_node(&mut node, number, &Default::default(), config.bgp.mesh);
     let peers = config
         .bgp
         .peers_of(number, &addresses)

@@ -73,6 +73,8 @@ fn assert_foretold(start: &Model, options: Value) {
         let undone: Vec<_> = lines
             .iter()
             .filter(|at| !done.iter().any(|did| tells(at, did)))
+            // That waits for the pool's pods to go.
+            .filter(|(_, line)| !line.ends_with("once it is empty"))
             .collect();
         assert!(
             untold.is_empty() && undone.is_empty(),
