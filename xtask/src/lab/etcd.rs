@@ -76,6 +76,16 @@ impl Etcd {
         Ok(etcdctl)
     }
 
+    /// Runs `etcdctl` on the v2 API, whose keys are apart from the rest, and returns what it printed.
+    pub fn v2(&self, args: &[&str]) -> Result<String> {
+        let program = Components::get()?.etcd.program("etcdctl")?;
+        let mut etcdctl = self.sandbox.command(program);
+        etcdctl.env("ETCDCTL_API", "2");
+        etcdctl.args(["--endpoints", LOCAL_URL, "--no-sync", "--ca-file=ca.crt"]);
+        etcdctl.args(["--cert-file=client.crt", "--key-file=client.key"]);
+        etcdctl.args(args).read()
+    }
+
     pub fn version(&self) -> Result<String> {
         let text = self.etcdctl()?.arg("version").read()?;
         let version = text.split_whitespace().nth(2);

@@ -71,9 +71,13 @@ pub(super) fn write_tarball(path: &Path, entries: &[Entry]) -> Result<()> {
     for entry in entries {
         append(&mut archive, entry)?;
     }
+    write_gzipped(path, &archive.into_inner()?)
+}
+
+pub(super) fn write_gzipped(path: &Path, content: &[u8]) -> Result<()> {
     let mut gzip = Command::new("sh");
     gzip.args(["-c", r#"gzip --fast >"$0""#]).arg(path);
-    gzip.feed(&archive.into_inner()?).map(drop)
+    gzip.feed(content).map(drop)
 }
 
 fn busybox_entries() -> Result<Vec<Entry>> {

@@ -27,12 +27,13 @@ mod sandbox;
 mod wait;
 
 use std::panic::resume_unwind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::Result;
-use calico_standin::{Entry, Image, Programs};
+use calico_standin::Programs;
+pub use calico_standin::{Content, Entry, Image};
 use juju_standin::Model;
 pub use juju_standin::{Version, Workload};
 
@@ -53,6 +54,10 @@ use sandbox::Sandbox;
 pub const IMAGE_REGISTRY: &str = "rocks.canonical.com:443/cdk";
 /// The release of Calico whose images every machine starts with.
 pub const CALICO_RELEASE: &str = "v3.29.3";
+
+/// containerd keeps images and containers apart by namespace.
+const KUBELET_NAMESPACE: &str = "k8s.io";
+const HOST_NAMESPACE: &str = "default";
 
 /// A running lab. Dropping it, or ending the process in any way, removes it.
 ///
@@ -145,7 +150,7 @@ impl Lab {
         let number = self.machines.len();
         let machine = Machine::create(&self.sandbox, number, spec)?;
         for archive in lock(&self.images).iter() {
-            machine.import_image(archive)?;
+            machine.import_image(KUBELET_NAMESPACE, archive)?;
         }
         machine.join(&self.kubernetes)?;
         self.machines.push(Arc::new(machine));
@@ -171,9 +176,23 @@ impl Lab {
     /// Loads an image on every machine, under its full name.
     pub fn load_image(&self, name: &str, image: &Image) -> Result<()> {
         let archive = image::write_image(&self.sandbox, name, image)?;
-        in_parallel(&self.machines, |machine| machine.import_image(&archive))?;
+        self.import_image(KUBELET_NAMESPACE, &archive)?;
         lock(&self.images).push(archive);
         Ok(())
+    }
+
+    /// Loads an image on the present machines for a plain `ctr run`. The kubelet does not see it.
+    pub fn load_host_image(&self, name: &str, image: &Image) -> Result<()> {
+        let archive = image::write_image(&self.sandbox, name, image)?;
+        self.import_image(HOST_NAMESPACE, &archive)
+    }
+
+    /// Writes an image as a gzipped `docker save` does, to attach as a resource.
+    pub fn image_resource(&self, name: &str, image: &Image) -> Result<PathBuf> {
+        let archive = image::write_image(&self.sandbox, name, image)?;
+        let path = archive.with_extension("tar.gz");
+        image::write_gzipped(&path, &fs::read(archive)?)?;
+        Ok(path)
     }
 
     /// Writes a gzipped tar in the lab's folder, to attach as a resource.
@@ -181,6 +200,11 @@ impl Lab {
         let path = self.path(name);
         image::write_tarball(&path, entries)?;
         Ok(path)
+    }
+
+    fn import_image(&self, namespace: &str, archive: &Path) -> Result<()> {
+        let import = |machine: &Arc<Machine>| machine.import_image(namespace, archive);
+        in_parallel(&self.machines, import).map(drop)
     }
 
     fn etcd_units(&self) -> MutexGuard<'_, Vec<String>> {

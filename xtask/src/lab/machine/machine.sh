@@ -19,7 +19,7 @@ install_disk() {
     mkdir -m 700 root
     mount -t overlay -o "lowerdir=$usr:/usr,upperdir=$disk/.usr/upper,workdir=$disk/.usr/work" usr usr
     mount -t tmpfs -o mode=755 local usr/local
-    mkdir usr/local/{bin,sbin}
+    mkdir -p usr/lib/modules usr/local/{bin,sbin}
     for link in bin lib lib64 sbin; do ln -s "usr/$link" "$link"; done
     ln -s ../run var/run
 

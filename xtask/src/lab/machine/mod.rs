@@ -144,9 +144,9 @@ impl Machine {
         self.exec("systemctl restart kubelet").map(drop)
     }
 
-    pub(super) fn import_image(&self, archive: &Path) -> Result<()> {
+    pub(super) fn import_image(&self, namespace: &str, archive: &Path) -> Result<()> {
         self.command("ctr")
-            .args(["--namespace=k8s.io", "images", "import", "-"])
+            .args(["--namespace", namespace, "images", "import", "-"])
             .stdin(File::open(archive)?)
             .read()?;
         Ok(())
