@@ -15,7 +15,7 @@ use tonic::Code;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Access, Entry, Etcd, Write, tls};
+use super::{Access, Entry, Etcd, Purge, Tree, Write, range_of, tls, v2};
 use crate::remote::{Caller, Fault};
 
 /// How long each member has to answer before the next one is tried as well.
@@ -56,6 +56,24 @@ impl GrpcEtcd {
         }
         let channel = caller.call(async { select_ok(attempts).await.map(|(first, _)| first) })?;
         Ok(Self { channel, caller })
+    }
+
+    fn if_unchanged(
+        &self,
+        key: &str,
+        revision: i64,
+        operation: wire::RequestOp,
+    ) -> Result<bool, Fault> {
+        let request = wire::TxnRequest {
+            compare: vec![wire::Compare {
+                target: wire::COMPARE_MOD_REVISION,
+                key: key.into(),
+                mod_revision: Some(revision),
+            }],
+            success: vec![operation],
+        };
+        let response: wire::TxnResponse = self.caller.call(unary(&self.channel, TXN, request))?;
+        Ok(response.succeeded)
     }
 }
 
@@ -130,25 +148,33 @@ impl Etcd for GrpcEtcd {
 
     fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault> {
         let key = || write.key.clone().into_bytes();
-        let request = wire::TxnRequest {
-            compare: vec![wire::Compare {
-                target: wire::COMPARE_MOD_REVISION,
+        let operation = wire::RequestOp {
+            put: write
+                .value
+                .clone()
+                .map(|value| wire::PutRequest { key: key(), value }),
+            delete: write.value.is_none().then(|| wire::DeleteRangeRequest {
                 key: key(),
-                mod_revision: Some(write.if_revision),
-            }],
-            success: vec![wire::RequestOp {
-                put: write
-                    .value
-                    .clone()
-                    .map(|value| wire::PutRequest { key: key(), value }),
-                delete: write
-                    .value
-                    .is_none()
-                    .then(|| wire::DeleteRangeRequest { key: key() }),
-            }],
+                range_end: Vec::new(),
+            }),
         };
-        let response: wire::TxnResponse = self.caller.call(unary(&self.channel, TXN, request))?;
-        Ok(response.succeeded)
+        self.if_unchanged(&write.key, write.if_revision, operation)
+    }
+
+    fn purge(&self, purge: &Purge) -> Result<bool, Fault> {
+        let (start, end) = range_of(purge.prefix);
+        let operation = wire::RequestOp {
+            put: None,
+            delete: Some(wire::DeleteRangeRequest {
+                key: start.into(),
+                range_end: end.into(),
+            }),
+        };
+        self.if_unchanged(&purge.if_key, purge.if_revision, operation)
+    }
+
+    fn read_v2(&self, key: &str) -> Result<Option<Tree>, Fault> {
+        self.caller.call(v2::read(&self.channel, key))
     }
 }
 
@@ -225,6 +251,8 @@ mod wire {
     pub struct DeleteRangeRequest {
         #[prost(bytes, tag = "1")]
         pub key: Vec<u8>,
+        #[prost(bytes, tag = "2")]
+        pub range_end: Vec<u8>,
     }
 
     #[derive(Message)]

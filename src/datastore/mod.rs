@@ -4,6 +4,7 @@ mod access;
 mod grpc;
 pub mod records;
 mod tls;
+mod v2;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use std::rc::Rc;
 
 pub use access::Access;
 pub use grpc::GrpcEtcd;
+pub use v2::Tree;
 
 use crate::remote::Fault;
 
@@ -37,11 +39,25 @@ pub struct Write {
     pub if_revision: i64,
 }
 
+/// The deletion of all keys under a prefix at once, if one key is as it was when read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Purge {
+    pub prefix: &'static str,
+    pub if_key: String,
+    /// 0 for a key that was absent.
+    pub if_revision: i64,
+}
+
 pub trait Etcd {
     /// The first `limit` entries from `start` up to, and not including, `end`.
     fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault>;
     /// `false` when the key had changed, and nothing was written.
     fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault>;
+    /// `false` when the key had changed, and nothing was deleted.
+    fn purge(&self, purge: &Purge) -> Result<bool, Fault>;
+    /// What lies at or under a key of the v2 keyspace. `None` when that API is not served to us,
+    /// which says nothing about what the keyspace holds.
+    fn read_v2(&self, key: &str) -> Result<Option<Tree>, Fault>;
 }
 
 /// From the first key up to, and not including, the second.
@@ -51,6 +67,7 @@ type KeyRange = (String, String);
 pub struct Datastore {
     etcd: Box<dyn Etcd>,
     ranges: RefCell<HashMap<KeyRange, Rc<[Entry]>>>,
+    trees: RefCell<HashMap<String, Option<Rc<Tree>>>>,
 }
 
 impl Datastore {
@@ -58,6 +75,7 @@ impl Datastore {
         Self {
             etcd,
             ranges: RefCell::default(),
+            trees: RefCell::default(),
         }
     }
 
@@ -85,9 +103,25 @@ impl Datastore {
         self.etcd.compare_and_swap(write)
     }
 
+    pub fn purge(&self, purge: &Purge) -> Result<bool, Fault> {
+        self.forget_reads();
+        self.etcd.purge(purge)
+    }
+
+    /// See [`Etcd::read_v2`].
+    pub fn read_v2(&self, key: &str) -> Result<Option<Rc<Tree>>, Fault> {
+        if let Some(tree) = self.trees.borrow().get(key) {
+            return Ok(tree.clone());
+        }
+        let tree = self.etcd.read_v2(key)?.map(Rc::new);
+        self.trees.borrow_mut().insert(key.into(), tree.clone());
+        Ok(tree)
+    }
+
     /// For when another program has written on the charm's behalf.
     pub fn forget_reads(&self) {
         self.ranges.borrow_mut().clear();
+        self.trees.borrow_mut().clear();
     }
 
     fn remembered(&self, range: KeyRange) -> Result<Rc<[Entry]>, Fault> {

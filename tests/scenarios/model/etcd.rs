@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use calico_charm::datastore::{Access, Entry, Etcd, Write};
+use calico_charm::datastore::{Access, Entry, Etcd, Purge, Tree, Write};
 use calico_charm::juju::Bag;
 use calico_charm::remote::Fault;
 use serde_json::Value;
@@ -23,6 +23,9 @@ pub struct Server {
     pub outage: Option<Fault>,
     pub revision: i64,
     pub entries: BTreeMap<String, Entry>,
+    /// The v2 keyspace, which outlasts its API.
+    pub v2: Tree,
+    pub serves_v2: bool,
 }
 
 impl Server {
@@ -35,6 +38,8 @@ impl Server {
             outage: None,
             revision: 1,
             entries: BTreeMap::new(),
+            v2: Tree::new(),
+            serves_v2: true,
         }
     }
 
@@ -78,6 +83,21 @@ impl Server {
         if self.entries.remove(key).is_some() {
             self.revision += 1;
         }
+    }
+
+    pub fn v2_under(&self, key: &str) -> Tree {
+        let mut tree = self.v2.clone();
+        tree.retain(|at, _| at == key || at.starts_with(&format!("{key}/")));
+        tree
+    }
+
+    fn purge(&mut self, purge: &Purge) -> bool {
+        let revision = self.entries.get(&purge.if_key).map_or(0, |at| at.revision);
+        if revision == purge.if_revision {
+            self.entries.retain(|key, _| !key.starts_with(purge.prefix));
+            self.revision += 1;
+        }
+        revision == purge.if_revision
     }
 
     fn compare_and_swap(&mut self, write: &Write) -> bool {
@@ -141,5 +161,18 @@ impl Etcd for Client {
         self.run
             .perform(effect, |state| state.etcds[index].compare_and_swap(write))
             .ok_or_else(lost_answer)
+    }
+
+    fn purge(&self, purge: &Purge) -> Result<bool, Fault> {
+        let index = self.dial()?;
+        let effect = Effect::EtcdDelete(purge.prefix.into());
+        self.run
+            .perform(effect, |state| state.etcds[index].purge(purge))
+            .ok_or_else(lost_answer)
+    }
+
+    fn read_v2(&self, key: &str) -> Result<Option<Tree>, Fault> {
+        let server = &self.run.model.state().etcds[self.dial()?];
+        Ok(server.serves_v2.then(|| server.v2_under(key)))
     }
 }
