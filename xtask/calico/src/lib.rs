@@ -41,6 +41,10 @@ pub const REAL_NODE_PATH: &str = "/usr/libexec/calico-node";
 
 const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const CONTROLLERS_UID: u64 = 999;
+/// While this file holds a number, the next `calico-upgrade start` on that machine is killed when
+/// it has written so many keys.
+pub const START_DIES_AFTER: &str = "/run/calico-upgrade-dies-after";
+
 const UPGRADE_TOOL_VERSION: &str = "v1.0.5";
 
 /// One member of an image layer or a tarball.

@@ -1,7 +1,8 @@
-//! A blocking client of etcd's v3 API.
+//! A blocking client of etcd.
 
 pub mod config;
 mod tls;
+pub mod v2;
 mod wire;
 
 use std::cell::Cell;
