@@ -51,3 +51,17 @@ scrub-resources:
       default: ""
       description: Only these kinds, parted by spaces or commas.
   additionalProperties: true
+pre-refresh-check:
+  description: Says whether the cluster is fit for a refresh or a new release, and the way back. Changes nothing.
+  additionalProperties: false
+resume-refresh:
+  description: Lets a paused rollout go on. Run it on the leader.
+  params:
+    check-health-of-refreshed-units:
+      type: boolean
+      default: true
+      description: Set to false to go on past a node whose new agent is not ready.
+  additionalProperties: false
+list-images:
+  description: Lists the images in use and those of the steps ahead, for mirroring. Changes nothing.
+  additionalProperties: false

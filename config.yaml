@@ -154,3 +154,13 @@ options:
     description: |
       The policy controller's image. Empty means calico/kube-controllers from
       image-registry, at release.
+  pause-after-unit-refresh:
+    type: string
+    default: none
+    description: |
+      When a rollout of the agents waits for the resume-refresh action: none,
+      first (after the first node) or all (after every turn).
+  refresh-batch-size:
+    type: int
+    default: 1
+    description: How many nodes restart their agent at once, after the first has succeeded alone.

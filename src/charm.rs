@@ -1,7 +1,5 @@
 //! The one path of every hook: observe, run handlers until none is due, report status once.
 
-use std::collections::BTreeSet;
-
 use log::{debug, error, warn};
 
 use crate::handlers::{self, RESOURCES, Run, TABLE};
@@ -163,21 +161,20 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
     Ok(())
 }
 
-fn pending(verdict: &Verdict) -> Vec<Reason> {
-    let reasons: BTreeSet<Reason> = verdict
-        .ranked()
-        .iter()
-        .map(|condition| condition.reason)
-        .collect();
+fn pending(verdict: &Verdict) -> Vec<Condition> {
+    let conditions = verdict.ranked();
     // Without etcd nothing can move, and its relation comes with a hook.
-    let is_stuck = reasons.contains(&Reason::NoEtcdRelation);
-    reasons
+    let is_stuck = conditions
+        .iter()
+        .any(|at| at.reason == Reason::NoEtcdRelation);
+    conditions
         .into_iter()
-        .filter(|reason| reason.is_pending() && !is_stuck)
+        .filter(|at| at.reason.is_pending() && !is_stuck)
+        .cloned()
         .collect()
 }
 
-fn set_alarm(world: &mut World, pending: &[Reason]) {
+fn set_alarm(world: &mut World, pending: &[Condition]) {
     let effects = timer::schedule(world, pending);
     if let Err(failure) = effects.and_then(|effects| {
         effects

@@ -3,17 +3,18 @@
 //! A hook that ends with work pending leaves an alarm file. A systemd service, which a timer also
 //! starts twice a minute, enters the charm when the alarm is due. With no alarm it exits at once.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::handlers::Plan;
-use crate::health::{Reason, Seen};
-use crate::host::paths::{SYSTEMD_UNITS, UnitFiles};
+use crate::health::{Condition, Reason, Seen};
+use crate::host::paths::UnitFiles;
+use crate::host::systemd::unit_path;
 use crate::host::{Command, Host};
-use crate::juju::UnitName;
+use crate::juju::{State, UnitName};
 use crate::reactive::Digest;
 use crate::versioned;
 use crate::world::{Effect, World};
@@ -44,12 +45,22 @@ impl Alarm {
     }
 
     /// The longer nothing changes, the longer the wait.
-    fn after(last: Option<Self>, pending: &[Reason], now: Timestamp) -> Self {
-        let reasons = Digest::of(pending);
+    fn after(last: Option<Self>, pending: &[Condition], now: Timestamp) -> Self {
+        // The details of work in progress tell that it moves. Those of an error may differ each time.
+        let gist = |at: &Condition| {
+            (
+                at.reason,
+                (at.reason.state() == State::Maintenance).then(|| at.detail.clone()),
+            )
+        };
+        let reasons = Digest::of(&BTreeSet::from_iter(pending.iter().map(gist)));
         let since = last
             .filter(|last| last.reasons == reasons)
             .map_or(now, |last| last.since.min(now));
-        let longest = if pending.contains(&Reason::UpgradeUnderWay) {
+        let longest = if pending
+            .iter()
+            .any(|at| at.reason == Reason::UpgradeUnderWay)
+        {
             LONGEST_WAIT_WHILE_LOCKED
         } else {
             LONGEST_WAIT
@@ -65,10 +76,6 @@ impl Alarm {
 
 fn unit_name(unit: &UnitName, suffix: &str) -> String {
     format!("calico-charm-{}.{suffix}", unit.slug())
-}
-
-fn unit_path(name: &str) -> PathBuf {
-    Path::new(SYSTEMD_UNITS).join(name)
 }
 
 pub fn install(world: &World) -> Seen<Plan> {
@@ -130,7 +137,7 @@ pub fn uninstall(world: &World) -> Seen<Vec<Effect>> {
 }
 
 /// What sets the alarm for these reasons, or clears it if there are none.
-pub fn schedule(world: &World, pending: &[Reason]) -> Seen<Vec<Effect>> {
+pub fn schedule(world: &World, pending: &[Condition]) -> Seen<Vec<Effect>> {
     let path = world.files().alarm();
     if pending.is_empty() {
         return Ok(Vec::from_iter(
@@ -194,9 +201,9 @@ mod tests {
     use super::*;
 
     fn wait_after(seconds: i64, earlier: Reason, now_pending: Reason) -> i64 {
-        let first = Alarm::after(None, &[earlier], Timestamp::UNIX_EPOCH);
+        let first = Alarm::after(None, &[earlier.into()], Timestamp::UNIX_EPOCH);
         let now = Timestamp::from_second(seconds).unwrap();
-        Alarm::after(Some(first), &[now_pending], now)
+        Alarm::after(Some(first), &[now_pending.into()], now)
             .due
             .duration_since(now)
             .as_secs()

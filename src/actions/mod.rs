@@ -1,6 +1,7 @@
 //! Actions. They plan with the handlers' own code, and only the same effects change anything.
 
 mod plan;
+mod refresh;
 mod resources;
 mod show_state;
 mod upgrade_complete;
@@ -36,6 +37,12 @@ pub fn run(name: &str, mut world: World) -> Result<(), juju::Error> {
         "upgrade-complete" => {
             upgrade_complete::run(&mut world, params.get("force") == Some(&true.into()))
         }
+        "pre-refresh-check" => refresh::check(&world),
+        "resume-refresh" => refresh::resume(
+            &mut world,
+            params.get("check-health-of-refreshed-units") != Some(&false.into()),
+        ),
+        "list-images" => refresh::list_images(&world),
         "show-state" => Ok(show_state::run(&world)),
         "plan" => plan::run(&mut world, text(&params, "options")),
         "list-versions" => Ok(results([(

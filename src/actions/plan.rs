@@ -10,7 +10,9 @@ use crate::config;
 use crate::handlers::{TABLE, node};
 use crate::health::{Condition, Reason, Seen};
 use crate::reactive::{Outcome, survey};
-use crate::world::{Effect, Impact, World, admission};
+use crate::world::{Impact, World, admission};
+
+const ROLLOUT_HANDLERS: [&str; 3] = ["choose-release", "fetch-images", "roll-agents"];
 
 pub fn run(world: &mut World, proposal: &str) -> Results {
     let changes =
@@ -40,7 +42,14 @@ pub fn run(world: &mut World, proposal: &str) -> Results {
     );
 
     let mut effects = Vec::new();
-    for (_, outcome) in survey(world, TABLE).outcomes {
+    // The rollout's own steps are only the means to the changes listed.
+    let ends = Vec::from_iter(
+        TABLE
+            .iter()
+            .copied()
+            .filter(|handler| !ROLLOUT_HANDLERS.contains(&handler.name)),
+    );
+    for (_, outcome) in survey(world, &ends).outcomes {
         match outcome {
             Outcome::Due(due, more) => {
                 effects.extend(due);
@@ -54,7 +63,9 @@ pub fn run(world: &mut World, proposal: &str) -> Results {
     if world.readiness()? == Readiness::Locked {
         notes.push(Reason::DatastoreLocked.with("pools would not change until it is unlocked"));
     }
-    effects.extend(of_other_units(world)?);
+    let mut others = world.members()?;
+    others.retain(|member| member.unit != *world.unit());
+    effects.extend(node::changes_of(world, &others)?);
 
     let mut by_impact: BTreeMap<String, Vec<String>> = BTreeMap::new();
     let at_once = effects
@@ -78,34 +89,6 @@ pub fn run(world: &mut World, proposal: &str) -> Results {
         ("summary".into(), vec![summary]),
         ("notes".into(), notes),
     ])))
-}
-
-/// What each of the other units would do to its own node.
-fn of_other_units(world: &World) -> Seen<Vec<Effect>> {
-    let reports = world.reports()?;
-    let mut effects = Vec::new();
-    for member in world
-        .members()?
-        .iter()
-        .filter(|member| member.unit != *world.unit())
-    {
-        effects.extend(node::peer_changes(world, member)?);
-        let name = reports
-            .iter()
-            .find(|report| report.unit == member.unit)
-            .and_then(|at| at.kubernetes_node.as_deref());
-        let kubernetes_node = world.nodes()?.iter().find(|node| Some(node.name()) == name);
-        let resource = world.calico(Kind::Node, &member.calico_node)?;
-        if let Some(kubernetes_node) = kubernetes_node.filter(|_| resource.exists()) {
-            effects.extend(node::node_change(
-                world,
-                resource,
-                &member.unit,
-                &kubernetes_node.metadata.labels,
-            )?);
-        }
-    }
-    Ok(effects)
 }
 
 /// What the handlers put off until it is safe.

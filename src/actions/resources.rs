@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Failure, Results, carry_out, results};
-use crate::calico::manifests::{APPLICATION_LABEL, ownership_selector};
+use crate::calico::manifests::{AGENT, APPLICATION_LABEL, PULLER, ownership_selector};
 use crate::handlers::{TABLE, workloads};
 use crate::health::{Condition, Reason};
 use crate::kubernetes::views::Named;
@@ -61,6 +61,9 @@ fn extra(world: &World, scope: &Scope) -> Result<Vec<ObjectId>, Failure> {
             .map(|object| kind.named(&object.metadata.name));
         extra.extend(ids.filter(|id| scope.expected.iter().all(|object| object.id != *id)));
     }
+    extra.retain(|id| {
+        id.name != PULLER && (id.name != AGENT || world.agents().is_ok_and(<[_]>::is_empty))
+    });
     Ok(extra)
 }
 
@@ -92,6 +95,11 @@ pub fn list(world: &World, filter: &str) -> Results {
 }
 
 pub fn sync(world: &mut World, filter: &str) -> Results {
+    if !world.is_adopted()? {
+        return Err(Failure(
+            "The takeover from the earlier charm is not finished; see the status".into(),
+        ));
+    }
     if world.migration_is_pending()? {
         return Err(Condition::from(Reason::MigrationUnfinished).into());
     }

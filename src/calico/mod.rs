@@ -2,6 +2,7 @@
 
 pub mod bgp;
 pub mod bird;
+pub mod cni;
 pub mod felix;
 pub mod ipam;
 pub mod manifests;
@@ -11,7 +12,10 @@ pub mod pools;
 pub mod readiness;
 mod release;
 pub mod resource;
+pub mod rollout;
 pub mod selector;
+pub mod service;
+pub mod steps;
 mod validate;
 
 pub use release::Release;

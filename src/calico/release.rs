@@ -12,7 +12,28 @@ pub struct Release {
 }
 
 /// The newest known patch of each series that the charm can run. Earlier patches run too.
-const SERIES: [Release; 6] = [
+const SERIES: [Release; 27] = [
+    Release::v3(6, 5),
+    Release::v3(7, 5),
+    Release::v3(8, 9),
+    Release::v3(9, 6),
+    Release::v3(10, 4),
+    Release::v3(11, 3),
+    Release::v3(12, 3),
+    Release::v3(13, 4),
+    Release::v3(14, 1),
+    Release::v3(15, 5),
+    Release::v3(16, 10),
+    Release::v3(17, 6),
+    Release::v3(18, 6),
+    Release::v3(19, 4),
+    Release::v3(20, 6),
+    Release::v3(21, 6),
+    Release::v3(22, 5),
+    Release::v3(23, 5),
+    Release::v3(24, 6),
+    Release::v3(25, 2),
+    Release::v3(26, 5),
     Release::v3(27, 5),
     Release::v3(28, 5),
     Release::v3(29, 7),
@@ -46,8 +67,17 @@ impl Release {
 
     /// The supported releases, in few words.
     pub fn choices() -> String {
-        let series = SERIES.map(|last| format!("v{}.{}.0-{}", last.major, last.minor, last.patch));
-        series.join(", ")
+        let recent = SERIES.into_iter().filter(|last| last.has_daemon_set());
+        let series = recent.map(|last| format!("v{}.{}.0-{}", last.major, last.minor, last.patch));
+        format!(
+            "{}, or an earlier one from list-versions",
+            Vec::from_iter(series).join(", ")
+        )
+    }
+
+    /// Earlier releases have run on Charmed Kubernetes only as a service of the machine.
+    pub fn has_daemon_set(self) -> bool {
+        self >= Self::v3(27, 0)
     }
 
     /// The release that an image's tag names, if it names one.

@@ -236,6 +236,50 @@ impl Save {
         &self.0
     }
 
+    /// What it changes in effect, leaving aside defaults that are only spelled out.
+    pub fn differences(&self) -> Vec<String> {
+        let Resource { stored, edited, .. } = &self.0;
+        if !self.0.exists() && [Kind::IpPool, Kind::BgpPeer].contains(&self.0.kind) {
+            return vec![format!("{} would be created", self.0)];
+        }
+        let defaults = [
+            ("/ipipMode", json!("Never")),
+            ("/vxlanMode", json!("Never")),
+            ("/natOutgoing", json!(false)),
+            ("/disabled", json!(false)),
+            ("/nodeSelector", json!("all()")),
+            ("/asNumber", json!(64512)),
+            ("/nodeToNodeMeshEnabled", json!(true)),
+            ("/serviceClusterIPs", json!([])),
+            ("/serviceExternalIPs", json!([])),
+            ("/serviceLoadBalancerIPs", json!([])),
+            ("/bgp/asNumber", json!("unset")),
+            ("/bgp/routeReflectorClusterID", json!("unset")),
+        ];
+        let meaning = |json: &Value, path: &str, default: &Value| {
+            let mut value = json["spec"]
+                .pointer(path)
+                .filter(|it| !it.is_null() && *it != "")
+                .unwrap_or(default)
+                .clone();
+            value
+                .as_array_mut()
+                .into_iter()
+                .for_each(|items| items.sort_by_key(Value::to_string));
+            value.to_string().replace('"', "")
+        };
+        let differing = defaults.iter().filter_map(|(path, default)| {
+            let (before, after) = (
+                meaning(stored, path, default),
+                meaning(edited, path, default),
+            );
+            let field = path.rsplit('/').next()?;
+            (before != after)
+                .then(|| format!("{} {field} would go from {before} to {after}", self.0))
+        });
+        differing.collect()
+    }
+
     /// Calico refuses to update a resource that has no uid or no time of creation.
     pub fn to_write(&self, now: Timestamp) -> Write {
         let mut json = self.0.edited.clone();

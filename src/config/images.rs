@@ -4,6 +4,7 @@ use super::text::quote;
 use super::{Options, Problem};
 use crate::calico::Release;
 use crate::calico::manifests::Images;
+use crate::calico::steps::Stage;
 
 const DEFAULT_REGISTRY: &str = "rocks.canonical.com:443/cdk";
 
@@ -16,6 +17,36 @@ pub struct ImageSources {
 }
 
 impl ImageSources {
+    pub fn stage(&self, release: Release) -> Stage {
+        Stage {
+            release,
+            images: self.at(release),
+        }
+    }
+
+    pub fn unpinned(&self) -> Self {
+        Self {
+            registry: self.registry.clone(),
+            node: None,
+            controller: None,
+        }
+    }
+
+    /// Leaves out a pinned image whose tag names another release.
+    pub fn pinned_only_at(&self, release: Release) -> Stage {
+        let fits = |image: &String| Release::of_image(image).is_none_or(|pinned| pinned == release);
+        let (node, controller) = (
+            self.node.clone().filter(fits),
+            self.controller.clone().filter(fits),
+        );
+        Self {
+            node,
+            controller,
+            ..self.unpinned()
+        }
+        .stage(release)
+    }
+
     pub fn at(&self, release: Release) -> Images {
         let prefix = self
             .registry

@@ -18,6 +18,7 @@ pub use images::ImageSources;
 pub use network::Network;
 pub use text::tidy;
 
+use crate::calico::rollout::{Pace, Pause};
 use crate::calico::{self, Release};
 use crate::juju::Values;
 
@@ -41,6 +42,16 @@ pub struct Config {
     pub release: Option<Release>,
     pub ignore_loose_rpf: bool,
     pub disable_vxlan_checksum: bool,
+    pub pace: Pace,
+}
+
+impl Config {
+    /// A pinned image of the agent pins its release too, or the manifests would be another's.
+    pub fn asked_release(&self) -> Option<Release> {
+        self.release.or_else(|| {
+            Release::of_image(self.images.node.as_ref()?).filter(|it| it.is_supported())
+        })
+    }
 }
 
 /// Something wrong with an option: where in it, what, and the fix.
@@ -87,6 +98,12 @@ pub fn parse(values: &Values, application: &str) -> Result<Parsed, Problem> {
         bgp: bgp::read(&options, &network)?,
         felix,
         images: images::read(&options)?,
+        pace: Pace {
+            pause: options.read("pause-after-unit-refresh", pause)?,
+            batch: options.read_or("refresh-batch-size", "1", |text| {
+                text::number(text, 1..=1000)
+            })?,
+        },
         ignore_loose_rpf: options.switch("ignore-loose-rpf", false)?,
         disable_vxlan_checksum: options.switch("disable-vxlan-tx-checksumming", true)?,
         network,
@@ -96,6 +113,18 @@ pub fn parse(values: &Values, application: &str) -> Result<Parsed, Problem> {
         config,
         warnings: options.warnings.into_inner(),
     })
+}
+
+fn pause(text: &str) -> Result<Pause, String> {
+    match text::fold(text).as_str() {
+        "none" | "" => Ok(Pause::None),
+        "first" => Ok(Pause::First),
+        "all" => Ok(Pause::All),
+        _ => Err(format!(
+            "{} is not a choice; use none, first or all",
+            text::quote(text)
+        )),
+    }
 }
 
 fn check_sizes(values: &Values) -> Result<(), Problem> {

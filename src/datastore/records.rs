@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, Write};
 use crate::calico::network::Family;
+use crate::calico::rollout::{Fetch, Progress};
+use crate::calico::steps::Stage;
 use crate::juju::{UnitName, Values};
 use crate::reactive::Digest;
 use crate::versioned;
@@ -20,6 +22,7 @@ const VERSION: u32 = 1;
 
 pub const LAST_GOOD: &str = "/charm/calico/config";
 pub const UPGRADE: &str = "/charm/calico/upgrade";
+pub const ROLLOUT: &str = "/charm/calico/rollout";
 pub const REPORTS: &str = "/charm/calico/units/";
 
 pub fn report_key(unit: &UnitName) -> String {
@@ -73,6 +76,61 @@ pub struct Report {
     /// While the mesh is being left: the BGP settings under which this node can do without it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peered_for: Option<Digest>,
+    #[serde(default)]
+    pub lacks_kubelet: bool,
+    /// Present while the agent here is a service, ours or an earlier charm's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceReport>,
+    /// Whether a service could start here, for the stage with this digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared: Option<(Digest, Fetch)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct ServiceReport {
+    /// The digest of the wanted service, if that is what runs.
+    pub runs: Option<Digest>,
+    pub is_ready: bool,
+    pub has_old_credentials: bool,
+}
+
+/// What the agents run, and how far a change of that has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Rollout {
+    /// The last stage that reached every node that was up.
+    pub finished: Option<Stage>,
+    /// What agents are started at.
+    pub active: Stage,
+    /// What comes next, while its images are got.
+    pub fetching: Option<Fetching>,
+    pub cni_network: String,
+    /// Present until the cluster has been taken over from an earlier charm.
+    pub takeover: Option<Takeover>,
+    pub progress: Option<Progress>,
+}
+
+impl Rollout {
+    pub fn is_at_rest(&self) -> bool {
+        self.finished.as_ref() == Some(&self.active)
+            && self.fetching.is_none()
+            && self.progress.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetching {
+    pub stage: Stage,
+    pub since: Timestamp,
+}
+
+/// What holds a takeover up, in words for every unit's status.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Takeover {
+    Lagging(String),
+    Differs(String),
 }
 
 /// One of our keys, as it was read.

@@ -19,6 +19,8 @@ pub enum Flag {
     #[strum(to_string = "calico.datastore.locked")] DatastoreLocked,
     #[strum(to_string = "calico.migration.pending")] MigrationPending,
     #[strum(to_string = "calico.upgrade.recorded")] UpgradeRecorded,
+    /// No takeover from an earlier charm is waiting.
+    #[strum(to_string = "calico.cluster.adopted")] Adopted,
     /// On this node.
     #[strum(to_string = "calico.agent.ready")] AgentReady,
     /// On enough nodes to complete an upgrade.
@@ -31,7 +33,9 @@ pub enum Flag {
     #[strum(to_string = "calico.etcd-credentials.installed")] CredentialsInstalled,
     #[strum(to_string = "calico.bgp.peers.configured")] PeersConfigured,
     #[strum(to_string = "calico.node.configured")] NodeConfigured,
-    #[strum(to_string = "calico.agent.admitted")] AgentAdmitted,
+    #[strum(to_string = "calico.image.pulled")] ImagePulled,
+    #[strum(to_string = "calico.agent.started")] AgentStarted,
+    #[strum(to_string = "calico.cni.installed")] CniInstalled,
     #[strum(to_string = "calico.version-published")] VersionPublished,
     #[strum(to_string = "calico.binaries.installed")] CalicoctlInstalled,
 
@@ -43,6 +47,7 @@ pub enum Flag {
     #[strum(to_string = "calico.agent.deployed")] AgentDeployed,
     #[strum(to_string = "calico.npc.deployed")] NpcDeployed,
     #[strum(to_string = "calico.datastore.announced")] DatastoreAnnounced,
+    #[strum(to_string = "calico.rollout.announced")] RolloutAnnounced,
 }
 
 impl reactive::Flag for Flag {
@@ -50,12 +55,14 @@ impl reactive::Flag for Flag {
         use Flag::*;
         match self {
             IsLeader | ConfigAvailable | EtcdAvailable | KubeconfigAvailable | DatastoreReady
-            | DatastoreLocked | MigrationPending | UpgradeRecorded | AgentReady | AgentsUp
-            | NpcInherited => Kind::Observed,
+            | DatastoreLocked | MigrationPending | UpgradeRecorded | Adopted | AgentReady
+            | AgentsUp | NpcInherited => Kind::Observed,
             TimerInstalled | CniConfigured | CredentialsInstalled | PeersConfigured
-            | NodeConfigured | AgentAdmitted | VersionPublished | CalicoctlInstalled => Kind::Unit,
+            | NodeConfigured | ImagePulled | AgentStarted | CniInstalled | VersionPublished
+            | CalicoctlInstalled => Kind::Unit,
             PoolsConfigured | FelixConfigured | PasswordsDeployed | BgpConfigured
-            | SettingsDeployed | AgentDeployed | NpcDeployed | DatastoreAnnounced => Kind::Leader,
+            | SettingsDeployed | AgentDeployed | NpcDeployed | DatastoreAnnounced
+            | RolloutAnnounced => Kind::Leader,
         }
     }
 }
@@ -76,7 +83,8 @@ impl Machine for World {
             Flag::DatastoreLocked => self.readiness() == Ok(Readiness::Locked),
             Flag::MigrationPending => self.migration_is_pending() != Ok(false),
             Flag::UpgradeRecorded => self.upgrade_on_record() == Ok(true),
-            Flag::AgentReady => matches!(self.own_agent(), Ok(Some(pod)) if pod.is_ready()),
+            Flag::Adopted => self.is_adopted() == Ok(true),
+            Flag::AgentReady => crate::health::agent(self).is_ok(),
             Flag::AgentsUp => self.agents_are_up() == Ok(true),
             Flag::NpcInherited => {
                 self.config().is_err()

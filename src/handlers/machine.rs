@@ -2,24 +2,28 @@
 
 use super::Plan;
 use crate::calico::Release;
-use crate::calico::manifests::{AGENT, CNI_CONF_FILE};
+use crate::calico::cni;
+use crate::calico::manifests::AGENT;
 use crate::health::Seen;
 use crate::host::paths;
 use crate::juju::Bag;
-use crate::world::{Effect, World};
+use crate::world::{CALICO_RESOURCE, Effect, World};
 
-const CALICO_RESOURCE: &str = "calico";
 pub(super) const UPGRADE_RESOURCE: &str = "calico-upgrade";
 
 /// The resources that the charm reads.
-pub const RESOURCES: [&str; 2] = [CALICO_RESOURCE, UPGRADE_RESOURCE];
+pub const RESOURCES: [&str; 3] = [
+    CALICO_RESOURCE,
+    UPGRADE_RESOURCE,
+    super::agent::IMAGE_RESOURCE,
+];
 
 /// The principal writes no kubeconfig until it has these, so they wait for nothing else.
 pub fn configure_cni(world: &World) -> Seen<Plan> {
     let cidr = world.config()?.network.cluster_cidr();
     let bag = Bag::from([
         ("cidr".into(), cidr),
-        ("cni-conf-file".into(), CNI_CONF_FILE.into()),
+        ("cni-conf-file".into(), cni::CONF_FILE.into()),
     ]);
     let relations = world.cni_relations()?.iter();
     let behind = relations.filter(|relation| {
@@ -74,9 +78,12 @@ pub fn install_calicoctl(world: &World) -> Seen<Plan> {
 
 /// The version that runs here, which during a rollout is not yet the one asked for.
 pub fn publish_version(world: &World) -> Seen<Plan> {
-    let running = world
-        .own_agent()?
-        .and_then(|pod| Release::of_image(pod.image_of(AGENT)?));
+    let running = match world.agent_service()? {
+        Some(service) => service.release,
+        None => world
+            .own_agent()?
+            .and_then(|pod| Release::of_image(pod.image_of(AGENT)?)),
+    };
     let release = match running {
         Some(release) => release,
         None => world.manifests()?.release,

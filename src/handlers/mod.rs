@@ -2,6 +2,7 @@
 //!
 //! No guard asks what the principal is, and no leader's guard waits for a follower's flag.
 
+mod agent;
 mod bgp;
 mod flag;
 mod machine;
@@ -9,7 +10,9 @@ pub mod node;
 mod pools;
 pub mod removal;
 mod report;
+pub mod rollout;
 mod settings;
+mod takeover;
 pub mod upgrade;
 pub mod workloads;
 
@@ -45,32 +48,40 @@ pub const TABLE: &[&Handler] = &[
         guard: Guard::when(&[IsLeader, EtcdAvailable]).unless(&[MigrationPending]),
     },
     &Handler {
-        name: "record-config", plan: settings::record, sets: None,
-        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]),
-    },
-    &Handler {
-        name: "configure-pools", plan: pools::configure, sets: Some(PoolsConfigured),
-        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]).unless(&[DatastoreLocked, MigrationPending]),
-    },
-    &Handler {
-        name: "configure-felix", plan: settings::configure_felix, sets: Some(FelixConfigured),
-        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]).unless(&[MigrationPending]),
-    },
-    &Handler {
-        name: "deploy-bgp-passwords", plan: workloads::deploy_bgp_passwords, sets: Some(PasswordsDeployed),
+        name: "adopt-cluster", plan: takeover::adopt, sets: None,
         guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, KubeconfigAvailable]),
     },
     &Handler {
+        name: "record-config", plan: settings::record, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]),
+    },
+    &Handler {
+        name: "choose-release", plan: rollout::choose_release, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[DatastoreLocked, MigrationPending]),
+    },
+    &Handler {
+        name: "configure-pools", plan: pools::configure, sets: Some(PoolsConfigured),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[DatastoreLocked, MigrationPending]),
+    },
+    &Handler {
+        name: "configure-felix", plan: settings::configure_felix, sets: Some(FelixConfigured),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "deploy-bgp-passwords", plan: workloads::deploy_bgp_passwords, sets: Some(PasswordsDeployed),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted, KubeconfigAvailable]),
+    },
+    &Handler {
         name: "configure-bgp", plan: bgp::configure, sets: Some(BgpConfigured),
-        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]).unless(&[MigrationPending]),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[MigrationPending]),
     },
     &Handler {
         name: "deploy-settings", plan: workloads::deploy_settings, sets: Some(SettingsDeployed),
-        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, KubeconfigAvailable]).unless(&[MigrationPending]),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, KubeconfigAvailable]).and_any(&[Adopted, UpgradeRecorded]).unless(&[MigrationPending]),
     },
     &Handler {
         name: "deploy-agent", plan: workloads::deploy_agent, sets: Some(AgentDeployed),
-        guard: Guard::when(&[IsLeader, SettingsDeployed]).and_any(&[PoolsConfigured, DatastoreLocked, DatastoreReady]),
+        guard: Guard::when(&[IsLeader, Adopted, SettingsDeployed]).and_any(&[PoolsConfigured, DatastoreLocked, DatastoreReady]),
     },
     &Handler {
         name: "deploy-policy-controller", plan: workloads::deploy_controller, sets: Some(NpcDeployed),
@@ -81,21 +92,41 @@ pub const TABLE: &[&Handler] = &[
         guard: Guard::when(&[IsLeader, DatastoreLocked, UpgradeRecorded, AgentsUp]).and_any(&[NpcDeployed, NpcInherited]),
     },
     &Handler {
+        name: "fetch-images", plan: rollout::fetch_images, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable]).and_any(&[Adopted, UpgradeRecorded]),
+    },
+    &Handler {
+        name: "roll-agents", plan: rollout::roll, sets: None,
+        guard: Guard::when(&[IsLeader, SettingsDeployed]).and_any(&[AgentDeployed, UpgradeRecorded]),
+    },
+    &Handler {
+        name: "announce-rollout", plan: rollout::announce, sets: Some(RolloutAnnounced),
+        guard: Guard::when(&[IsLeader, EtcdAvailable]),
+    },
+    &Handler {
         name: "announce-datastore", plan: upgrade::announce, sets: Some(DatastoreAnnounced),
         guard: Guard::when(&[IsLeader, EtcdAvailable]),
     },
     // Peers come first: a node that becomes a reflector leaves the mesh at once.
     &Handler {
         name: "configure-peers", plan: node::configure_peers, sets: Some(PeersConfigured),
-        guard: Guard::when(&[EtcdAvailable, ConfigAvailable]).unless(&[MigrationPending]),
+        guard: Guard::when(&[EtcdAvailable, ConfigAvailable, Adopted]).unless(&[MigrationPending]),
     },
     &Handler {
         name: "configure-node", plan: node::configure, sets: Some(NodeConfigured),
-        guard: Guard::when(&[EtcdAvailable, ConfigAvailable, KubeconfigAvailable]).unless(&[MigrationPending]),
+        guard: Guard::when(&[EtcdAvailable, ConfigAvailable, KubeconfigAvailable]).and_any(&[Adopted, UpgradeRecorded]).unless(&[MigrationPending]),
     },
     &Handler {
-        name: "admit-agent", plan: node::admit_agent, sets: Some(AgentAdmitted),
-        guard: Guard::when(&[NodeConfigured]),
+        name: "fetch-image", plan: agent::fetch_image, sets: Some(ImagePulled),
+        guard: Guard::when(&[EtcdAvailable, ConfigAvailable]).and_any(&[Adopted, UpgradeRecorded]),
+    },
+    &Handler {
+        name: "run-agent", plan: agent::run, sets: Some(AgentStarted),
+        guard: Guard::when(&[NodeConfigured, CredentialsInstalled]),
+    },
+    &Handler {
+        name: "install-cni", plan: agent::install_cni, sets: Some(CniInstalled),
+        guard: Guard::when(&[AgentStarted]),
     },
     &Handler {
         name: "report", plan: report::publish, sets: None,

@@ -9,12 +9,9 @@ use crate::health::{Reason, Seen};
 use crate::juju::UnitName;
 use crate::world::{Effect, Member, World};
 
-/// How the reactive charms ran the agent.
-const OLD_AGENT_SERVICE: &str = "/lib/systemd/system/calico-node.service";
-
 /// It goes on while the datastore is locked, since the lock is lifted only once agents are up.
 pub fn configure(world: &World) -> Seen<Plan> {
-    let (config, kubernetes_node) = (world.config()?, world.kubernetes_node()?);
+    let (config, kubernetes_node) = (world.config()?, world.local_node()?);
     let mut resource = world.calico(Kind::Node, &world.calico_node_name()?)?;
     let bound = world.bound_addresses()?;
     let on_machine: Vec<_> = world
@@ -28,23 +25,26 @@ pub fn configure(world: &World) -> Seen<Plan> {
                 .hold(Reason::NoAddress.with(format!("the cni binding has no {family} address"))));
         }
     }
-    node::refer_to_kubernetes(&mut resource, kubernetes_node.name());
-    let repair = node_change(
-        world,
-        resource.clone(),
-        world.unit(),
-        &kubernetes_node.metadata.labels,
-    )?;
-    Ok(Plan::for_inputs(&(
+    if let Some(found) = kubernetes_node {
+        node::refer_to_kubernetes(&mut resource, found.name());
+    }
+    let plan = Plan::for_inputs(&(
         &resource.name,
-        kubernetes_node.name(),
+        kubernetes_node.map(|it| it.name()),
         node::addresses(&resource),
-    ))
-    .repair(repair))
+    ));
+    let labels = kubernetes_node
+        .map(|it| it.metadata.labels.clone())
+        .unwrap_or_default();
+    // A locked upgrade is finished before a takeover, but changes nothing else.
+    Ok(plan.repair(match world.is_adopted()? {
+        true => node_change(world, resource, world.unit(), &labels)?,
+        false => Effect::save(resource)?,
+    }))
 }
 
 /// Gives any unit's Node what the BGP options say for it.
-pub fn node_change(
+fn node_change(
     world: &World,
     mut node: Resource,
     unit: &UnitName,
@@ -102,7 +102,7 @@ pub fn peers_made_for(world: &World, unit: &UnitName) -> Seen<Vec<Resource>> {
 }
 
 /// New peers come before old ones go, so that the node is never without.
-pub fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
+fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
     let mut unwanted = peers_made_for(world, &member.unit)?;
     let mut changes = Vec::new();
     for peer in world
@@ -128,22 +128,26 @@ pub fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
     Ok(changes)
 }
 
-/// Lets the DaemonSet start its pod here, now that the agent will find its address.
-pub fn admit_agent(world: &World) -> Seen<Plan> {
-    let node = world.kubernetes_node()?;
-    let plan = Plan::for_inputs(node.name());
-    if node
-        .metadata
-        .labels
-        .get(ADMISSION_LABEL)
-        .is_some_and(|value| value == ADMITTED)
-    {
-        return Ok(plan);
+/// What these units would do to their own peers and nodes.
+pub fn changes_of(world: &World, members: &[Member]) -> Seen<Vec<Effect>> {
+    let reports = world.reports()?;
+    let mut effects = Vec::new();
+    for member in members {
+        effects.extend(peer_changes(world, member)?);
+        let name = reports
+            .iter()
+            .find(|report| report.unit == member.unit)
+            .and_then(|at| at.kubernetes_node.as_deref());
+        let kubernetes_node = world.nodes()?.iter().find(|node| Some(node.name()) == name);
+        let labels = kubernetes_node
+            .map(|node| node.metadata.labels.clone())
+            .unwrap_or_default();
+        let resource = world.calico(Kind::Node, &member.calico_node)?;
+        if resource.exists() {
+            effects.extend(node_change(world, resource, &member.unit, &labels)?);
+        }
     }
-    if world.has_file(OLD_AGENT_SERVICE)? {
-        return Ok(plan.hold(Reason::OldAgent.into()));
-    }
-    Ok(plan.repair([admit(node.name())]))
+    Ok(effects)
 }
 
 pub(super) fn admit(node: &str) -> Effect {

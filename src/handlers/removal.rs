@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use log::{info, warn};
 
-use super::node;
-use crate::calico::manifests::{ADMISSION_LABEL, CNI_CONF_FILE};
+use super::{agent, node};
+use crate::calico::cni;
+use crate::calico::manifests::ADMISSION_LABEL;
 use crate::datastore::records::{self, Report};
 use crate::health::Seen;
 use crate::host::paths;
@@ -18,6 +19,8 @@ pub fn leave(world: &mut World, is_last_chance: bool) {
     step(world, timer::uninstall);
     let left_datastore = step(world, datastore_entries);
     step(world, admission);
+    step(world, agent::remove_fetch);
+    step(world, agent::remove_service);
     // Until then the key is kept for another try at etcd.
     if left_datastore || is_last_chance {
         step(world, files);
@@ -60,7 +63,9 @@ fn datastore_entries(world: &World) -> Seen<Vec<Effect>> {
 
 /// Without the label the agent's pod goes, and with it the last copy of the key.
 fn admission(world: &World) -> Seen<Vec<Effect>> {
-    let node = world.kubernetes_node()?;
+    let Some(node) = world.local_node()? else {
+        return Ok(Vec::new());
+    };
     let unlabel = Effect::LabelNode {
         node: node.name().into(),
         label: ADMISSION_LABEL,
@@ -86,7 +91,7 @@ fn files(world: &World) -> Seen<Vec<Effect>> {
     let mut all = Vec::from(ours.map(PathBuf::from));
     // What the agent's installer wrote. The plugin binaries stay, as they lie among the principal's.
     all.extend(
-        [CNI_CONF_FILE, "calico-kubeconfig", "calico-tls"]
+        [cni::CONF_FILE, "calico-kubeconfig", "calico-tls"]
             .map(|name| Path::new(paths::CNI_CONFIG_DIR).join(name)),
     );
     all.push(world.files().folder());

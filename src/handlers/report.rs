@@ -1,10 +1,11 @@
 //! Tells the leader what it cannot see from where it sits.
 
 use super::{Plan, node};
-use crate::calico::bgp;
 use crate::calico::network::Family;
 use crate::calico::resource::Kind;
-use crate::datastore::records::{self, Report};
+use crate::calico::rollout::Fetch;
+use crate::calico::{bgp, service};
+use crate::datastore::records::{self, Report, ServiceReport};
 use crate::health::{Reason, Seen};
 use crate::host::paths;
 use crate::reactive::Digest;
@@ -23,6 +24,13 @@ pub fn publish(world: &World) -> Seen<Plan> {
         .as_ref()
         .and_then(|report| report.kubernetes_node.clone());
 
+    let last = slot.contents.as_ref();
+    let lacks_kubelet = world
+        .local_node()
+        .map_or(last.is_some_and(|it| it.lacks_kubelet), |node| {
+            node.is_none()
+        });
+
     let mesh_is_wanted = world.config().map_or(true, |config| config.bgp.mesh);
     let is_leaving_mesh =
         !mesh_is_wanted && bgp::mesh_is_on(&world.calico_global(Kind::BgpConfiguration)?);
@@ -35,6 +43,9 @@ pub fn publish(world: &World) -> Seen<Plan> {
         addresses: member.addresses,
         families: member.families,
         service_ranges: world.service_ranges(),
+        lacks_kubelet,
+        service: service(world)?,
+        prepared: prepared(world).unwrap_or_else(|_| last.and_then(|it| it.prepared.clone())),
         peered_for: world
             .config()
             .ok()
@@ -51,6 +62,34 @@ pub fn publish(world: &World) -> Seen<Plan> {
     Ok(Plan::default()
         .repair(slot.put(&report).map(Effect::Record))
         .note(waiting.then(|| Reason::MeshStillOn.with(why))))
+}
+
+fn service(world: &World) -> Seen<Option<ServiceReport>> {
+    let Some(agent) = world.agent_service()? else {
+        return Ok(None);
+    };
+    let has_started = |digest: &Digest| world.has_file(service::stamp(digest)) == Ok(true);
+    let wanted = world
+        .rollout()
+        .and_then(|rollout| world.service_spec(&rollout.active));
+    Ok(Some(ServiceReport {
+        runs: wanted.ok().map(|spec| spec.digest()).filter(has_started),
+        is_ready: world.probe_service(&agent).is_ok(),
+        has_old_credentials: agent.is_ours
+            && !has_started(&service::credentials_digest(world.etcd_access()?)),
+    }))
+}
+
+fn prepared(world: &World) -> Seen<Option<(Digest, Fetch)>> {
+    let rollout = world.rollout()?;
+    let stage = rollout
+        .fetching
+        .map_or(rollout.active, |fetching| fetching.stage);
+    let preparation = world
+        .needs_service(&stage)?
+        .then(|| world.service_preparation(&stage))
+        .transpose()?;
+    Ok(preparation.map(|fetch| (Digest::of(&stage), fetch)))
 }
 
 fn can_do_without_mesh(world: &World) -> Seen<bool> {

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use super::{Plan, node};
 use crate::calico::manifests::{ADMISSION_LABEL, ADMITTED, AGENT, APPLICATION_LABEL};
 use crate::health::Seen;
-use crate::kubernetes::{Kind, Object};
+use crate::kubernetes::{self, Kind, Object};
 use crate::world::{Effect, Impact, World};
 
 /// The apply that would make an object as wanted. `None` if it is so already.
@@ -36,6 +36,11 @@ pub fn repairs(world: &World, objects: &[Object]) -> Seen<Vec<Effect>> {
         if object.id == Kind::of::<DaemonSet>().named(AGENT) {
             repairs.extend(admit_running_agents(world, object)?);
         }
+        let manager = kubernetes::field_manager(&world.unit().application);
+        let handover = world
+            .object(&object.id)?
+            .and_then(|live| kubernetes::handover(&live, &manager));
+        repairs.extend(handover.map(|patch| Effect::HandOver(object.id.clone(), patch)));
         repairs.extend(ensure(world, object)?);
     }
     Ok(repairs)
@@ -82,15 +87,13 @@ pub fn deploy_agent(world: &World) -> Seen<Plan> {
 
 /// Whether every agent runs with today's settings.
 pub fn agents_are_current(world: &World) -> Seen<bool> {
-    let Some(set) = world.agent_set()? else {
-        return Ok(true);
-    };
-    let all_updated = set.status.updated_number_scheduled >= set.status.desired_number_scheduled;
-    Ok(set.is_observed() && all_updated && deploy_agent(world)?.repairs.is_empty())
+    let any_outdated =
+        world.may_have_outdated_agents()? && world.seats()?.iter().any(|seat| seat.is_outdated);
+    Ok(!any_outdated && deploy_agent(world)?.repairs.is_empty())
 }
 
 pub fn deploy_controller(world: &World) -> Seen<Plan> {
-    deploy(world, &world.manifests()?.controller())
+    deploy(world, &world.controller_manifests()?.controller())
 }
 
 pub fn deploy_bgp_passwords(world: &World) -> Seen<Plan> {
@@ -129,7 +132,7 @@ pub fn expected(world: &World) -> Seen<Vec<Object>> {
         manifests.settings(),
         bgp,
         manifests.agent(),
-        manifests.controller(),
+        world.controller_manifests()?.controller(),
     ]
     .concat())
 }

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Node;
 use super::{Condition, Reason, Seen, Verdict, name_some};
 use crate::calico::manifests::{ADMISSION_LABEL, AGENT, CONTROLLER};
 use crate::calico::readiness::Readiness;
+use crate::datastore::records::Takeover;
 use crate::kubernetes::views::Named;
 use crate::kubernetes::{Kind, NAMESPACE, Query};
 use crate::world::{World, admission};
@@ -28,6 +29,13 @@ pub fn examine(world: &World) -> Verdict {
         }
         Err(condition) => conditions.push(condition),
     }
+    match world.rollout().ok().and_then(|rollout| rollout.takeover) {
+        Some(Takeover::Lagging(units)) => conditions.push(Reason::UnitsLagging.with(units)),
+        Some(Takeover::Differs(differences)) => {
+            conditions.push(Reason::TakeoverDiffers.with(differences))
+        }
+        None => {}
+    }
     if world.migration_is_pending() == Ok(true) {
         conditions.push(Reason::MigrationUnfinished.into());
     }
@@ -40,6 +48,22 @@ pub fn examine(world: &World) -> Verdict {
 /// What the application's status has beyond the leader's own.
 pub fn examine_cluster(world: &World) -> Vec<Condition> {
     let all_agents = || {
+        let rollout = world.rollout()?;
+        // A rollout and a takeover tell of the agents themselves.
+        if rollout.progress.is_some() || rollout.takeover.is_some() {
+            return Ok(());
+        }
+        if !rollout.active.release.has_daemon_set()
+            || world
+                .reports()?
+                .iter()
+                .any(|report| report.service.is_some() || report.lacks_kubelet)
+        {
+            let nodes = world.upgrade_stragglers()?;
+            return nodes.is_empty().then_some(()).ok_or_else(|| {
+                Reason::AgentsNotReady.with(format!("not ready on {}", name_some(&nodes)))
+            });
+        }
         let set = world
             .agent_set()?
             .ok_or(Reason::AgentsNotReady.with("the DaemonSet is missing"))?;
@@ -101,8 +125,13 @@ fn explain_lock(world: &World) -> Condition {
     }
 }
 
-fn agent(world: &World) -> Seen<()> {
-    let node = world.kubernetes_node()?;
+pub fn agent(world: &World) -> Seen<()> {
+    if let Some(service) = world.agent_service()? {
+        return world.probe_service(&service);
+    }
+    let node = world
+        .local_node()?
+        .ok_or(Reason::AgentNotReady.with("its service is not installed yet"))?;
     let why = match world.own_agent()? {
         _ if node.is_down() => format!("the kubelet of {} does not report", node.name()),
         Some(pod) if pod.is_ready() => return Ok(()),

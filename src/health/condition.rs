@@ -18,7 +18,10 @@ pub enum Reason {
     InvalidConfig,
     /// Refused on other units' reports, which they may be about to change.
     ConfigAheadOfUnits,
-    OldAgent,
+    TakeoverDiffers,
+    RolloutHalted,
+    ImageUnavailable,
+    NoRuntime,
     NoAddress,
     InvalidObject,
     BadBgpSecret,
@@ -34,10 +37,17 @@ pub enum Reason {
     OutOfTime,
     NoKubernetesNode,
     NoBgpPasswords,
+    UnitsLagging,
     AgentNotReady,
     ControllerUnavailable,
     DatastoreUnset,
     AgentsNotReady,
+    NoRelease,
+
+    RolloutPaused,
+    Upgrading,
+    Restarting,
+    FetchingImages,
 
     MeshStillOn,
     BgpChanging,
@@ -62,7 +72,7 @@ struct Profile {
 impl Reason {
     #[rustfmt::skip]
     fn profile(self) -> Profile {
-        use State::{Active, Blocked, Waiting};
+        use State::{Active, Blocked, Maintenance, Waiting};
         const LOCKED: &str = "Calico datastore is locked, new pods get no network";
         let (state, pending, headline, cure) = match self {
             Self::DatastoreLocked => (Blocked, false, LOCKED, "unless it was locked on purpose, run the upgrade-complete action on the leader"),
@@ -74,7 +84,16 @@ impl Reason {
             Self::ApiRefuses => (Blocked, true, "Kubernetes API refuses this unit", ""),
             Self::InvalidConfig => (Blocked, false, "Invalid config", ""),
             Self::ConfigAheadOfUnits => (Blocked, true, "Invalid config", ""),
-            Self::OldAgent => (Blocked, false, "An earlier charm's calico-node.service is on this machine", "this charm does not take it over; refresh back to that charm"),
+            Self::TakeoverDiffers => (Blocked, false, "The options differ from the live network", "set them to match, and change them after the takeover"),
+            Self::RolloutHalted => (Blocked, true, "Rollout halted", ""),
+            Self::ImageUnavailable => (Blocked, true, "Cannot prepare the new agent, so none was stopped", "mend that, or set the option back"),
+            Self::NoRuntime => (Blocked, true, "No container runtime answers", "the agent needs containerd or Docker here"),
+            Self::UnitsLagging => (Waiting, true, "Waiting for units that are still on the old charm", ""),
+            Self::NoRelease => (Waiting, true, "Waiting for the leader to choose a release", ""),
+            Self::RolloutPaused => (Maintenance, false, "Rollout paused", "run the resume-refresh action on the leader"),
+            Self::Upgrading => (Maintenance, true, "Upgrading to", ""),
+            Self::Restarting => (Maintenance, true, "Restarting the agents", ""),
+            Self::FetchingImages => (Maintenance, true, "Getting the images of", ""),
             Self::NoAddress => (Blocked, true, "No address for Calico on this machine", "give it one, or bind cni to another space"),
             Self::InvalidObject => (Blocked, false, "Calico would reject", "mend it with calicoctl"),
             Self::BadBgpSecret => (Blocked, false, "Cannot use bgp-password-secret", ""),
@@ -156,7 +175,11 @@ impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Profile { headline, cure, .. } = self.reason.profile();
         f.write_str(headline)?;
-        let parts = [(": ", self.detail.as_str()), ("; ", cure)];
+        let runs_on = headline.ends_with(" to") || headline.ends_with(" of");
+        let parts = [
+            (if runs_on { " " } else { ": " }, self.detail.as_str()),
+            ("; ", cure),
+        ];
         let mut present = parts.into_iter().filter(|(_, text)| !text.is_empty());
         present.try_for_each(|(joint, text)| write!(f, "{joint}{text}"))
     }

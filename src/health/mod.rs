@@ -3,7 +3,7 @@
 mod checks;
 mod condition;
 
-pub use checks::{Healthy, examine, examine_cluster};
+pub use checks::{Healthy, agent, examine, examine_cluster};
 pub use condition::{Condition, Reason, Seen, name_some};
 
 use crate::juju::{State, Status};
@@ -43,7 +43,7 @@ impl Verdict {
             worst.min(State::Waiting)
         };
         // What else needs a person must not hide behind the first. What waits mostly follows from it.
-        let shown = if state == State::Waiting {
+        let shown = if [State::Waiting, State::Maintenance].contains(&state) {
             1
         } else {
             ranked.len()

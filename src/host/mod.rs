@@ -4,6 +4,8 @@ pub mod archive;
 mod command;
 mod local;
 pub mod paths;
+pub mod runtime;
+pub mod systemd;
 
 use std::io;
 use std::path::{Path, PathBuf};

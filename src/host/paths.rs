@@ -49,6 +49,10 @@ impl UnitFiles {
         self.0.join("alarm.json")
     }
 
+    pub fn proxy(&self) -> PathBuf {
+        self.0.join("proxy.env")
+    }
+
     pub fn program(&self) -> PathBuf {
         self.0.join("calico-charm")
     }

@@ -4,6 +4,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::RelationId;
+use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -92,6 +93,8 @@ pub struct Context {
     pub relation: Option<RelationId>,
     /// In a relation hook, whether it is about a unit rather than an application's bag.
     pub about_a_unit: bool,
+    /// The model's proxy, as the variables that programs read. A URL can hold a password.
+    pub proxy: Vec<(String, Secret)>,
 }
 
 impl Context {
@@ -102,6 +105,12 @@ impl Context {
         };
         let unit = required("JUJU_UNIT_NAME")?.parse()?;
         let version = required("JUJU_VERSION")?;
+        let proxy = |name: &str| {
+            Some((
+                name.into(),
+                Secret::new(var(&format!("JUJU_CHARM_{name}")).or_else(|| var(name))?),
+            ))
+        };
         let major = version
             .split('.')
             .next()
@@ -112,6 +121,10 @@ impl Context {
             juju_major: major.ok_or_else(|| format!("JUJU_VERSION {version:?} is no version"))?,
             relation: var("JUJU_RELATION_ID").map(|id| id.parse()).transpose()?,
             about_a_unit: var("JUJU_REMOTE_UNIT").is_some(),
+            proxy: ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"]
+                .into_iter()
+                .filter_map(proxy)
+                .collect(),
         })
     }
 

@@ -47,6 +47,8 @@ pub trait Juju {
     fn relation_get(&self, relation: &RelationId, owner: Owner<'_>) -> Result<Bag>;
     /// An empty value deletes its key.
     fn relation_set(&self, relation: &RelationId, owner: Owner<'_>, changes: &Bag) -> Result<()>;
+    /// The units of this application that are not on their way out.
+    fn goal_state(&self) -> Result<Vec<UnitName>>;
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>>;
     /// `None` when nothing is attached.
     fn resource_get(&self, name: &str) -> Result<Option<PathBuf>>;

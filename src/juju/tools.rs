@@ -130,6 +130,14 @@ impl Juju for HookTools {
         .map(drop)
     }
 
+    fn goal_state(&self) -> Result<Vec<UnitName>> {
+        let goal: serde_json::Value = read("goal-state", &[])?;
+        let units = goal["units"].as_object().into_iter().flatten();
+        let staying =
+            units.filter(|(_, unit)| unit["status"] != "dying" && unit["status"] != "dead");
+        Ok(staying.filter_map(|(name, _)| name.parse().ok()).collect())
+    }
+
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
         match read::<Network>("network-get", &[endpoint]) {
             Err(error) if error.cause.contains("no network config found") => Ok(Vec::new()),

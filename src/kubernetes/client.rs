@@ -49,8 +49,7 @@ impl KubeClient {
             kube::Client::try_from(config)
                 .map_err(|error| unusable(format!("is unusable: {error}")))
         })?;
-        // The name that the ops charm applied under, so that its fields pass to us.
-        let field_manager = format!("{}-calico", unit.application);
+        let field_manager = super::field_manager(&unit.application);
         Ok(Self {
             client,
             field_manager,
@@ -100,6 +99,17 @@ fn collection_of(id: &ObjectId) -> Request {
 }
 
 impl ApiServer for KubeClient {
+    fn minor_version(&self) -> Result<u16, Fault> {
+        let request = http::Request::get("/version")
+            .body(Vec::new())
+            .map_err(kube::core::request::Error::BuildRequest);
+        let version = self.send(request, &[])?.unwrap_or_default();
+        let minor = version["minor"]
+            .as_str()
+            .and_then(|minor| minor.trim_end_matches('+').parse().ok());
+        minor.ok_or_else(|| Fault::Rejected("it does not tell its version".into()))
+    }
+
     fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault> {
         self.send(
             collection_of(id).get(&id.name, &GetParams::default()),

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use client::KubeClient;
-pub use object::{Kind, Object, ObjectId};
+pub use object::{Kind, Object, ObjectId, field_manager, handover};
 
 use crate::remote::Fault;
 
@@ -78,6 +78,8 @@ impl Change {
 }
 
 pub trait ApiServer {
+    /// The 34 of Kubernetes 1.34.
+    fn minor_version(&self) -> Result<u16, Fault>;
     fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault>;
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault>;
     /// `false` when the object has changed or gone since it was read, and nothing was written.
@@ -105,6 +107,10 @@ impl Kubernetes {
         let object = self.server.get(id)?.map(Rc::new);
         self.objects.borrow_mut().insert(id.clone(), object.clone());
         Ok(object)
+    }
+
+    pub fn minor_version(&self) -> Result<u16, Fault> {
+        self.server.minor_version()
     }
 
     pub fn view<T: DeserializeOwned>(&self, id: &ObjectId) -> Result<Option<T>, Fault> {

@@ -88,6 +88,10 @@ impl Object {
         covers("", live, &self.body)
     }
 
+    pub fn was_applied_by_us(live: &Value) -> bool {
+        live["metadata"]["annotations"][DIGEST_ANNOTATION].is_string()
+    }
+
     /// Whether applying this over `live` would replace a workload's pods.
     pub fn has_other_pods_than(&self, live: &Value) -> bool {
         let template = &self.body["spec"]["template"];
@@ -107,6 +111,46 @@ impl Object {
         }
         self
     }
+}
+
+/// The patch that hands the fields of the reactive charms' `kubectl apply` to `manager`. The next
+/// apply then removes those that we do not want, and leaves those that an operator set in other ways.
+pub fn handover(live: &Value, manager: &str) -> Option<Value> {
+    let is_old_charms = |entry: &&Value| {
+        let managers = ["kubectl", "kubectl-client-side-apply", "before-first-apply"];
+        entry["operation"] == "Update"
+            && entry["subresource"].is_null()
+            && managers.iter().any(|name| entry["manager"] == *name)
+    };
+    let metadata = &live["metadata"];
+    let (old, others): (Vec<&Value>, Vec<&Value>) = metadata["managedFields"]
+        .as_array()?
+        .iter()
+        .partition(is_old_charms);
+    // Once we or the ops charm have applied it, whoever used kubectl on it was an operator.
+    if others.iter().any(|entry| entry["manager"] == manager) {
+        return None;
+    }
+    let mut ours = (*old.first()?).clone();
+    old.iter()
+        .for_each(|entry| unite(&mut ours["fieldsV1"], &entry["fieldsV1"]));
+    (ours["manager"], ours["operation"]) = (manager.into(), "Apply".into());
+    let entries = Vec::from_iter(others.into_iter().chain([&ours]));
+    Some(
+        json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}}),
+    )
+}
+
+fn unite(fields: &mut Value, more: &Value) {
+    if let (Value::Object(fields), Value::Object(more)) = (fields, more) {
+        more.iter()
+            .for_each(|(name, inner)| unite(fields.entry(name).or_insert(json!({})), inner));
+    }
+}
+
+/// The name that the ops charm applied under, so that its fields pass to us.
+pub fn field_manager(application: &str) -> String {
+    format!("{application}-calico")
 }
 
 fn covers(field: &str, live: &Value, wanted: &Value) -> bool {

@@ -13,6 +13,7 @@ use serde::Deserialize;
 pub struct Meta {
     pub name: String,
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     pub generation: i64,
     pub deletion_timestamp: Option<Timestamp>,
 }
@@ -63,6 +64,13 @@ impl Node {
         &self.metadata.name
     }
 
+    pub fn runs_linux(&self) -> bool {
+        self.metadata
+            .labels
+            .get("kubernetes.io/os")
+            .is_none_or(|os| os == "linux")
+    }
+
     /// Its kubelet has stopped reporting. One that only lacks a network is not down.
     pub fn is_down(&self) -> bool {
         condition(&self.status.conditions, "Ready") == Some("Unknown")
@@ -88,6 +96,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     node_name: String,
+    init_containers: Vec<Container>,
     containers: Vec<Container>,
 }
 
@@ -99,9 +108,41 @@ struct Container {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    name: String,
+    #[serde(rename = "imageID")]
+    image_id: String,
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
+    message: String,
+}
+
+/// One version of a DaemonSet's template.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Revision {
+    pub metadata: Meta,
+    pub revision: i64,
 }
 
 impl Pod {
@@ -115,6 +156,49 @@ impl Pod {
             .iter()
             .find(|at| at.name == container)
             .map(|at| at.image.as_str())
+    }
+
+    fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status
+            .init_container_statuses
+            .iter()
+            .chain(&self.status.container_statuses)
+    }
+
+    fn status_with(&self, image: &str) -> Option<&ContainerStatus> {
+        let container = self
+            .spec
+            .init_containers
+            .iter()
+            .chain(&self.spec.containers)
+            .find(|at| at.image == image)?;
+        self.statuses().find(|status| status.name == container.name)
+    }
+
+    pub fn has_pulled(&self, image: &str) -> bool {
+        self.status_with(image)
+            .is_some_and(|status| !status.image_id.is_empty())
+    }
+
+    /// The reason and the message, if the container with this image is waiting.
+    pub fn waiting_with(&self, image: &str) -> Option<(&str, &str)> {
+        let waiting = self.status_with(image)?.state.waiting.as_ref()?;
+        Some((&waiting.reason, &waiting.message))
+    }
+
+    /// Why it will not get ready by waiting, once the kubelet has tried more than once.
+    pub fn failure(&self) -> Option<String> {
+        self.statuses().find_map(|status| {
+            let waiting = status
+                .state
+                .waiting
+                .as_ref()
+                .filter(|it| it.reason.ends_with("BackOff"))?;
+            Some(format!(
+                "container {} of pod {} is in {}",
+                status.name, self.metadata.name, waiting.reason
+            ))
+        })
     }
 
     pub fn is_ready(&self) -> bool {

@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::{Node, Service};
 use k8s_openapi::api::networking::v1::ServiceCIDR;
 
 use super::{Member, World};
+use crate::calico::Release;
 use crate::calico::bgp::{self, Peering};
 use crate::calico::network::{Family, Mode, overlap};
 use crate::calico::pools::{self, Pool, Retiree};
@@ -20,6 +21,7 @@ use crate::kubernetes::{self, ObjectId, Query};
 
 pub fn objection(world: &World, config: &Config) -> Seen<Option<Condition>> {
     for check in [
+        unreachable_release,
         first_pool_overlap,
         pool_conflict,
         stranded_tunnel,
@@ -35,6 +37,37 @@ pub fn objection(world: &World, config: &Config) -> Seen<Option<Condition>> {
         ));
     }
     Ok(missing_family(world, config)?.map(|problem| Reason::ConfigAheadOfUnits.with(problem)))
+}
+
+fn unreachable_release(world: &World, config: &Config) -> Seen<Option<Problem>> {
+    let pinned = config.images.node.as_deref().and_then(Release::of_image);
+    if let (Some(pinned), Some(release)) = (pinned, config.release)
+        && pinned != release
+    {
+        return Ok(Some(Problem::new(
+            "calico-node-image",
+            format!("it is {pinned}, and release is {release}; clear one"),
+        )));
+    }
+    let option = if config.release.is_some() {
+        "release"
+    } else {
+        "calico-node-image"
+    };
+    let Some(asked) = config.asked_release() else {
+        return Ok(None);
+    };
+    // The principal may be waiting for the pod range before it starts the API server.
+    let position = match world.position() {
+        Err(_) if world.rollout_record()?.contents.is_none() => return Ok(None),
+        position => position?,
+    };
+    // A takeover says more of a pin that differs, and must not lose its options over it.
+    let refusal = position
+        .check(asked)
+        .err()
+        .filter(|_| world.is_adopted() != Ok(false));
+    Ok(refusal.map(|cause| Problem::new(option, cause)))
 }
 
 /// A range that is not the pods', and whose it is.

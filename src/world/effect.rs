@@ -48,6 +48,8 @@ pub enum Effect {
         value: Option<&'static str>,
     },
     DeleteObject(ObjectId),
+    /// Takes over the fields that an earlier charm set.
+    HandOver(ObjectId, serde_json::Value),
 
     /// Stops at the first failure, which is only logged.
     Optional(Vec<Effect>),
@@ -88,6 +90,7 @@ impl Effect {
             Self::DropLeaderSetting(_)
             | Self::RunOnDatastore(_)
             | Self::Apply(..)
+            | Self::HandOver(..)
             | Self::DeleteObject(_) => true,
             Self::WriteFile { .. }
             | Self::RemoveFile(_)
@@ -168,6 +171,7 @@ impl fmt::Display for Effect {
                 label,
                 value: None,
             } => write!(f, "take label {label} off node {node}"),
+            Self::HandOver(id, _) => write!(f, "take over the fields of {id}"),
             Self::DeleteObject(id) => write!(f, "delete {id}"),
             Self::Optional(effects) => {
                 write!(

@@ -172,14 +172,21 @@ impl World {
     /// Juju checks the whole file against the controller's on each `resource-get`, so its answer
     /// is kept until `forget_resource`.
     pub fn resource(&self, base: &str) -> Seen<Option<(PathBuf, Stat)>> {
+        self.fetch_resource(base, &self.host().architecture().resource(base))
+    }
+
+    /// The same, for a resource that has no variants.
+    pub fn resource_named(&self, name: &str) -> Seen<Option<(PathBuf, Stat)>> {
+        self.fetch_resource(name, name)
+    }
+
+    fn fetch_resource(&self, base: &str, name: &str) -> Seen<Option<(PathBuf, Stat)>> {
         let remembered: Option<Option<PathBuf>> = self.store.borrow().memo(&resource_memo(base));
         let path = match remembered {
             Some(None) => None,
             Some(Some(path)) if self.has_file(&path)? => Some(path),
             _ => {
-                let fetched = self
-                    .juju()
-                    .resource_get(&self.host().architecture().resource(base));
+                let fetched = self.juju().resource_get(name);
                 let path = fetched.map_err(|error| Reason::ResourceUnavailable.with(error))?;
                 self.store
                     .borrow_mut()

@@ -10,6 +10,8 @@ mod effect;
 mod machine;
 mod perform;
 mod relations;
+mod rollout;
+mod service;
 mod settings;
 mod upgrade;
 
@@ -21,6 +23,7 @@ use log::warn;
 pub use calico::Member;
 pub use effect::{Effect, Impact};
 pub use relations::CniRelation;
+pub use service::{AgentService, CALICO_RESOURCE, CNI_PLUGINS};
 pub use settings::Settings;
 pub use upgrade::OLD_COMPLETION_NEEDED;
 
@@ -83,6 +86,8 @@ struct Facts {
     binding: Fact<Vec<Address>>,
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,
+    kubernetes_minor: Fact<u16>,
+    service_probe: Fact<()>,
     cluster: ClusterFacts,
 }
 

@@ -36,7 +36,10 @@ impl World {
                 to,
             } => self.unpack(resource, archive, to)?,
             Effect::CopyFile { from, to } => self.install(to, self.read_whole(from)?)?,
-            Effect::Run(command) => self.run(command)?,
+            Effect::Run(command) => {
+                self.facts.service_probe = Fact::default();
+                self.run(command)?;
+            }
             Effect::Publish(relation, bag) => {
                 self.facts.cni = Fact::default();
                 self.juju()
@@ -60,6 +63,9 @@ impl World {
             Effect::Apply(object, _) => return self.change(&Change::Apply(object.clone())),
             Effect::LabelNode { node, label, value } => {
                 return self.change(&Effect::label_change(node, label, *value));
+            }
+            Effect::HandOver(id, patch) => {
+                return self.change(&Change::Patch(id.clone(), patch.clone()));
             }
             Effect::DeleteObject(id) => return self.change(&Change::Delete(id.clone())),
             Effect::Optional(effects) => {

@@ -7,11 +7,13 @@ use k8s_openapi::api::core::v1 as core;
 use super::{World, admission};
 use crate::calico::bgp::PASSWORD_SECRET;
 use crate::calico::manifests::Manifests;
+use crate::calico::network::Family;
 use crate::calico::pools::Pool;
 use crate::calico::resource::Kind;
-use crate::calico::{Release, bgp, felix};
+use crate::calico::steps::Stage;
+use crate::calico::{bgp, felix};
 use crate::config::{self, Config, Parsed};
-use crate::datastore::records::{self, LastGood};
+use crate::datastore::records::{self, LastGood, Rollout};
 use crate::health::{Condition, Reason, Seen};
 use crate::host::paths;
 use crate::juju::Values;
@@ -101,21 +103,46 @@ impl World {
         }
     }
 
+    pub fn routed_families(&self) -> Seen<BTreeSet<Family>> {
+        Ok(self
+            .config()?
+            .network
+            .families()
+            .into_iter()
+            .chain(self.pools()?.iter().map(Pool::family))
+            .collect())
+    }
+
+    /// For the stage that agents are started at.
     pub fn manifests(&self) -> Seen<Manifests<'_>> {
-        let config = self.config()?;
-        let release = config.release.unwrap_or(Release::DEFAULT);
+        self.manifests_at(|rollout| rollout.active)
+    }
+
+    /// The controller follows the agents, so that a release which fails on one node leaves it alone.
+    pub fn controller_manifests(&self) -> Seen<Manifests<'_>> {
+        self.manifests_at(|rollout| rollout.finished.unwrap_or(rollout.active))
+    }
+
+    fn manifests_at(&self, pick: fn(Rollout) -> Stage) -> Seen<Manifests<'_>> {
+        let (config, rollout) = (self.config()?, self.rollout()?);
+        let cni_network = rollout.cni_network.clone();
+        let goal = if self.is_imagined() {
+            self.stages_ahead(config)?.pop()
+        } else {
+            None
+        };
+        let Stage { release, images } = goal.unwrap_or_else(|| pick(rollout));
         // As Felix's settings are about to be, so that a change restarts the agents once.
         let mut felix_settings = self.calico_global(Kind::FelixConfiguration)?;
         felix_settings.manage(config.felix.0.clone());
-        let mut routed = config.network.families();
-        routed.extend(self.pools()?.iter().map(Pool::family));
         Ok(Manifests {
             application: &self.unit().application,
             release,
-            images: config.images.at(release),
+            images,
+            cni_network,
             etcd: self.etcd_access()?,
             assigned: config.network.families(),
-            routed,
+            routed: self.routed_families()?,
             pod_mtu: config.network.pod_mtu,
             bpf: felix::uses_bpf(&felix_settings),
         })

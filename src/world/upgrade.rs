@@ -1,7 +1,5 @@
 //! Whether an upgrade is unfinished, and whether the agents are ready for its end.
 
-use std::collections::BTreeSet;
-
 use jiff::SignedDuration;
 
 use super::World;
@@ -40,43 +38,33 @@ impl World {
         Ok(recorded && !self.migration_is_pending()?)
     }
 
-    /// The nodes that have no ready agent.
-    pub fn upgrade_stragglers(&self) -> Seen<Vec<String>> {
-        let ready: BTreeSet<&str> = self
-            .agents()?
-            .iter()
-            .filter(|pod| pod.is_ready())
-            .map(|pod| pod.node())
-            .collect();
-        let lagging = self
-            .nodes()?
-            .iter()
-            .filter(|node| node.is_down() || !ready.contains(node.name()));
-        Ok(lagging
-            .map(|node| {
-                format!(
-                    "{}{}",
-                    node.name(),
-                    if node.is_down() { " (down)" } else { "" }
-                )
-            })
-            .collect())
+    /// Whether this machine's agent is still Calico 2's.
+    pub fn has_calico_2(&self) -> Seen<bool> {
+        Ok(self
+            .old_agent()?
+            .and_then(|agent| agent.release)
+            .is_some_and(|release| release.major < 3))
+    }
+
+    /// Each agent writes its release as it starts.
+    pub fn last_started_release(&self) -> Seen<Option<Release>> {
+        let version: Option<String> = self
+            .calico_global(Kind::ClusterInformation)?
+            .get("calicoVersion");
+        Ok(version
+            .and_then(|version| version.split('-').next()?.parse().ok())
+            .filter(|it: &Release| it.major >= 3))
     }
 
     /// Every node has a ready agent; or some Calico 3 agent has started, and the rest have had
     /// their time. Started, not ready: an agent whose only BGP peer is down never gets ready.
     pub fn agents_are_up(&self) -> Seen<bool> {
-        let any_ready = self.agents()?.iter().any(|pod| pod.is_ready());
+        let any_ready = self.has_ready_agent()?;
         if any_ready && self.upgrade_stragglers()?.is_empty() {
             return Ok(true);
         }
         let overdue = |record: Upgrade| self.host().now().duration_since(record.since) >= PATIENCE;
-        let last_started: Option<String> = self
-            .calico_global(Kind::ClusterInformation)?
-            .get("calicoVersion");
-        let last_started =
-            last_started.and_then(|version| version.split('-').next()?.parse::<Release>().ok());
-        let any_started = any_ready || last_started.is_some_and(|release| release.major >= 3);
+        let any_started = any_ready || self.last_started_release()?.is_some();
         Ok(any_started && self.upgrade_record()?.contents.is_some_and(overdue))
     }
 }

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec};
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
     ConfigMapEnvSource, Container, EnvFromSource, EnvVar, EnvVarSource, HostPathVolumeSource,
     Lifecycle, LifecycleHandler, ObjectFieldSelector, PodSpec, ResourceRequirements,
-    SecurityContext, Toleration, Volume, VolumeMount,
+    SecurityContext, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::pod::{self, env, env_from_config};
 use super::{
-    ADMISSION_LABEL, ADMITTED, AGENT, CNI_CONF_FILE, Manifests, settings, text_map, texts,
+    ADMISSION_LABEL, ADMITTED, AGENT, CREDENTIALS_ANNOTATION, Manifests, settings, text_map, texts,
 };
 use crate::calico::network::Family;
+use crate::calico::{cni, service};
 use crate::host::paths::{CNI_BIN_DIR, CNI_CONFIG_DIR};
 use crate::kubernetes::Object;
 use crate::reactive::Digest;
@@ -119,11 +120,6 @@ pub fn daemon_set(manifests: &Manifests<'_>) -> Object {
         paths.extend([BPF_FS, PROC, SYS_FS]);
         init_containers.push(bpf_mounter(manifests));
     }
-    let despite_any = |effect: &str| Toleration {
-        effect: Some(effect.into()),
-        operator: Some("Exists".into()),
-        ..Toleration::default()
-    };
     let spec = PodSpec {
         init_containers: Some(init_containers),
         containers: vec![agent(manifests)],
@@ -131,7 +127,7 @@ pub fn daemon_set(manifests: &Manifests<'_>) -> Object {
         priority_class_name: Some("system-node-critical".into()),
         // Routes outlive the agent only while BGP's graceful restart lasts.
         termination_grace_period_seconds: Some(0),
-        tolerations: Some(["NoSchedule", "NoExecute"].map(despite_any).into()),
+        tolerations: Some(pod::on_every_node()),
         volumes: Some(
             paths
                 .into_iter()
@@ -142,11 +138,26 @@ pub fn daemon_set(manifests: &Manifests<'_>) -> Object {
         ..PodSpec::default()
     };
     let consumed = Digest::of(&(settings::data(manifests), settings::credentials(manifests)));
+    let mut template = pod::template(manifests, AGENT, &consumed, spec);
+    let annotations = template
+        .metadata
+        .get_or_insert_default()
+        .annotations
+        .get_or_insert_default();
+    annotations.insert(
+        CREDENTIALS_ANNOTATION.into(),
+        service::credentials_digest(manifests.etcd).to_string(),
+    );
     Object::new(DaemonSet {
         metadata: manifests.workload_metadata(AGENT),
         spec: Some(DaemonSetSpec {
             selector: pod::selector(AGENT),
-            template: pod::template(manifests, AGENT, &consumed, spec),
+            template,
+            // The leader replaces the pods, each when it is safe to.
+            update_strategy: Some(DaemonSetUpdateStrategy {
+                type_: Some("OnDelete".into()),
+                rolling_update: None,
+            }),
             ..DaemonSetSpec::default()
         }),
         status: None,
@@ -176,7 +187,7 @@ fn cni_installer(manifests: &Manifests<'_>) -> Container {
     Container {
         command: Some(texts(&["/opt/cni/bin/install"])),
         env: Some(vec![
-            env("CNI_CONF_NAME", CNI_CONF_FILE),
+            env("CNI_CONF_NAME", cni::CONF_FILE),
             env_from_config("CNI_NETWORK_CONFIG", "cni_network_config"),
             env_from_config("ETCD_ENDPOINTS", "etcd_endpoints"),
             env("SLEEP", "false"),

@@ -65,7 +65,10 @@ fn container(manifests: &Manifests<'_>) -> Container {
             .concat(),
         ),
         volume_mounts: Some(vec![pod::etcd_mount()]),
-        liveness_probe: Some(pod::liveness(&[CHECK_STATUS, "-l"])),
+        // Earlier releases know only `-r`.
+        liveness_probe: manifests
+            .at_least(19, 0)
+            .then(|| pod::liveness(&[CHECK_STATUS, "-l"])),
         readiness_probe: Some(pod::readiness(&[CHECK_STATUS, "-r"])),
         security_context: manifests.at_least(29, 0).then_some(non_root),
         ..pod::container(CONTROLLER, &manifests.images.controller)

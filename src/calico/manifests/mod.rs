@@ -5,15 +5,17 @@
 mod agent;
 mod controller;
 mod pod;
+mod puller;
 mod rbac;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub use settings::CNI_CONF_FILE;
+pub use puller::PULLED;
+pub use settings::CONFIG_MAP;
 
 use super::Release;
 use super::network::Family;
@@ -23,6 +25,10 @@ use crate::secret::Secret;
 
 pub const AGENT: &str = "calico-node";
 pub const CONTROLLER: &str = "calico-kube-controllers";
+pub const PULLER: &str = "calico-image-pull";
+
+/// On an agent's pod: the digest of the etcd credentials that it was made for.
+pub const CREDENTIALS_ANNOTATION: &str = "calico.charm/etcd";
 
 /// Selects the pods of either workload, with its name as the value.
 pub const POD_LABEL: &str = "k8s-app";
@@ -35,7 +41,7 @@ pub const APPLICATION_LABEL: &str = "juju.io/application";
 const MANIFEST_LABEL: &str = "juju.io/manifest";
 const MANIFEST: &str = "calico";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Images {
     pub node: String,
     pub cni: String,
@@ -47,6 +53,7 @@ pub struct Manifests<'a> {
     pub release: Release,
     pub images: Images,
     pub etcd: &'a Access,
+    pub cni_network: String,
     /// The families that new pods get an address of.
     pub assigned: BTreeSet<Family>,
     /// Those, and the family of any pool that running pods may still be on.
@@ -70,15 +77,33 @@ impl Manifests<'_> {
 
     /// The DaemonSet comes last, after all that it needs.
     pub fn agent(&self) -> Vec<Object> {
-        [rbac::for_agent(self), vec![agent::daemon_set(self)]].concat()
+        match self.release.has_daemon_set() {
+            true => [rbac::for_agent(self), vec![agent::daemon_set(self)]].concat(),
+            false => Vec::new(),
+        }
+    }
+
+    /// Its account, and then itself.
+    pub fn puller(&self, images: &[&str]) -> Vec<Object> {
+        vec![
+            rbac::service_account(self, AGENT),
+            puller::daemon_set(self, images),
+        ]
     }
 
     pub fn controller(&self) -> Vec<Object> {
-        let workload = vec![
-            controller::disruption_budget(self),
-            controller::deployment(self),
-        ];
-        [rbac::for_controller(self), workload].concat()
+        // The clusters of earlier releases may be too old for this version of a budget.
+        let budget = Vec::from_iter(
+            self.release
+                .has_daemon_set()
+                .then(|| controller::disruption_budget(self)),
+        );
+        [
+            rbac::for_controller(self),
+            budget,
+            vec![controller::deployment(self)],
+        ]
+        .concat()
     }
 
     pub fn bgp_passwords(&self, passwords: &BTreeMap<String, Secret>) -> Vec<Object> {

@@ -55,6 +55,15 @@ pub fn template(
     }
 }
 
+pub fn on_every_node() -> Vec<Toleration> {
+    let despite_any = |effect: &str| Toleration {
+        effect: Some(effect.into()),
+        operator: Some("Exists".into()),
+        ..Toleration::default()
+    };
+    ["NoSchedule", "NoExecute"].map(despite_any).into()
+}
+
 pub fn container(name: &str, image: &str) -> Container {
     Container {
         name: name.into(),

@@ -118,13 +118,16 @@ pub fn for_bgp_passwords(manifests: &Manifests<'_>) -> Vec<Object> {
     ]
 }
 
+pub fn service_account(manifests: &Manifests<'_>, name: &str) -> Object {
+    Object::new(ServiceAccount {
+        metadata: manifests.metadata(name),
+        ..ServiceAccount::default()
+    })
+}
+
 /// A service account with a role and a binding of the same name.
 fn identity(manifests: &Manifests<'_>, name: &str, rules: Vec<PolicyRule>) -> Vec<Object> {
-    let metadata = manifests.metadata(name);
-    let mut objects = vec![Object::new(ServiceAccount {
-        metadata,
-        ..ServiceAccount::default()
-    })];
+    let mut objects = vec![service_account(manifests, name)];
     objects.extend(grant(manifests, name, account(name), rules));
     objects
 }

@@ -4,21 +4,16 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use serde_json::json;
 
 use super::{Manifests, text_map};
 use crate::calico::bgp::PASSWORD_SECRET;
-use crate::calico::network::Family;
+use crate::calico::cni;
 use crate::kubernetes::Object;
 use crate::secret;
 
 pub const CONFIG_MAP: &str = "calico-config";
 pub const ETCD_SECRET: &str = "calico-etcd-secrets";
 pub const ETCD_SECRET_MOUNT: &str = "/calico-secrets";
-pub const CNI_CONF_FILE: &str = "10-calico.conflist";
-
-/// Pods' addresses are filed under this name.
-const CNI_NETWORK: &str = "k8s-pod-network";
 
 pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
     text_map([
@@ -33,37 +28,14 @@ pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
     ])
 }
 
-/// Calico's installer fills in the `__NAMES__` on each node.
 fn cni_template(manifests: &Manifests<'_>) -> String {
-    let assigns = |family| manifests.assigned.contains(&family).to_string();
-    let mut plugins = vec![
-        json!({
-            "type": "calico",
-            "log_level": "info",
-            "log_file_path": "/var/log/calico/cni/cni.log",
-            "etcd_endpoints": "__ETCD_ENDPOINTS__",
-            "etcd_ca_cert_file": "__ETCD_CA_CERT_FILE__",
-            "etcd_cert_file": "__ETCD_CERT_FILE__",
-            "etcd_key_file": "__ETCD_KEY_FILE__",
-            "mtu": manifests.pod_mtu.unwrap_or(0),
-            "ipam": {
-                "type": "calico-ipam",
-                "assign_ipv4": assigns(Family::V4),
-                "assign_ipv6": assigns(Family::V6),
-            },
-            "policy": {"type": "k8s"},
-            "kubernetes": {"kubeconfig": "__KUBECONFIG_FILEPATH__"},
-        }),
-        json!({"type": "portmap", "snat": true, "capabilities": {"portMappings": true}}),
-    ];
-    // From v3.30 Calico limits bandwidth itself.
-    if !manifests.at_least(30, 0) {
-        plugins.push(json!({"type": "bandwidth", "capabilities": {"bandwidth": true}}));
-    }
-    format!(
-        "{:#}",
-        json!({"name": CNI_NETWORK, "cniVersion": "0.3.1", "plugins": plugins})
-    )
+    let network = cni::Network {
+        name: &manifests.cni_network,
+        release: manifests.release,
+        assigned: &manifests.assigned,
+        mtu: manifests.pod_mtu,
+    };
+    network.conflist(&cni::PLACEHOLDERS)
 }
 
 pub fn config_map(manifests: &Manifests<'_>) -> Object {

@@ -19,6 +19,7 @@ fn manifests(etcd: &Access, release: Release) -> Manifests<'_> {
         etcd,
         assigned: [Family::V4].into(),
         routed: [Family::V4].into(),
+        cni_network: crate::calico::cni::NETWORK.into(),
         pod_mtu: None,
         bpf: false,
     }

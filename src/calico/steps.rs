@@ -1,0 +1,162 @@
+//! Which release comes next.
+
+use serde::{Deserialize, Serialize};
+
+use super::Release;
+use super::manifests::Images;
+
+/// A release with the images that it is run from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stage {
+    pub release: Release,
+    pub images: Images,
+}
+
+impl Stage {
+    /// None where the agent is a service, whose image the kubelet does not hold.
+    pub fn agent_pod_images(&self) -> Vec<&str> {
+        let images = [self.images.node.as_str(), &self.images.cni];
+        images
+            .into_iter()
+            .filter(|_| self.release.has_daemon_set())
+            .collect()
+    }
+
+    pub fn pod_images(&self) -> Vec<&str> {
+        [self.agent_pod_images(), vec![&self.images.controller]].concat()
+    }
+}
+
+/// The one release that Calico 2's data is known to migrate to.
+pub const AFTER_MIGRATION: Release = Release::v3(10, 1);
+
+/// The last that upstream documents a direct upgrade to from any Calico 3.
+const BRIDGE: Release = Release::v3(27, 4);
+/// From here on no bridge is needed.
+const RECENT: Release = Release::v3(15, 0);
+
+/// What an unset `release` can mean: those that the default registry holds, newest first.
+const DEFAULTS: [Release; 3] = [Release::DEFAULT, BRIDGE, Release::v3(21, 4)];
+
+/// The oldest minor version of Kubernetes 1 that upstream tested a release with.
+pub fn oldest_kubernetes(release: Release) -> u16 {
+    match release.minor {
+        ..27 => 0,
+        27 => 24,
+        28 => 27,
+        29 => 29,
+        30 => 31,
+        31 => 32,
+        32.. => 34,
+    }
+}
+
+/// Where a cluster stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    /// The last release that finished rolling out. Calico has no way back from it.
+    pub floor: Option<Release>,
+    /// The minor version of Kubernetes 1.
+    pub kubernetes: u16,
+}
+
+impl Position {
+    fn can_reach(self, release: Release) -> bool {
+        Some(release) == self.floor
+            || (Some(release) > self.floor && self.kubernetes >= oldest_kubernetes(release))
+    }
+
+    pub fn check(self, asked: Release) -> Result<(), String> {
+        let why = match self.floor {
+            _ if self.can_reach(asked) => return Ok(()),
+            Some(floor) if asked < floor => {
+                format!("{asked} is older than {floor}, which has rolled out")
+            }
+            _ => format!("{asked} needs Kubernetes 1.{}", oldest_kubernetes(asked)),
+        };
+        let mut possible = Release::supported()
+            .chain(self.floor)
+            .filter(|at| self.can_reach(*at))
+            .collect::<Vec<_>>();
+        possible.sort();
+        Err(match (possible.first(), possible.last()) {
+            (Some(first), Some(last)) if first != last => format!("{why}; use {first} to {last}"),
+            (Some(only), _) => format!("{why}; use {only}"),
+            _ => why,
+        })
+    }
+
+    /// Where the steps end.
+    pub fn goal(self, asked: Option<Release>) -> Release {
+        let reachable = |release: &Release| self.can_reach(*release);
+        let by_default = || {
+            DEFAULTS
+                .into_iter()
+                .find(reachable)
+                .filter(|it| self.floor.is_none() || *it >= BRIDGE)
+        };
+        asked
+            .map_or_else(by_default, |asked| Some(asked).filter(reachable))
+            .or(self.floor)
+            .unwrap_or(Release::DEFAULT)
+    }
+
+    pub fn next(self, goal: Release) -> Release {
+        let is_far = self.floor.is_some_and(|floor| floor < RECENT) && goal.minor > BRIDGE.minor;
+        if is_far { BRIDGE } else { goal }
+    }
+
+    /// Every release on the way to the goal, the goal included.
+    pub fn path(self, goal: Release) -> Vec<Release> {
+        let mut path = vec![self.next(goal), goal];
+        path.dedup();
+        path
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(floor: Option<Release>, kubernetes: u16, asked: Option<Release>) -> String {
+        let position = Position { floor, kubernetes };
+        Vec::from_iter(
+            position
+                .path(position.goal(asked))
+                .into_iter()
+                .map(String::from),
+        )
+        .join(" ")
+    }
+
+    #[test]
+    fn an_unset_release_goes_as_far_as_is_safe_and_never_back() {
+        let from = |minor, patch| Some(Release::v3(minor, patch));
+        assert_eq!(path(None, 34, None), "v3.29.3");
+        assert_eq!(path(None, 22, None), "v3.21.4");
+        assert_eq!(path(from(10, 1), 34, None), "v3.27.4 v3.29.3");
+        assert_eq!(path(from(21, 4), 34, None), "v3.29.3");
+        assert_eq!(path(from(21, 4), 27, None), "v3.27.4");
+        assert_eq!(path(from(10, 1), 18, None), "v3.10.1");
+        assert_eq!(path(from(30, 7), 34, None), "v3.30.7");
+        assert_eq!(path(from(30, 7), 34, from(29, 3)), "v3.30.7");
+    }
+
+    #[test]
+    fn a_release_out_of_reach_is_refused_with_those_in_reach() {
+        let position = Position {
+            floor: Some(Release::v3(29, 3)),
+            kubernetes: 31,
+        };
+        assert_eq!(
+            position.check(Release::v3(27, 4)).unwrap_err(),
+            "v3.27.4 is older than v3.29.3, which has rolled out; use v3.29.3 to v3.30.7"
+        );
+        assert!(
+            position
+                .check(Release::v3(31, 0))
+                .unwrap_err()
+                .starts_with("v3.31.0 needs Kubernetes 1.32")
+        );
+    }
+}
