@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::model::calico::key;
 use crate::model::effect::{Effect, Fate, Record};
 use crate::model::{Conduct, Model, Unit};
-use crate::operator::{JUJU_VERSIONS, UNITS, deployed, deployed_on, fresh, nth};
+use crate::operator::{JUJU_VERSIONS, deployed, deployed_on, fresh, nth};
 use crate::promises::{CONTROLLER, is_write, trace};
 
 const COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
@@ -87,8 +87,9 @@ fn for_each_write(start: &Model, check: impl Fn(&Model, usize)) {
     }
 }
 
+/// The leader on the control plane, and on a worker. The two workers are alike.
 fn every_placement(juju: u32) -> impl Iterator<Item = (Model, Unit)> {
-    UNITS
+    [0, 1]
         .into_iter()
         .map(move |leader| (stuck(deployed_on(juju, leader)), leader))
 }
