@@ -121,9 +121,9 @@ fn with_leadership_moving_midway(lab: &Lab) -> Result<()> {
     assert!(workloads::exists(lab, AGENT)?);
     assert_eq!(lab.etcd().datastore_ready()?, Some(false));
 
+    lab.machine(CONTROL_PLANE).restart_kubelet()?;
     workloads::delete(lab, CONTROLLER)?;
     lab.juju().set_leader(&second)?;
-    lab.machine(CONTROL_PLANE).restart_kubelet()?;
     lab.wait_until("the second leader has unlocked the datastore", || {
         Ok(lab.etcd().datastore_ready()? == Some(true))
     })?;
