@@ -149,3 +149,16 @@ fn a_cluster_can_be_deployed_without_it() {
     model.configure(json!({"global-bgp-peers": ROUTER, "node-to-node-mesh": false}));
     model.assert_mesh_left();
 }
+
+#[test]
+fn on_the_way_back_a_unit_keeps_its_peers_until_the_mesh_is_on() {
+    let model = deployed();
+    model.configure(json!({"global-bgp-peers": ROUTER, "node-to-node-mesh": false}));
+    let back = json!({"global-bgp-peers": "", "node-to-node-mesh": true});
+    model.edit().juju.configure(&back);
+    model.next_hook(1);
+    assert_eq!(model.peers_of(1), ["10.0.0.1"]);
+
+    model.settle();
+    assert!(model.has_mesh() && model.names("BGPPeer").is_empty());
+}

@@ -201,6 +201,7 @@ fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished() {
                 Fate::GoesOn
             });
             model.settle();
+            model.hook(1, "update-status");
             assert!(model.is_locked(), "{}", trace(&model.state()));
         });
     }
@@ -217,7 +218,7 @@ fn a_lock_set_after_a_kill_right_after_the_unlock_stays() {
                 Fate::Killed
             });
             model.settle();
-            assert!(model.trap_is_sprung());
+            assert!(model.trap_is_sprung() && model.is_locked());
             model.assert_a_later_lock_stays();
         }
     }
