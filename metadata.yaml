@@ -20,15 +20,15 @@ resources:
   calico:
     type: file
     filename: calico.tar.gz
-    description: Optional. A gzipped tar that holds calicoctl for amd64. An empty file means none.
+    description: Optional. A gzipped tar that holds calicoctl, and before v3.27 the CNI plugins, for amd64. An empty file means none.
   calico-arm64:
     type: file
     filename: calico.tar.gz
-    description: Optional. A gzipped tar that holds calicoctl for arm64. An empty file means none.
+    description: Optional. A gzipped tar that holds calicoctl, and before v3.27 the CNI plugins, for arm64. An empty file means none.
   calico-node-image:
     type: file
     filename: calico-node-image.tar.gz
-    description: Optional. Accepted so that existing bundles deploy; the kubelet pulls the agent's image.
+    description: Optional. The agent's image as a saved archive, for where it runs as a service. An empty file means pull it.
   calico-upgrade:
     type: file
     filename: calico-upgrade.tar.gz
