@@ -6,6 +6,7 @@ pub mod cni;
 pub mod felix;
 pub mod ipam;
 pub mod manifests;
+pub mod migration;
 pub mod network;
 pub mod node;
 pub mod pools;

@@ -44,6 +44,19 @@ pub struct Upgrade {
     /// How often Calico's ready flag had been written when the charm set about unlocking it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unlocking_at_version: Option<i64>,
+    /// Absent where an earlier charm did the copying.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Migration>,
+}
+
+/// How the copy of Calico 2's data has stood since `Upgrade::since`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Migration {
+    /// How often the charm has run `calico-upgrade start`, and how many keys it last saw copied.
+    Copying { attempts: u32, keys: usize },
+    /// It was compared with its source and found whole.
+    Copied,
 }
 
 impl Upgrade {
@@ -227,6 +240,7 @@ mod tests {
         let record = Upgrade {
             since: Timestamp::UNIX_EPOCH,
             unlocking_at_version: Some(4),
+            migration: None,
         };
         assert_eq!(
             [1, 4, 5, 6].map(|version| record.is_spent(version)),

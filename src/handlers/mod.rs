@@ -6,6 +6,7 @@ mod agent;
 mod bgp;
 mod flag;
 mod machine;
+mod migration;
 pub mod node;
 mod pools;
 pub mod removal;
@@ -44,7 +45,15 @@ pub const TABLE: &[&Handler] = &[
         guard: Guard::when(&[EtcdAvailable]),
     },
     &Handler {
+        name: "migrate-data", plan: migration::migrate, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable, MigrationPending]),
+    },
+    &Handler {
         name: "track-upgrade", plan: upgrade::track, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable]).unless(&[MigrationPending]),
+    },
+    &Handler {
+        name: "remove-old-controller", plan: migration::remove_old_controller, sets: None,
         guard: Guard::when(&[IsLeader, EtcdAvailable]).unless(&[MigrationPending]),
     },
     &Handler {

@@ -36,6 +36,7 @@ pub fn track(world: &World) -> Seen<Plan> {
     let adopted = Upgrade {
         since: world.host().now(),
         unlocking_at_version: None,
+        migration: None,
     };
     let is_adopted = slot.contents.is_some() || !has_old_record;
     Ok(plan.repair(
@@ -66,6 +67,7 @@ pub fn unlock(world: &World) -> Seen<Vec<Effect>> {
     let marked = since.map(|since| Upgrade {
         since,
         unlocking_at_version: Some(information.version),
+        migration: slot.contents.as_ref().and_then(|record| record.migration),
     });
     let mut effects = Vec::from_iter(
         marked
@@ -84,43 +86,67 @@ pub fn unlock(world: &World) -> Seen<Vec<Effect>> {
 }
 
 fn run_tool(world: &World) -> Seen<Option<Effect>> {
-    let Some((archive, _)) = world.resource(UPGRADE_RESOURCE)? else {
-        return Ok(None);
-    };
-    let folder = Path::new(paths::CALICO_UPGRADE_DIR);
-    let (program, endpoints) = (
-        folder.join("calico-upgrade"),
-        world.etcd_access()?.connection_string(),
-    );
-    let mut command = Command::new(&program.to_string_lossy(), ["complete", "--no-prompts"]);
-    let mut steps = vec![Effect::Unpack {
-        resource: UPGRADE_RESOURCE.into(),
-        archive,
-        to: program,
-    }];
-    let configs = [
-        ("v1", "v1", "calicoApiConfig", "etcdv2"),
-        ("v3", "projectcalico.org/v3", "CalicoAPIConfig", "etcdv3"),
-    ];
-    for (generation, api_version, kind, datastore) in configs {
-        let config = json!({"apiVersion": api_version, "kind": kind, "spec": {
-            "datastoreType": datastore,
-            "etcdEndpoints": endpoints,
-            "etcdCACertFile": paths::ETCD_CA,
-            "etcdCertFile": paths::ETCD_CERT,
-            "etcdKeyFile": paths::ETCD_KEY,
-        }});
-        let path = folder.join(format!("apiconfig{generation}.cfg"));
-        steps.extend(world.ensure_file(&path, config.to_string(), 0o644)?);
-        command.args.extend([
-            format!("--apiconfig{generation}"),
-            path.to_string_lossy().into(),
-        ]);
+    Ok(Tool::attached(world)?.map(|tool| {
+        let complete = Effect::RunOnDatastore(tool.command(&["complete", "--no-prompts"]));
+        Effect::Optional([tool.setup, vec![complete]].concat())
+    }))
+}
+
+/// `calico-upgrade`, from its resource.
+pub(super) struct Tool {
+    /// What must be done before any of its commands.
+    pub setup: Vec<Effect>,
+    base: Command,
+}
+
+impl Tool {
+    pub fn attached(world: &World) -> Seen<Option<Self>> {
+        let Some((archive, _)) = world.resource(UPGRADE_RESOURCE)? else {
+            return Ok(None);
+        };
+        let folder = Path::new(paths::CALICO_UPGRADE_DIR);
+        let (program, endpoints) = (
+            folder.join("calico-upgrade"),
+            world.etcd_access()?.connection_string(),
+        );
+        let mut args = Vec::new();
+        let mut setup = vec![Effect::Unpack {
+            resource: UPGRADE_RESOURCE.into(),
+            archive,
+            to: program.clone(),
+        }];
+        let configs = [
+            ("v1", "v1", "calicoApiConfig", "etcdv2"),
+            ("v3", "projectcalico.org/v3", "CalicoAPIConfig", "etcdv3"),
+        ];
+        for (generation, api_version, kind, datastore) in configs {
+            let config = json!({"apiVersion": api_version, "kind": kind, "spec": {
+                "datastoreType": datastore,
+                "etcdEndpoints": endpoints,
+                "etcdCACertFile": paths::ETCD_CA,
+                "etcdCertFile": paths::ETCD_CERT,
+                "etcdKeyFile": paths::ETCD_KEY,
+            }});
+            let path = folder.join(format!("apiconfig{generation}.cfg"));
+            setup.extend(world.ensure_file(&path, config.to_string(), 0o644)?);
+            args.extend([
+                format!("--apiconfig{generation}"),
+                path.to_string_lossy().into(),
+            ]);
+        }
+        let base = Command::new(&program.to_string_lossy(), args)
+            .with_only_env(Vec::new())
+            .within(TOOL_DEADLINE);
+        Ok(Some(Self { setup, base }))
     }
-    steps.push(Effect::RunOnDatastore(
-        command.with_only_env(Vec::new()).within(TOOL_DEADLINE),
-    ));
-    Ok(Some(Effect::Optional(steps)))
+
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = self.base.clone();
+        command
+            .args
+            .splice(..0, words.iter().map(|&word| word.into()));
+        command
+    }
 }
 
 /// Does nothing but set its flag. That changes leader-data, which gives every follower a hook in

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Node;
 
 use super::{Condition, Reason, Seen, Verdict, name_some};
 use crate::calico::manifests::{ADMISSION_LABEL, AGENT, CONTROLLER};
+use crate::calico::migration::Phase;
 use crate::calico::readiness::Readiness;
 use crate::datastore::records::Takeover;
 use crate::kubernetes::views::Named;
@@ -36,8 +37,9 @@ pub fn examine(world: &World) -> Verdict {
         }
         None => {}
     }
-    if world.migration_is_pending() == Ok(true) {
-        conditions.push(Reason::MigrationUnfinished.into());
+    // The leader's handler says more.
+    if world.migration_is_pending() == Ok(true) && world.is_leader() != Ok(true) {
+        conditions.push(Reason::MigrationUnfinished.with("see the leader's status"));
     }
     Verdict {
         health: essentials.into_iter().collect::<Seen<()>>().map(Healthy),
@@ -98,6 +100,7 @@ pub fn examine_cluster(world: &World) -> Vec<Condition> {
 fn datastore(world: &World) -> Seen<()> {
     match world.readiness()? {
         Readiness::Ready => Ok(()),
+        Readiness::Unset if world.migration_phase()? == Phase::Started => Err(explain_lock(world)),
         Readiness::Unset => Err(Reason::DatastoreUnset.into()),
         Readiness::Locked => Err(explain_lock(world)),
     }

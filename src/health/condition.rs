@@ -10,7 +10,7 @@ pub type Seen<T> = Result<T, Condition>;
 pub enum Reason {
     DatastoreLocked,
     UpgradeUnderWay,
-    MigrationUnfinished,
+    CannotMigrate,
     NoEtcdRelation,
     BadEtcdData,
     EtcdRefuses,
@@ -38,6 +38,7 @@ pub enum Reason {
     NoKubernetesNode,
     NoBgpPasswords,
     UnitsLagging,
+    MigrationUnfinished,
     AgentNotReady,
     ControllerUnavailable,
     DatastoreUnset,
@@ -77,7 +78,7 @@ impl Reason {
         let (state, pending, headline, cure) = match self {
             Self::DatastoreLocked => (Blocked, false, LOCKED, "unless it was locked on purpose, run the upgrade-complete action on the leader"),
             Self::UpgradeUnderWay => (Blocked, true, LOCKED, ""),
-            Self::MigrationUnfinished => (Blocked, false, "Calico 2 datastore migration is unfinished", "finish it with the charm that began it"),
+            Self::CannotMigrate => (Blocked, true, "Cannot migrate Calico 2's data", ""),
             Self::NoEtcdRelation => (Blocked, false, "Missing relation to etcd", "relate this application's etcd endpoint to etcd:db"),
             Self::BadEtcdData => (Blocked, false, "Unusable data on the etcd relation", "check the etcd charm"),
             Self::EtcdRefuses => (Blocked, true, "etcd refuses this unit", "check etcd's status and certificates"),
@@ -89,6 +90,7 @@ impl Reason {
             Self::ImageUnavailable => (Blocked, true, "Cannot prepare the new agent, so none was stopped", "mend that, or set the option back"),
             Self::NoRuntime => (Blocked, true, "No container runtime answers", "the agent needs containerd or Docker here"),
             Self::UnitsLagging => (Waiting, true, "Waiting for units that are still on the old charm", ""),
+            Self::MigrationUnfinished => (Waiting, true, "Calico 2's data is yet to be migrated", ""),
             Self::NoRelease => (Waiting, true, "Waiting for the leader to choose a release", ""),
             Self::RolloutPaused => (Maintenance, false, "Rollout paused", "run the resume-refresh action on the leader"),
             Self::Upgrading => (Maintenance, true, "Upgrading to", ""),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::calico::resource::{Kind, Resource, Save};
-use crate::datastore::{Write, records};
+use crate::datastore::{Purge, Write, records};
 use crate::health::{Reason, Seen};
 use crate::host::Command;
 use crate::juju::{Bag, RelationId};
@@ -32,6 +32,8 @@ pub enum Effect {
 
     Publish(RelationId, Bag),
     SetWorkloadVersion(String),
+    /// Replaces the unit's status for the rest of a long hook.
+    ShowMaintenance(&'static str),
     DropLeaderSetting(&'static str),
 
     Save(Save),
@@ -40,6 +42,9 @@ pub enum Effect {
     Record(Write),
     /// Runs one of Calico's programs, which writes to etcd.
     RunOnDatastore(Command),
+    /// Runs a step of `calico-upgrade` that the migration cannot do without.
+    Migrate(Command),
+    Purge(Purge),
 
     Apply(Object, Impact),
     LabelNode {
@@ -89,6 +94,8 @@ impl Effect {
             Self::Record(write) => !write.key.starts_with(records::REPORTS),
             Self::DropLeaderSetting(_)
             | Self::RunOnDatastore(_)
+            | Self::Migrate(_)
+            | Self::Purge(_)
             | Self::Apply(..)
             | Self::HandOver(..)
             | Self::DeleteObject(_) => true,
@@ -99,6 +106,7 @@ impl Effect {
             | Self::Run(_)
             | Self::Publish(..)
             | Self::SetWorkloadVersion(_)
+            | Self::ShowMaintenance(_)
             | Self::LabelNode { .. }
             | Self::Optional(_) => false,
         }
@@ -107,12 +115,13 @@ impl Effect {
     /// `None` for the charm's own bookkeeping.
     pub fn impact(&self) -> Option<Impact> {
         match self {
-            Self::Record(_) | Self::DropLeaderSetting(_) => None,
+            Self::Record(_) | Self::DropLeaderSetting(_) | Self::ShowMaintenance(_) => None,
             Self::Apply(_, impact) => Some(*impact),
             Self::Save(save) if !save.resource().exists() => Some(Impact::Create),
             Self::Delete(_)
             | Self::DeleteObject(_)
             | Self::RemoveFile(_)
+            | Self::Purge(_)
             | Self::RunOnDatastore(_) => Some(Impact::Delete),
             _ => Some(Impact::Change),
         }
@@ -138,7 +147,11 @@ impl fmt::Display for Effect {
             Self::Unpack { resource, to, .. } => {
                 write!(f, "install {} from resource {resource}", to.display())
             }
-            Self::Run(command) | Self::RunOnDatastore(command) => write!(f, "run {command}"),
+            Self::Run(command) | Self::RunOnDatastore(command) | Self::Migrate(command) => {
+                write!(f, "run {command}")
+            }
+            Self::Purge(purge) => write!(f, "delete all keys under {}", purge.prefix),
+            Self::ShowMaintenance(message) => write!(f, "show the status {message:?}"),
             Self::Publish(relation, bag) => {
                 f.write_str("publish")?;
                 bag.iter()

@@ -8,6 +8,7 @@ mod calico;
 mod cluster;
 mod effect;
 mod machine;
+mod migration;
 mod perform;
 mod relations;
 mod rollout;
@@ -22,6 +23,7 @@ use log::warn;
 
 pub use calico::Member;
 pub use effect::{Effect, Impact};
+pub use migration::{OLD_CONTROLLER, OLD_MIGRATION_NEEDED};
 pub use relations::CniRelation;
 pub use service::{AgentService, CALICO_RESOURCE, CNI_PLUGINS};
 pub use settings::Settings;

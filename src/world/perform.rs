@@ -9,7 +9,7 @@ use super::{ClusterFacts, Effect, Fact, World, api_trouble, etcd_trouble};
 use crate::datastore::Write;
 use crate::health::{Reason, Seen};
 use crate::host::{Command, archive};
-use crate::juju::Owner;
+use crate::juju::{Owner, State, Status, Subject};
 use crate::kubernetes::Change;
 use crate::reactive::Performed;
 
@@ -59,6 +59,16 @@ impl World {
             Effect::RunOnDatastore(command) => {
                 self.datastore()?.forget_reads();
                 self.run(command)?;
+            }
+            Effect::Migrate(command) => self.run_migration_step(command)?,
+            Effect::Purge(purge) => {
+                let purged = self.datastore()?.purge(purge);
+                return purged.map(performed).map_err(etcd_trouble);
+            }
+            Effect::ShowMaintenance(message) => {
+                let (state, message) = (State::Maintenance, message.to_string());
+                self.juju()
+                    .status_set(Subject::Unit, &Status { state, message })?;
             }
             Effect::Apply(object, _) => return self.change(&Change::Apply(object.clone())),
             Effect::LabelNode { node, label, value } => {

@@ -2,27 +2,23 @@
 
 use jiff::SignedDuration;
 
-use super::World;
+use super::{OLD_MIGRATION_NEEDED, World};
 use crate::calico::Release;
 use crate::calico::resource::Kind;
-use crate::datastore::records::{self, Slot, Upgrade};
+use crate::datastore::records::{self, Migration, Slot, Upgrade};
 use crate::health::Seen;
 
-/// The reactive charms' leader settings, of which only the presence counts.
+/// A leader setting of the reactive charms, of which only the presence counts.
 pub const OLD_COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
-const OLD_MIGRATION_NEEDED: &str = "calico-v3-data-migration-needed";
 
 /// How long the whole cluster goes without new pods for the sake of a node whose agent is not up.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 impl World {
-    /// While it is, the copy of Calico 2's data may be partial or yet to be made.
-    pub fn migration_is_pending(&self) -> Seen<bool> {
-        Ok(self.leader_data()?.get(OLD_MIGRATION_NEEDED).is_some())
-    }
-
     pub fn has_old_upgrade_record(&self) -> Seen<bool> {
-        Ok(self.leader_data()?.get(OLD_COMPLETION_NEEDED).is_some())
+        let settings = self.leader_data()?;
+        let is_set = |name| settings.get(name).is_some();
+        Ok(is_set(OLD_COMPLETION_NEEDED) && !is_set(OLD_MIGRATION_NEEDED))
     }
 
     pub fn upgrade_record(&self) -> Seen<Slot<Upgrade>> {
@@ -32,18 +28,15 @@ impl World {
     /// Whether a lock on the datastore is an upgrade's, and so the charm's to lift.
     pub fn upgrade_on_record(&self) -> Seen<bool> {
         let recorded = match self.upgrade_record()?.contents {
+            // Even if someone has started an agent on it, the copy is not known to be whole.
+            Some(Upgrade {
+                migration: Some(Migration::Copying { .. }),
+                ..
+            }) => false,
             Some(record) => !record.is_spent(self.calico_global(Kind::ClusterInformation)?.version),
             None => self.has_old_upgrade_record()?,
         };
         Ok(recorded && !self.migration_is_pending()?)
-    }
-
-    /// Whether this machine's agent is still Calico 2's.
-    pub fn has_calico_2(&self) -> Seen<bool> {
-        Ok(self
-            .old_agent()?
-            .and_then(|agent| agent.release)
-            .is_some_and(|release| release.major < 3))
     }
 
     /// Each agent writes its release as it starts.

@@ -33,7 +33,7 @@ use std::{fs, thread};
 
 use anyhow::Result;
 use calico_standin::Programs;
-pub use calico_standin::{Content, Entry, Image};
+pub use calico_standin::{Content, Entry, Image, START_DIES_AFTER};
 use juju_standin::Model;
 pub use juju_standin::{Version, Workload};
 

@@ -1,0 +1,292 @@
+//! How far the move from Calico 2 to 3 has come, going by the datastore.
+//!
+//! `calico-upgrade start` pauses Calico 2, then copies etcd's v2 keyspace into its v3 keyspace key
+//! by key. It can die anywhere, and it refuses to run over what it left.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use super::ipam::{AFFINITIES, BLOCKS, range_in_key};
+use super::network::{Encapsulation, Mode};
+use super::pools::Pool;
+use super::readiness::Readiness;
+use super::resource::{Kind, Resource};
+use crate::datastore::Tree;
+
+/// All of Calico's keys, in either keyspace.
+pub const EVERYTHING: &str = "/calico/";
+pub const V2_READY: &str = "/calico/v1/Ready";
+pub const V2_POOLS: &str = "/calico/v1/ipam";
+/// The same in both keyspaces: `v2` is the version of the schema.
+pub const V2_ADDRESSES: &str = "/calico/ipam/v2";
+const HANDLES: &str = "/calico/ipam/v2/handle/";
+
+/// What the v2 keyspace says of Calico 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// etcd does not serve it.
+    Hidden,
+    Empty,
+    Serving,
+    /// By `start`, and after a migration for good.
+    Paused,
+}
+
+impl Source {
+    /// From what was read at `V2_READY`.
+    pub fn of(tree: Option<&Tree>) -> Self {
+        match tree.map(|tree| tree.get(V2_READY)) {
+            None => Self::Hidden,
+            Some(None) => Self::Empty,
+            Some(Some(ready)) if ready == "true" => Self::Serving,
+            Some(Some(_)) => Self::Paused,
+        }
+    }
+}
+
+/// What the v3 keyspace says, in its `ClusterInformation`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// No version: neither a copy nor an agent has come so far.
+    Unmarked,
+    /// Locked under Calico 2's version, as `start` writes it early on.
+    LockedCopy,
+    /// Unlocked before any Calico 3 agent has started.
+    UnlockedCopy,
+    /// A Calico 3 agent has started on it.
+    InUse,
+}
+
+impl Target {
+    pub fn of(information: &Resource) -> Self {
+        let version: String = information.get("calicoVersion").unwrap_or_default();
+        let is_copied = version.trim_start_matches('v').starts_with("2.");
+        match Readiness::of(information) {
+            _ if version.is_empty() => Self::Unmarked,
+            _ if !is_copied => Self::InUse,
+            Readiness::Locked => Self::LockedCopy,
+            Readiness::Ready | Readiness::Unset => Self::UnlockedCopy,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// There is nothing to migrate, or it has been done.
+    Settled,
+    /// Calico 2 is serving. Any copy is out of date.
+    Needed,
+    /// Calico 2 is paused. `start` is running, or has ended with a copy that is whole or partial.
+    Started,
+    /// There is a copy, or other signs of Calico 2, and its own data cannot be read.
+    SourceMissing,
+}
+
+impl Phase {
+    /// `has_signs` is asked only when the datastore shows nothing of Calico 2.
+    pub fn of<E>(
+        source: Source,
+        target: Target,
+        has_signs: impl FnOnce() -> Result<bool, E>,
+    ) -> Result<Self, E> {
+        Ok(match (source, target) {
+            (_, Target::InUse) => Self::Settled,
+            (Source::Serving, _) => Self::Needed,
+            (_, Target::UnlockedCopy) => Self::Settled,
+            (Source::Paused, _) => Self::Started,
+            (_, Target::LockedCopy) => Self::SourceMissing,
+            (_, Target::Unmarked) if has_signs()? => Self::SourceMissing,
+            (_, Target::Unmarked) => Self::Settled,
+        })
+    }
+}
+
+/// Whether all v3 keys are the work of `start`, so that deleting them loses nothing.
+pub fn is_only_a_copy(target: Target, v3_keys: &[String]) -> bool {
+    // The one key that is written before the ClusterInformation.
+    let first = Kind::FelixConfiguration.key("default");
+    match target {
+        Target::LockedCopy => true,
+        Target::Unmarked => v3_keys.iter().all(|key| *key == first),
+        Target::UnlockedCopy | Target::InUse => false,
+    }
+}
+
+/// The v2 keys that a copy lacks. Pools, blocks, affinities and handles are enough to compare:
+/// they are written in this order, and the last three after all else.
+pub fn uncopied<'a>(v2: &'a Tree, v3_keys: &[String], v3_pools: &[Pool]) -> Vec<&'a str> {
+    let copied: BTreeSet<String> = v3_keys.iter().filter_map(|key| identity(key)).collect();
+    let is_missing = |key: &str| match key.starts_with(V2_POOLS) {
+        true => range_in_key(key).is_some_and(|cidr| v3_pools.iter().all(|at| at.cidr != cidr)),
+        false => identity(key).is_some_and(|identity| !copied.contains(&identity)),
+    };
+    // The tool passes over a value that is not JSON, such as an affinity's empty one.
+    let copyable = v2.iter().filter(|(_, value)| !value.is_empty());
+    copyable
+        .map(|(key, _)| key.as_str())
+        .filter(|key| is_missing(key))
+        .collect()
+}
+
+/// What an address key has in common with its copy, in which a node's name is respelt.
+fn identity(key: &str) -> Option<String> {
+    let Some(claim) = key.strip_prefix(AFFINITIES) else {
+        return (key.starts_with(BLOCKS) || key.starts_with(HANDLES)).then(|| key.into());
+    };
+    let (node, block) = claim.split_once('/')?;
+    let node = node.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+    Some(format!("{}/{block}", node.to_lowercase()))
+}
+
+#[derive(Deserialize)]
+struct V2Pool {
+    cidr: IpNet,
+    /// The tunnel's device, or empty for none.
+    #[serde(default)]
+    ipip: String,
+    #[serde(default)]
+    ipip_mode: String,
+    #[serde(default)]
+    masquerade: bool,
+}
+
+impl V2Pool {
+    fn encapsulation(&self) -> Encapsulation {
+        let ipip = match self.ipip_mode.to_lowercase().as_str() {
+            _ if self.ipip.is_empty() => Mode::Never,
+            "cross-subnet" => Mode::CrossSubnet,
+            _ => Mode::Always,
+        };
+        let vxlan = Mode::Never;
+        Encapsulation { ipip, vxlan }
+    }
+}
+
+/// How the wanted pools would change the network that Calico 2 runs, and what to set instead.
+pub fn pool_difference(v2_pools: &Tree, wanted: &[Pool]) -> Option<String> {
+    let parse = |value: &String| serde_json::from_str::<V2Pool>(value).ok();
+    let live: Vec<V2Pool> = v2_pools.values().filter_map(parse).collect();
+    let mut kept = wanted
+        .iter()
+        .filter_map(|pool| Some((pool, live.iter().find(|at| at.cidr == pool.cidr)?)))
+        .peekable();
+    if kept.peek().is_none() && !wanted.is_empty() {
+        let cidr = live.first()?.cidr;
+        return Some(format!("its pool is {cidr}; set cidr={cidr}"));
+    }
+    kept.find_map(|(pool, live)| {
+        let Encapsulation { ipip, vxlan } = live.encapsulation();
+        let settings = [
+            (pool.encapsulation.ipip != ipip).then(|| format!("ipip={ipip}")),
+            (pool.encapsulation.vxlan != vxlan).then(|| format!("vxlan={vxlan}")),
+            (pool.nat_outgoing != live.masquerade)
+                .then(|| format!("nat-outgoing={}", live.masquerade)),
+        ];
+        let settings = Vec::from_iter(settings.into_iter().flatten()).join(" ");
+        (!settings.is_empty()).then(|| {
+            format!(
+                "the options would change pool {}; set {settings}",
+                pool.cidr
+            )
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::calico::resource::tests::stored;
+
+    fn phase(source: Source, spec: Value, has_signs: bool) -> Phase {
+        let target = Target::of(&stored(Kind::ClusterInformation, "default", spec));
+        Phase::of(source, target, || Ok::<_, ()>(has_signs)).unwrap()
+    }
+
+    fn marked(version: &str, ready: bool) -> Value {
+        json!({"calicoVersion": version, "datastoreReady": ready})
+    }
+
+    #[test]
+    fn each_state_of_the_two_keyspaces_has_its_phase() {
+        use {Phase::*, Source::*};
+        let table = [
+            (Empty, json!({}), Settled),
+            (Serving, json!({}), Needed),
+            (Paused, json!({}), Started),
+            (Serving, marked("v2.6.12", false), Needed),
+            (Paused, marked("v2.6.12", false), Started),
+            (Paused, marked("v3.10.1", false), Settled),
+            (Paused, marked("v2.6.12", true), Settled),
+            (Paused, marked("v3.10.1", true), Settled),
+            (Serving, marked("v3.10.1", true), Settled),
+            (Empty, marked("v3.10.1", false), Settled),
+            (Empty, marked("v2.6.12", false), SourceMissing),
+            (Hidden, marked("v2.6.12", false), SourceMissing),
+            // `complete` with nothing copied.
+            (Serving, marked("", true), Needed),
+            (Paused, marked("", true), Started),
+        ];
+        for (source, spec, expected) in table {
+            let found = phase(source, spec.clone(), false);
+            assert_eq!(found, expected, "{source:?} {spec}");
+        }
+    }
+
+    #[test]
+    fn seeing_no_v2_data_is_no_proof_of_a_fresh_cluster() {
+        for source in [Source::Hidden, Source::Empty] {
+            assert_eq!(phase(source, json!({}), true), Phase::SourceMissing);
+            assert_eq!(phase(source, json!({}), false), Phase::Settled);
+        }
+    }
+
+    fn pool(spec: Value) -> Pool {
+        Pool::of(&stored(Kind::IpPool, "any", spec)).unwrap()
+    }
+
+    #[test]
+    fn a_copy_is_partial_until_its_last_key() {
+        let pool_key = "/calico/v1/ipam/v4/pool/10.1.0.0-16";
+        let block = "/calico/ipam/v2/assignment/ipv4/block/10.1.0.0-26";
+        let claim = "/calico/ipam/v2/host/Big_Node/ipv4/block/10.1.0.0-26";
+        let handle = "/calico/ipam/v2/handle/default.web";
+        let all = [pool_key, block, claim, handle, "/calico/ipam/v2/config"];
+        let mut v2 = Tree::from(all.map(|key| (key.into(), "{}".into())));
+        v2.insert(claim.replace("Big", "Old"), String::new());
+        let v3 = [block, &claim.replace("Big_Node", "big-node"), handle].map(String::from);
+        let pools = [pool(json!({"cidr": "10.1.0.0/16"}))];
+
+        assert_eq!(uncopied(&v2, &v3, &pools), [""; 0]);
+        assert_eq!(uncopied(&v2, &v3[..2], &pools), [handle]);
+        assert_eq!(uncopied(&v2, &v3[..1], &pools), [handle, claim]);
+        assert_eq!(uncopied(&v2, &[], &[]), [block, handle, claim, pool_key]);
+    }
+
+    #[test]
+    fn options_that_would_change_the_live_pool_are_named() {
+        let live = json!({"cidr": "10.1.0.0/16", "ipip": "tunl0", "ipip_mode": "cross-subnet"});
+        let v2 = Tree::from([("key".into(), live.to_string())]);
+        let advice = |spec| {
+            Some(
+                pool_difference(&v2, &[pool(spec)])?
+                    .split_once("; ")?
+                    .1
+                    .to_owned(),
+            )
+        };
+
+        let alike = json!({"cidr": "10.1.0.0/16", "ipipMode": "CrossSubnet"});
+        assert_eq!(advice(alike), None);
+        assert_eq!(
+            advice(json!({"cidr": "10.1.0.0/16", "natOutgoing": true})).unwrap(),
+            "set ipip=CrossSubnet nat-outgoing=false"
+        );
+        let elsewhere = json!({"cidr": "10.2.0.0/16"});
+        assert_eq!(advice(elsewhere).unwrap(), "set cidr=10.1.0.0/16");
+        assert_eq!(pool_difference(&v2, &[]), None);
+    }
+}
