@@ -8,6 +8,10 @@ use crate::reactive::Digest;
 /// How long a node has for its turn.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
+/// A machine that has not said by now how its fetch goes is passed over. It still stops no agent
+/// until it has the images.
+pub const FETCH_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Pause {
     #[default]
@@ -54,6 +58,8 @@ pub struct Seat {
 pub struct Progress {
     /// Of what the agents are to run. Another target is another rollout.
     pub target: Digest,
+    /// The part of that which a unit can work out for itself.
+    pub service: Digest,
     pub turn: Vec<String>,
     pub since: Timestamp,
     /// How many turns there have been, and after which an operator last said to go on.
@@ -63,9 +69,10 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(target: Digest, now: Timestamp) -> Self {
+    pub fn new(target: Digest, service: Digest, now: Timestamp) -> Self {
         Self {
             target,
+            service,
             turn: Vec::new(),
             since: now,
             turns: 0,
@@ -89,6 +96,8 @@ impl Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Every,
+    /// The same, but to a stage that has yet to prove itself, and so never all together.
+    OnTrial,
     /// Another change is on its way, which would restart them again.
     Urgent,
     /// The datastore is locked. Agents that are not ready stand between it and new pods.
@@ -174,14 +183,15 @@ fn next_turn(
     }
     let is_paused = progress.is_paused(pace.pause);
     let stands_in_the_way = |seat: &Seat| scope == Scope::Locked && !seat.is_ready;
-    if scope != Scope::Every || is_paused {
+    let is_open = [Scope::Every, Scope::OnTrial].contains(&scope);
+    if !is_open || is_paused {
         due.retain(|seat| seat.has_old_credentials || stands_in_the_way(seat));
     }
     // A broken agent has the least to lose, and is what setting an option back is meant to mend.
     due.sort_by_key(|seat| (seat.is_ready, &seat.node));
     let fetched = Vec::from_iter(due.iter().filter(|seat| seat.images == Fetch::Done));
     let size = match due.first() {
-        None if scope == Scope::Every => return Step::Paused,
+        None if is_open => return Step::Paused,
         None => return Step::Hold,
         Some(first) if fetched.is_empty() => {
             let failed = due.iter().find_map(|seat| match &seat.images {
@@ -193,13 +203,24 @@ fn next_turn(
                 .map_or(*first, |(seat, _)| seat)
                 .node
                 .clone();
+            if failed.is_none() && now.duration_since(progress.since) >= FETCH_PATIENCE {
+                let mut next = progress.clone();
+                next.pass_over(&node);
+                return Step::Advance(next);
+            }
             return Step::AwaitImages {
                 node,
                 failure: failed.map(|(_, cause)| cause),
             };
         }
         // An agent is ready only with a BGP peer, so where none is ready, one alone never will be.
-        Some(_) if progress.turns == 0 && live().all(|seat| !seat.is_ready) => fetched.len(),
+        Some(_)
+            if scope != Scope::OnTrial
+                && progress.turns == 0
+                && live().all(|seat| !seat.is_ready) =>
+        {
+            fetched.len()
+        }
         Some(first) if stands_in_the_way(first) => {
             fetched.iter().filter(|seat| !seat.is_ready).count().max(1)
         }
@@ -253,7 +274,7 @@ mod tests {
         Progress {
             turn: vec!["0".into()],
             turns: 1,
-            ..Progress::new(Digest::default(), NOW)
+            ..Progress::new(Digest::default(), Digest::default(), NOW)
         }
     }
 
@@ -266,7 +287,7 @@ mod tests {
 
     #[test]
     fn one_goes_first_and_then_a_batch_and_none_without_its_images() {
-        let fresh = Progress::new(Digest::default(), NOW);
+        let fresh = Progress::new(Digest::default(), Digest::default(), NOW);
         assert_eq!(turn(&fresh, "oooo", STEADY), ["0"]);
         assert_eq!(turn(&fresh, "oobo", STEADY), ["2"]);
         assert_eq!(turn(&fresh, "bbbd", STEADY), ["0", "1", "2"]);
@@ -283,6 +304,15 @@ mod tests {
         assert!(
             matches!(step(&after_first(), &seats("sb"), STEADY, Scope::Every, late), Step::Halt { node, .. } if node == "0")
         );
+    }
+
+    #[test]
+    fn a_release_on_trial_never_goes_to_all_at_once() {
+        let fresh = Progress::new(Digest::default(), Digest::default(), NOW);
+        let Step::Advance(next) = step(&fresh, &seats("bb"), STEADY, Scope::OnTrial, NOW) else {
+            panic!()
+        };
+        assert_eq!(next.turn, ["0"]);
     }
 
     #[test]

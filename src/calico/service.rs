@@ -38,6 +38,8 @@ pub struct Spec {
     pub routed: BTreeSet<Family>,
     pub mtu: Option<u32>,
     pub ignore_loose_rpf: bool,
+    /// Only then does the agent need the API server, and so depend on it to start.
+    pub advertises_services: bool,
 }
 
 pub fn credentials_digest(access: &Access) -> Digest {
@@ -57,6 +59,10 @@ pub fn minds_loose_rpf(release: Release) -> bool {
 impl Spec {
     pub fn digest(&self) -> Digest {
         Digest::of(self)
+    }
+
+    fn uses_api(&self, kubernetes_node: Option<&str>) -> bool {
+        self.advertises_services && kubernetes_node.is_some()
     }
 
     /// `IP` and `IP6` are left out, so that the agent keeps the addresses in its Node resource.
@@ -85,6 +91,10 @@ impl Spec {
             ),
         ];
         env.extend(kubernetes_node.map(|name| ("CALICO_K8S_NODE_REF", name)));
+        env.extend(
+            self.uses_api(kubernetes_node)
+                .then_some(("KUBECONFIG", paths::KUBECONFIG)),
+        );
         env.extend(
             self.ignore_loose_rpf
                 .then_some(("FELIX_IGNORELOOSERPF", "true")),
@@ -129,6 +139,12 @@ impl Spec {
                 .map(|step| format!("{key}=-{}\n", command_line(step)))
                 .collect()
         };
+        // The folder, since the file in it is replaced by renaming.
+        let folders = Vec::from_iter(
+            folders
+                .into_iter()
+                .chain(self.uses_api(kubernetes_node).then_some("/root/.kube")),
+        );
         let run = runtime.run(
             &self.image,
             &self.env(calico_node, kubernetes_node),

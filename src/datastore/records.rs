@@ -106,6 +106,8 @@ pub struct ServiceReport {
     pub runs: Option<Digest>,
     pub is_ready: bool,
     pub has_old_credentials: bool,
+    /// An earlier charm's.
+    pub is_inherited: bool,
 }
 
 /// What the agents run, and how far a change of that has come.
@@ -119,6 +121,8 @@ pub struct Rollout {
     /// What comes next, while its images are got.
     pub fetching: Option<Fetching>,
     pub cni_network: String,
+    /// The digest of the etcd credentials that an earlier charm's agents were found with.
+    pub first_credentials: Digest,
     /// Present until the cluster has been taken over from an earlier charm.
     pub takeover: Option<Takeover>,
     pub progress: Option<Progress>,
@@ -128,7 +132,19 @@ impl Rollout {
     pub fn is_at_rest(&self) -> bool {
         self.finished.as_ref() == Some(&self.active)
             && self.fetching.is_none()
-            && self.progress.is_none()
+            && !self.is_rolling()
+    }
+
+    /// After a rollout, its progress stays only to name the machines that missed their turn.
+    pub fn is_rolling(&self) -> bool {
+        self.progress
+            .as_ref()
+            .is_some_and(|progress| progress.turns > 0)
+    }
+
+    /// From Calico 2, which has no stage to step from or go back to.
+    pub fn is_migration(&self) -> bool {
+        self.finished.is_none() && self.cni_network == crate::calico::cni::REACTIVE_NETWORK
     }
 }
 

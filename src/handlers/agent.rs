@@ -27,11 +27,17 @@ pub fn run(world: &World) -> Seen<Plan> {
     let rollout = world.rollout()?;
     let name = world.seat_name()?;
     // The leader gives a node its turn only when the new agent's images are on it.
-    let has_turn = rollout
+    // A turn is for one change. If this unit has seen a later one first, it waits for the leader.
+    let wanted = world.service_spec(&rollout.active)?.digest();
+    let progress = rollout
         .progress
-        .is_some_and(|progress| progress.turn.contains(&name));
+        .as_ref()
+        .filter(|progress| progress.service == wanted);
+    let has_turn = progress.is_some_and(|progress| progress.turn.contains(&name));
+    let missed_turn = rollout.is_at_rest()
+        && progress.is_some_and(|progress| progress.passed_over.contains(&name));
     match world.needs_service(&rollout.active)? {
-        true => run_service(world, &rollout.active, has_turn),
+        true => run_service(world, &rollout.active, has_turn || missed_turn),
         false => admit_pod(world, has_turn),
     }
 }
@@ -171,12 +177,9 @@ pub fn install_cni(world: &World) -> Seen<Plan> {
         key: paths::ETCD_KEY,
         kubeconfig: paths::KUBECONFIG,
     };
-    let resource = world.resource(CALICO_RESOURCE)?;
+    let resource = world.resource_with_cni_plugins()?;
     let unpack = |name: &&str| {
-        let (archive, to) = (
-            resource.as_ref()?.0.clone(),
-            Path::new(paths::CNI_BIN_DIR).join(name),
-        );
+        let (archive, to) = (resource.clone()?, Path::new(paths::CNI_BIN_DIR).join(name));
         Some(Effect::Unpack {
             resource: CALICO_RESOURCE.into(),
             archive,
@@ -189,12 +192,17 @@ pub fn install_cni(world: &World) -> Seen<Plan> {
         network.conflist(&places),
         0o644,
     )?;
-    let plan = Plan::for_inputs(&resource.as_ref().map(|(_, stat)| stat));
+    // The first charms wrote this file, which sorts before ours.
+    let shadowing = Path::new(paths::CNI_CONFIG_DIR).join("10-calico.conf");
+    let conflist = conflist.into_iter().chain(
+        world
+            .has_file(&shadowing)?
+            .then_some(Effect::RemoveFile(shadowing)),
+    );
+    let plan = Plan::for_inputs(&resource.map(|path| world.stat(path)).transpose()?);
     match world.has_cni_plugins()? {
         // A resource that holds only calicoctl leaves those that are installed.
-        true => Ok(plan
-            .repair(conflist)
-            .once((!plugins.is_empty()).then_some(Effect::Optional(plugins)))),
+        true => Ok(plan.repair(conflist).once(plugins)),
         false if plugins.is_empty() => Ok(plan
             .hold(Reason::ImageUnavailable.with("attach a calico resource with the CNI plugins"))),
         false => Ok(plan.repair(plugins).repair(conflist)),

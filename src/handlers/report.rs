@@ -74,6 +74,7 @@ fn service(world: &World) -> Seen<Option<ServiceReport>> {
         .and_then(|rollout| world.service_spec(&rollout.active));
     Ok(Some(ServiceReport {
         runs: wanted.ok().map(|spec| spec.digest()).filter(has_started),
+        is_inherited: !agent.is_ours,
         is_ready: world.probe_service(&agent).is_ok(),
         has_old_credentials: agent.is_ours
             && !has_started(&service::credentials_digest(world.etcd_access()?)),

@@ -5,16 +5,12 @@ use k8s_openapi::api::core::v1::Pod;
 use super::{Plan, workloads};
 use crate::calico::manifests::{Manifests, PULLER};
 use crate::calico::readiness::Readiness;
-use crate::calico::rollout::{self, Fetch, Progress, Scope, Seat, Step};
+use crate::calico::rollout::{self, FETCH_PATIENCE, Fetch, Progress, Scope, Seat, Step};
 use crate::calico::steps::Stage;
 use crate::datastore::records::{Fetching, Rollout};
 use crate::health::{Condition, Reason, Seen, name_some};
 use crate::kubernetes::Kind;
 use crate::world::{Effect, World};
-
-/// A machine that has not said by now how its fetch goes is passed over. It still gets no turn
-/// until it has the images.
-const FETCH_PATIENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(15);
 
 fn save(world: &World, rollout: &Rollout) -> Seen<Plan> {
     Ok(Plan::default().repair(world.rollout_record()?.put(rollout).map(Effect::Record)))
@@ -24,10 +20,7 @@ fn save(world: &World, rollout: &Rollout) -> Seen<Plan> {
 pub fn choose_release(world: &World) -> Seen<Plan> {
     let rollout = world.rollout()?;
     let next = world.stages_ahead(world.config()?)?.into_iter().next();
-    // Agents that were migrated to must finish first: until then there is no floor to step from.
-    let is_migrating =
-        rollout.finished.is_none() && rollout.cni_network == crate::calico::cni::REACTIVE_NETWORK;
-    let Some(next) = next.filter(|next| *next != rollout.active && !is_migrating) else {
+    let Some(next) = next.filter(|next| *next != rollout.active && !rollout.is_migration()) else {
         return save(
             world,
             &Rollout {
@@ -36,6 +29,16 @@ pub fn choose_release(world: &World) -> Seen<Plan> {
             },
         );
     };
+    let activated = Rollout {
+        active: next.clone(),
+        fetching: None,
+        progress: None,
+        ..rollout.clone()
+    };
+    // Going back must not depend on a registry. Each agent still waits for its own images.
+    if rollout.finished.as_ref() == Some(&next) {
+        return save(world, &activated);
+    }
     let now = world.host().now();
     let Some(since) = rollout
         .fetching
@@ -61,14 +64,7 @@ pub fn choose_release(world: &World) -> Seen<Plan> {
         Some(trouble) if trouble.reason == Reason::ImageUnavailable || !is_overdue => {
             Ok(Plan::default().hold(trouble))
         }
-        _ => save(
-            world,
-            &Rollout {
-                active: next,
-                fetching: None,
-                ..rollout
-            },
-        ),
+        _ => save(world, &activated),
     }
 }
 
@@ -185,30 +181,60 @@ pub fn roll(world: &World) -> Seen<Plan> {
         }
         Step::AwaitImages { node, failure } => {
             let fetch = failure.map_or(Fetch::Pending, Fetch::Failed);
-            Ok(plan.note(fetch_trouble(&rollout.active, &[(node, fetch)])))
+            let trouble = fetch_trouble(&rollout.active, &[(node, fetch)]);
+            // Recorded, so that the wait has a beginning.
+            Ok(save(
+                world,
+                &Rollout {
+                    progress: Some(progress),
+                    ..rollout
+                },
+            )?
+            .note(trouble))
         }
         Step::Paused => Ok(plan.hold(Reason::RolloutPaused.with(format!(
             "{count} run the new agent, {}",
             rollout.active.release
         )))),
         Step::Hold => Ok(plan),
-        // With no agent ready, nothing says that this stage works.
-        Step::Finished if seats.iter().any(|it| it.is_ready && !it.is_outdated) => save(
-            world,
-            &Rollout {
-                finished: Some(rollout.active.clone()),
-                progress: None,
-                ..rollout
-            },
-        ),
-        Step::Finished => save(
-            world,
-            &Rollout {
-                progress: None,
-                ..rollout
-            },
-        ),
+        Step::Finished => finish(world, rollout, progress, &seats),
     }
+}
+
+fn finish(world: &World, rollout: Rollout, progress: Progress, seats: &[Seat]) -> Seen<Plan> {
+    // With no agent ready, nothing says that this stage works.
+    let works = seats.iter().any(|it| it.is_ready && !it.is_outdated);
+    let finished = if works {
+        Some(rollout.active.clone())
+    } else {
+        rollout.finished.clone()
+    };
+    // A service that missed its turn takes it when its unit is back. Others get a new one.
+    let reports = world.reports()?;
+    let stays_a_service = |node: &String| {
+        !rollout.active.release.has_daemon_set()
+            || reports
+                .iter()
+                .any(|it| it.lacks_kubelet && it.calico_node == *node)
+    };
+    let mut progress = Progress {
+        turn: Vec::new(),
+        turns: 0,
+        resumed_after: 0,
+        ..progress
+    };
+    progress.passed_over.retain(|node| {
+        stays_a_service(node) && seats.iter().any(|it| it.node == *node && it.is_outdated)
+    });
+    let progress = Some(progress).filter(|it| !it.passed_over.is_empty());
+    save(
+        world,
+        &Rollout {
+            finished,
+            progress,
+            ..rollout
+        },
+    )
 }
 
 /// The rollout on record, unless the target has changed since.
@@ -218,7 +244,8 @@ pub fn progress(world: &World, rollout: &Rollout) -> Seen<Progress> {
         .progress
         .clone()
         .filter(|progress| progress.target == target);
-    Ok(on_record.unwrap_or_else(|| Progress::new(target, world.host().now())))
+    let service = world.service_spec(&rollout.active)?.digest();
+    Ok(on_record.unwrap_or_else(|| Progress::new(target, service, world.host().now())))
 }
 
 pub fn step(world: &World, progress: &Progress, seats: &[Seat]) -> Seen<Step> {
@@ -228,6 +255,13 @@ pub fn step(world: &World, progress: &Progress, seats: &[Seat]) -> Seen<Step> {
     let scope = match world.readiness()? {
         Readiness::Locked => Scope::Locked,
         _ if rollout.fetching.is_some() || is_leaving_stage => Scope::Urgent,
+        _ if rollout
+            .finished
+            .as_ref()
+            .is_some_and(|it| *it != rollout.active) =>
+        {
+            Scope::OnTrial
+        }
         _ => Scope::Every,
     };
     Ok(rollout::step(

@@ -5,13 +5,14 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use super::{Plan, bgp, node, pools};
-use crate::calico::manifests::{AGENT, CONFIG_MAP};
+use crate::calico::manifests::{AGENT, CONFIG_MAP, CONTROLLER};
 use crate::calico::resource::Kind as CalicoKind;
+use crate::calico::service::credentials_digest;
 use crate::calico::steps::{AFTER_MIGRATION, Stage};
 use crate::calico::{self, Release, cni};
 use crate::datastore::records::{Rollout, Takeover};
@@ -29,21 +30,61 @@ pub fn adopt(world: &World) -> Seen<Plan> {
         },
         Some(rollout) => rollout,
     };
+    let rollout = with_todays_images(world, rollout)?;
     Ok(Plan::default().repair(slot.put(&rollout).map(Effect::Record)))
 }
 
+/// While no step is chosen, the options must still be able to say where the images are.
+fn with_todays_images(world: &World, mut rollout: Rollout) -> Seen<Rollout> {
+    let is_stuck = !rollout.active.release.has_daemon_set()
+        && world.upgrade_on_record()?
+        && world
+            .controller()?
+            .is_none_or(|it| !it.has_available_replica());
+    if rollout.is_migration() || is_stuck {
+        let stage = world
+            .config()?
+            .images
+            .pinned_only_at(rollout.active.release);
+        rollout.finished = rollout.finished.map(|it| {
+            if it == rollout.active {
+                stage.clone()
+            } else {
+                it
+            }
+        });
+        rollout.active = stage;
+    }
+    Ok(rollout)
+}
+
+/// A controller that works is not replaced by an image that nobody has pulled yet.
+fn with_live_controller(world: &World, mut stage: Stage) -> Seen<Stage> {
+    let live = world.object(&Kind::of::<Deployment>().named(CONTROLLER))?;
+    let image = live
+        .as_ref()
+        .and_then(|it| it["spec"]["template"]["spec"]["containers"][0]["image"].as_str());
+    if let Some(image) =
+        image.filter(|image| Release::of_image(image).is_none_or(|it| it == stage.release))
+    {
+        stage.images.controller = image.into();
+    }
+    Ok(stage)
+}
+
 fn origin(world: &World) -> Seen<Rollout> {
-    let config = world.config()?;
+    let (config, credentials) = (world.config()?, credentials_digest(world.etcd_access()?));
     let found = |finished: Option<Stage>, active, network: &str, is_ours: bool| Rollout {
         finished,
         active,
         fetching: None,
         cni_network: network.into(),
+        first_credentials: credentials.clone(),
         takeover: (!is_ours).then(|| Takeover::Lagging(String::new())),
         progress: None,
     };
     if let Some(live) = world.object(&Kind::of::<DaemonSet>().named(AGENT))? {
-        let stage = stage_of(world, &live)?;
+        let stage = with_live_controller(world, stage_of(world, &live)?)?;
         let settings = world.object(&Kind::of::<ConfigMap>().named(CONFIG_MAP))?;
         let template = settings
             .as_ref()
@@ -71,7 +112,7 @@ fn origin(world: &World) -> Seen<Rollout> {
     }
     match world.last_started_release()? {
         Some(release) if !release.has_daemon_set() && !world.bgp_nodes()?.is_empty() => {
-            let stage = config.images.pinned_only_at(release);
+            let stage = with_live_controller(world, config.images.pinned_only_at(release))?;
             Ok(found(
                 Some(stage.clone()),
                 stage,
@@ -147,8 +188,18 @@ fn lagging(world: &World) -> Seen<Vec<String>> {
         .iter()
         .filter(|node| node.runs_linux() && !covered.contains(node.name()));
     let (down, up): (Vec<_>, Vec<_>) = silent.partition(|node| node.is_down());
+    // A Calico node that is neither reported nor down may be a live machine with no kubelet.
+    let own_name = world.calico_node_name()?;
+    let is_accounted_for = |name: &String| {
+        *name == own_name
+            || reports.iter().any(|it| it.calico_node == *name)
+            || down
+                .iter()
+                .any(|node| node.name().split('.').next() == name.split('.').next())
+    };
+    let any_may_be_up = !up.is_empty() || !world.bgp_nodes()?.keys().all(is_accounted_for);
     Ok(
-        if !units.is_empty() && (!up.is_empty() || units.len() > down.len()) {
+        if !units.is_empty() && (any_may_be_up || units.len() > down.len()) {
             units
         } else {
             Vec::new()
@@ -169,6 +220,15 @@ fn differences(world: &World, running: Release) -> Seen<Vec<String>> {
         Some(format!("{option} is {pinned}, not {running}"))
     };
     let mut differences: Vec<String> = pins.into_iter().filter_map(other_release).collect();
+    if differences.is_empty()
+        && config.images.controller.is_some()
+        && config.images.node.is_none()
+        && config.release.is_none()
+    {
+        differences.push(
+            "calico-policy-image would stay behind the agents (clear it, or set release)".into(),
+        );
+    }
     if config.bgp.password_secret.is_some() {
         differences.push("bgp-password-secret would add passwords".into());
     }

@@ -52,7 +52,7 @@ pub fn examine_cluster(world: &World) -> Vec<Condition> {
     let all_agents = || {
         let rollout = world.rollout()?;
         // A rollout and a takeover tell of the agents themselves.
-        if rollout.progress.is_some() || rollout.takeover.is_some() {
+        if rollout.is_rolling() || rollout.takeover.is_some() {
             return Ok(());
         }
         if !rollout.active.release.has_daemon_set()

@@ -74,7 +74,9 @@ impl World {
     /// The stages from here to what the options ask for.
     pub fn stages_ahead(&self, config: &Config) -> Seen<Vec<Stage>> {
         let position = self.position()?;
-        let goal = position.goal(config.asked_release());
+        // A pinned agent whose tag says nothing would be upgraded in name only.
+        let held = position.floor.filter(|_| config.images.node.is_some());
+        let goal = position.goal(config.asked_release().or(held));
         let stage = |release| match release == goal {
             true => config.images.stage(release),
             false => config.images.unpinned().stage(release),
@@ -165,7 +167,11 @@ impl World {
     }
 
     pub fn seats(&self) -> Seen<Vec<Seat>> {
-        let stage = self.rollout()?.active;
+        let Rollout {
+            active: stage,
+            first_credentials,
+            ..
+        } = self.rollout()?;
         let (spec, revision) = (
             self.service_spec(&stage)?.digest(),
             self.agent_revision(&stage)?,
@@ -182,7 +188,9 @@ impl World {
                 pod.metadata
                     .annotations
                     .get(CREDENTIALS_ANNOTATION)
-                    .is_some_and(|it| it != credentials.as_str())
+                    .map_or(first_credentials != credentials, |it| {
+                        it != credentials.as_str()
+                    })
             };
             Seat {
                 node: machine.name.into(),
@@ -191,8 +199,9 @@ impl World {
                     .is_some_and(|it| by_daemon_set || it.runs.as_ref() != Some(&spec))
                     || pod.is_some_and(|pod| !is_current_pod(pod)),
                 is_ready: machine.is_ready(),
-                has_old_credentials: service.is_some_and(|it| it.has_old_credentials)
-                    || pod.is_some_and(old_in),
+                has_old_credentials: service.is_some_and(|it| {
+                    it.has_old_credentials || (it.is_inherited && first_credentials != credentials)
+                }) || pod.is_some_and(old_in),
                 images: machine.fetch(&stage, &stage.agent_pod_images()),
                 pod: pod
                     .filter(|_| by_daemon_set)

@@ -1,5 +1,7 @@
 //! The agent that runs as a service on this machine, if one does.
 
+use std::path::PathBuf;
+
 use super::World;
 use crate::calico::rollout::Fetch;
 use crate::calico::service::{self, AGENT_UNIT, FETCH_LOG, FETCH_UNIT, OLD_AGENT_UNIT_FILE, Spec};
@@ -10,6 +12,7 @@ use crate::host::runtime::Runtime;
 use crate::host::systemd::unit_path;
 use crate::host::{Command, archive, paths};
 use crate::kubernetes::views::Node;
+use crate::reactive::Digest;
 
 pub const CALICO_RESOURCE: &str = "calico";
 pub const CNI_PLUGINS: [&str; 2] = ["calico", "calico-ipam"];
@@ -174,6 +177,13 @@ impl World {
             credentials: service::credentials_digest(access),
             routed: self.routed_families()?,
             mtu: config.network.pod_mtu,
+            advertises_services: [
+                &config.bgp.cluster_ips,
+                &config.bgp.external_ips,
+                &config.bgp.load_balancer_ips,
+            ]
+            .iter()
+            .any(|it| !it.is_empty()),
             ignore_loose_rpf: config.ignore_loose_rpf && service::minds_loose_rpf(stage.release),
         })
     }
@@ -229,13 +239,39 @@ impl World {
         if !on_calico_2 && self.has_cni_plugins()? {
             return Ok(true);
         }
-        let Some((path, _)) = self.resource(CALICO_RESOURCE)? else {
+        let Some(path) = self.resource_with_cni_plugins()? else {
             return Ok(false);
         };
-        let bytes = self.read_file(path)?.unwrap_or_default();
-        Ok(CNI_PLUGINS
+        // The resource that Calico 2 was deployed with survives a refresh.
+        let attached = archive::program(
+            &self.read_file(path)?.unwrap_or_default(),
+            CNI_PLUGINS[0],
+            self.host().architecture(),
+        );
+        Ok(
+            attached.ok()
+                != self.read_file(format!("{}/{}", paths::CNI_BIN_DIR, CNI_PLUGINS[0]))?,
+        )
+    }
+
+    /// `None` also for a resource that holds only calicoctl. Looking takes unpacking, so it is done once.
+    pub fn resource_with_cni_plugins(&self) -> Seen<Option<PathBuf>> {
+        const MEMO: &str = "cni-plugins";
+        let Some((path, stat)) = self.resource(CALICO_RESOURCE)? else {
+            return Ok(None);
+        };
+        let remembered: Option<(Digest, bool)> = self.store.borrow().memo(MEMO);
+        if let Some((_, holds)) = remembered.filter(|(of, _)| *of == Digest::of(&stat)) {
+            return Ok(holds.then_some(path));
+        }
+        let bytes = self.read_file(&path)?.unwrap_or_default();
+        let holds = CNI_PLUGINS
             .iter()
-            .all(|name| archive::program(&bytes, name, self.host().architecture()).is_ok()))
+            .all(|name| archive::program(&bytes, name, self.host().architecture()).is_ok());
+        self.store
+            .borrow_mut()
+            .set_memo(MEMO, &(Digest::of(&stat), holds));
+        Ok(holds.then_some(path))
     }
 
     pub fn has_cni_plugins(&self) -> Seen<bool> {

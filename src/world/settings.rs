@@ -126,6 +126,10 @@ impl World {
     fn manifests_at(&self, pick: fn(Rollout) -> Stage) -> Seen<Manifests<'_>> {
         let (config, rollout) = (self.config()?, self.rollout()?);
         let cni_network = rollout.cni_network.clone();
+        let has_reactive_agents = rollout
+            .finished
+            .as_ref()
+            .is_some_and(|it| !it.release.has_daemon_set());
         let goal = if self.is_imagined() {
             self.stages_ahead(config)?.pop()
         } else {
@@ -140,6 +144,7 @@ impl World {
             release,
             images,
             cni_network,
+            has_reactive_agents,
             etcd: self.etcd_access()?,
             assigned: config.network.families(),
             routed: self.routed_families()?,

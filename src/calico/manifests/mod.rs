@@ -54,6 +54,8 @@ pub struct Manifests<'a> {
     pub images: Images,
     pub etcd: &'a Access,
     pub cni_network: String,
+    /// The reactive charms' agents are a user of their own, who keeps its rights while they run.
+    pub has_reactive_agents: bool,
     /// The families that new pods get an address of.
     pub assigned: BTreeSet<Family>,
     /// Those, and the family of any pool that running pods may still be on.

@@ -86,12 +86,7 @@ pub fn for_controller(manifests: &Manifests<'_>) -> Vec<Object> {
     }
     let mut objects = identity(manifests, CONTROLLER, rules);
     if manifests.at_least(29, 4) {
-        let garbage_collector = Subject {
-            api_group: Some(RBAC_GROUP.into()),
-            kind: "User".into(),
-            name: "system:kube-controller-manager".into(),
-            namespace: None,
-        };
+        let garbage_collector = vec![user("system:kube-controller-manager")];
         let rules = vec![allow(GET, &["projectcalico.org"], &["tiers"])];
         objects.extend(grant(manifests, TIER_GETTER, garbage_collector, rules));
     }
@@ -128,18 +123,25 @@ pub fn service_account(manifests: &Manifests<'_>, name: &str) -> Object {
 /// A service account with a role and a binding of the same name.
 fn identity(manifests: &Manifests<'_>, name: &str, rules: Vec<PolicyRule>) -> Vec<Object> {
     let mut objects = vec![service_account(manifests, name)];
-    objects.extend(grant(manifests, name, account(name), rules));
+    let inherited =
+        (name == AGENT && manifests.has_reactive_agents).then(|| user("system:calico-node"));
+    objects.extend(grant(
+        manifests,
+        name,
+        [account(name)].into_iter().chain(inherited).collect(),
+        rules,
+    ));
     objects
 }
 
 fn grant(
     manifests: &Manifests<'_>,
     name: &str,
-    to: Subject,
+    to: Vec<Subject>,
     rules: Vec<PolicyRule>,
 ) -> [Object; 2] {
     let metadata = || manifests.metadata(name);
-    let (role_ref, subjects) = (role_ref("ClusterRole", name), Some(vec![to]));
+    let (role_ref, subjects) = (role_ref("ClusterRole", name), Some(to));
     [
         Object::new(ClusterRole {
             metadata: metadata(),
@@ -152,6 +154,15 @@ fn grant(
             subjects,
         }),
     ]
+}
+
+fn user(name: &str) -> Subject {
+    Subject {
+        api_group: Some(RBAC_GROUP.into()),
+        kind: "User".into(),
+        name: name.into(),
+        namespace: None,
+    }
 }
 
 fn account(name: &str) -> Subject {

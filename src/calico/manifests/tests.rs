@@ -20,6 +20,7 @@ fn manifests(etcd: &Access, release: Release) -> Manifests<'_> {
         assigned: [Family::V4].into(),
         routed: [Family::V4].into(),
         cni_network: crate::calico::cni::NETWORK.into(),
+        has_reactive_agents: false,
         pod_mtu: None,
         bpf: false,
     }
