@@ -1,5 +1,7 @@
 //! What the scenarios share. It knows the charm only from outside, as an operator does.
 
+pub mod agents;
+pub mod bystander;
 pub mod calico;
 pub mod juju;
 pub mod silence;
