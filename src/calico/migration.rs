@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use serde::Deserialize;
+use serde_json::Value;
 
+use super::bgp::AsNumber;
 use super::ipam::{AFFINITIES, BLOCKS, range_in_key};
 use super::network::{Encapsulation, Mode};
 use super::pools::Pool;
@@ -19,6 +21,7 @@ use crate::datastore::Tree;
 pub const EVERYTHING: &str = "/calico/";
 pub const V2_READY: &str = "/calico/v1/Ready";
 pub const V2_POOLS: &str = "/calico/v1/ipam";
+pub const V2_BGP: &str = "/calico/bgp/v1/global";
 /// The same in both keyspaces: `v2` is the version of the schema.
 pub const V2_ADDRESSES: &str = "/calico/ipam/v2";
 const HANDLES: &str = "/calico/ipam/v2/handle/";
@@ -194,9 +197,24 @@ pub fn pool_difference(v2_pools: &Tree, wanted: &[Pool]) -> Option<String> {
     })
 }
 
+/// Likewise for the BGP settings that the charm would write over the copied ones.
+pub fn bgp_difference(v2_bgp: &Tree, as_number: AsNumber, mesh: bool) -> Option<String> {
+    let setting = |name: &str| v2_bgp.get(&format!("{V2_BGP}/{name}"));
+    let live_number = setting("as_num").filter(|text| **text != as_number.to_string());
+    let live_mesh = setting("node_mesh")
+        .and_then(|text| serde_json::from_str::<Value>(text).ok()?["enabled"].as_bool())
+        .filter(|is_on| *is_on != mesh);
+    let settings = [
+        live_number.map(|number| format!("global-as-number={number}")),
+        live_mesh.map(|is_on| format!("node-to-node-mesh={is_on}")),
+    ];
+    let settings = Vec::from_iter(settings.into_iter().flatten()).join(" ");
+    (!settings.is_empty()).then(|| format!("the options would change BGP; set {settings}"))
+}
+
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::calico::resource::tests::stored;
@@ -264,6 +282,15 @@ mod tests {
         assert_eq!(uncopied(&v2, &v3[..2], &pools), [handle]);
         assert_eq!(uncopied(&v2, &v3[..1], &pools), [handle, claim]);
         assert_eq!(uncopied(&v2, &[], &[]), [block, handle, claim, pool_key]);
+    }
+
+    #[test]
+    fn options_that_would_change_bgp_are_named() {
+        let live = [("as_num", "65001"), ("node_mesh", r#"{"enabled":false}"#)];
+        let v2 = Tree::from(live.map(|(name, value)| (format!("{V2_BGP}/{name}"), value.into())));
+        assert_eq!(bgp_difference(&v2, 65001, false), None);
+        let advice = bgp_difference(&v2, 64512, true).unwrap();
+        assert!(advice.ends_with("set global-as-number=65001 node-to-node-mesh=false"));
     }
 
     #[test]

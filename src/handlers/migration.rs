@@ -15,6 +15,7 @@ use super::machine::UPGRADE_RESOURCE;
 use super::upgrade::Tool;
 use crate::calico::migration::{self, Phase, Source, Target};
 use crate::calico::resource::Kind;
+use crate::config::Config;
 use crate::datastore::Purge;
 use crate::datastore::records::{Migration, Upgrade};
 use crate::health::{Condition, Reason, Seen};
@@ -84,9 +85,7 @@ fn prepare(world: &World) -> Seen<Plan> {
         })]));
     }
     let tool = tool(world)?;
-    let wanted = world.config()?.network.managed_pools();
-    let live = world.v2_tree(migration::V2_POOLS)?;
-    if let Some(difference) = migration::pool_difference(&live, &wanted) {
+    if let Some(difference) = difference(world)? {
         return Err(refusal(difference));
     }
     if !world.is_adopted()? {
@@ -123,6 +122,15 @@ fn prepare(world: &World) -> Seen<Plan> {
             Effect::ShowMaintenance("Migrating Calico's datastore, new pods get no network"),
             Effect::Migrate(start.within(START_DEADLINE)),
         ]))
+}
+
+/// What the options would change in the network as soon as it is migrated.
+fn difference(world: &World) -> Seen<Option<String>> {
+    let Config { network, bgp, .. } = world.config()?;
+    let live_pools = world.v2_tree(migration::V2_POOLS)?;
+    let live_bgp = world.v2_tree(migration::V2_BGP)?;
+    let of_pools = migration::pool_difference(&live_pools, &network.managed_pools());
+    Ok(of_pools.or_else(|| migration::bgp_difference(&live_bgp, bgp.as_number, bgp.mesh)))
 }
 
 /// Calico 2 is paused: accepts a whole copy, and lets Calico 2 go on once a partial one is dead.
