@@ -5,10 +5,15 @@
 mod bgp;
 mod by_hand;
 mod deployment;
+mod earlier;
 mod etcd;
+mod host_service;
 mod lab_itself;
+mod migration;
 mod outages;
 mod pod_range;
 mod releases;
+mod rollout;
 mod stuck_upgrade;
 mod support;
+mod takeover;
