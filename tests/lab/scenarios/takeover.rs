@@ -16,6 +16,7 @@ use crate::support::{CONTROL_PLANE, WORKER, agents, calico, converge, juju};
 
 /// Calico goes no further than this in one step from a release before v3.15.
 const STEPPING_STONE: &str = "v3.27.4";
+const OLD_SERVICE: &str = "/lib/systemd/system/calico-node.service";
 const ROUTER: &str = "10.99.0.250";
 const OPERATORS_LABEL: &str = "example.com/team";
 
@@ -47,6 +48,39 @@ fn of_the_ops_charm_led_from_a_control_plane() -> Result<()> {
 #[test]
 fn of_the_ops_charm_led_from_a_worker() -> Result<()> {
     with_a_lagging_unit(Generation::Ops, WORKER)
+}
+
+#[test]
+fn waits_for_options_that_match_and_can_keep_the_old_release() -> Result<()> {
+    let (lab, release) = (
+        &Lab::start(Config::default())?,
+        Generation::Reactive.release(),
+    );
+    earlier::deploy(lab, Generation::Reactive, WORKER, &[("ipip", "Always")])?;
+    let bystander = Bystander::start(lab, WORKER)?;
+    let (before, old_agents) = (network(lab)?, agents::all(lab)?);
+
+    let charm = xtask::packed_charm()?;
+    lab.juju()
+        .refresh(APPLICATION, charm, &Refresh::default())?;
+    let options = [("release", release), ("ipip", "Never")];
+    lab.juju().set_config(APPLICATION, &options)?;
+    lab.wait_until_all(Workload::Blocked)?;
+    juju::assert_all(lab, Workload::Blocked, &["ipipMode"])?;
+    assert_eq!(agents::all(lab)?, old_agents);
+
+    lab.juju().set_config(APPLICATION, &[("ipip", "Always")])?;
+    lab.wait_until("both agents are replaced", || {
+        Ok(agents::disturbed_since(lab, &old_agents)?.len() == old_agents.len())
+    })?;
+    agents::wait_for(lab, release)?;
+    for machine in lab.machines() {
+        assert!(!machine.has_file(OLD_SERVICE)?);
+        machine.exec("systemctl is-active calico-node")?;
+    }
+    assert_eq!(network(lab)?, before);
+    juju::assert_no_hook_failed(lab);
+    bystander.assert_undisturbed(lab)
 }
 
 fn from_an_unfinished_migration(leader: usize) -> Result<()> {
@@ -142,7 +176,7 @@ fn assert_taken_over(lab: &Lab, before: &Value, bystander: &Bystander) -> Result
     assert_eq!(&network(lab)?, before);
     bystander.assert_undisturbed(lab)?;
     for machine in lab.machines() {
-        assert!(!machine.has_file("/lib/systemd/system/calico-node.service")?);
+        assert!(!machine.has_file(OLD_SERVICE)?);
         let containers = machine.exec("ctr containers list --quiet")?;
         assert_eq!(containers.is_empty(), machine.has_kubelet(), "{containers}");
     }
