@@ -125,6 +125,20 @@ pub enum Step {
 }
 
 pub fn step(progress: &Progress, seats: &[Seat], pace: Pace, scope: Scope, now: Timestamp) -> Step {
+    // Under a lock no agent waits for another, which may need it as a BGP peer to get ready.
+    let joins = |seat: &&Seat| {
+        let is_due = seat.is_outdated && !seat.is_ready && !seat.is_down;
+        let is_left =
+            !progress.turn.contains(&seat.node) && !progress.passed_over.contains(&seat.node);
+        is_due && is_left && seat.images == Fetch::Done
+    };
+    if scope == Scope::Locked && !progress.turn.is_empty() && seats.iter().any(|seat| joins(&seat))
+    {
+        let mut next = progress.clone();
+        next.turn
+            .extend(seats.iter().filter(joins).map(|seat| seat.node.clone()));
+        return Step::Advance(Progress { since: now, ..next });
+    }
     let is_overdue = now.duration_since(progress.since) >= PATIENCE;
     let busy = seats
         .iter()
