@@ -277,7 +277,8 @@ pub fn step(world: &World, progress: &Progress, seats: &[Seat]) -> Seen<Step> {
 /// all when the stage changes, and those with a service when a turn comes.
 pub fn announce(world: &World) -> Seen<Plan> {
     let Some(mut rollout) = world.rollout_record()?.contents else {
-        return Ok(Plan::default());
+        // Not the default digest: that is empty, and Juju drops an empty value.
+        return Ok(Plan::for_inputs(&()));
     };
     let concerns_units = rollout.progress.is_some()
         && (!rollout.active.release.has_daemon_set()
