@@ -3,7 +3,7 @@
 //! In each case the policy controller is missing, as it was when the earlier charms got stuck.
 
 use anyhow::Result;
-use juju_standin::RunKind;
+use juju_standin::{Level, RunKind};
 use serde_json::json;
 use xtask::lab::{APPLICATION, Config, Lab, Machine, Version, Workload};
 
@@ -21,7 +21,16 @@ fn completes_on_juju_2_9_through_calico_upgrade() -> Result<()> {
     for name in ["calico-upgrade", "calico-upgrade-arm64"] {
         lab.juju().attach_resource(APPLICATION, name, &archive)?;
     }
-    completes_wherever_the_leader_sits(&lab)
+    completes_wherever_the_leader_sits(&lab)?;
+
+    // Had the tool failed, the charm would have said so and set the flag itself.
+    for machine in lab.machines() {
+        assert!(machine.has_file("/opt/calico-upgrade/calico-upgrade")?);
+    }
+    for line in lab.juju().debug_log(Level::Warning) {
+        assert!(!line.message.contains("going on without"), "{line}");
+    }
+    Ok(())
 }
 
 #[test]
@@ -77,7 +86,7 @@ fn on_a_control_plane_by_the_timer_alone(lab: &Lab) -> Result<()> {
     let hooks = lab.juju().runs().len();
     lab.machines().try_for_each(Machine::restart_kubelet)?;
     lab.watch_for("the timer has made every unit active", || {
-        Ok(juju::are_all_active(lab)?.then_some(()))
+        Ok(lab.are_all(Workload::Active)?.then_some(()))
     })?;
     let since = lab.juju().runs().split_off(hooks);
     assert!(since.iter().all(|run| run.kind == RunKind::Exec));

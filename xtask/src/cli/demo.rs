@@ -24,8 +24,7 @@ pub fn run() -> Result<()> {
 
     step("Deploying the charm, with its leader on the control plane");
     lab.deploy()?;
-    let leader = lab.unit(CONTROL_PLANE)?;
-    juju.set_leader(&leader)?;
+    juju.set_leader(&lab.unit(CONTROL_PLANE)?)?;
     lab.wait_until_all(Workload::Active)?;
     show_status();
 
@@ -33,34 +32,31 @@ pub fn run() -> Result<()> {
     let address = lab.start_pod("before", WORKERS[0])?.wait_for_address()?;
     println!("Pod `before` has the address {address}");
 
-    step("Leaving an upgrade as the earlier charms did: datastore locked, completion still to do");
-    // Or the leader would finish it before there is anything to see.
-    juju.pause_agent(&leader)?;
+    step("Leaving an upgrade as the earlier charms did: datastore locked, no policy controller");
+    delete(&lab, &["deployment", "calico-kube-controllers"])?;
+    // Or the leader would finish the upgrade before there is anything to see.
+    let late = lab.machine(WORKERS[1]);
+    late.stop_kubelet()?;
+    let on_late_node = format!("--field-selector=spec.nodeName={}", late.node_name());
+    delete(&lab, &["pod", "-lk8s-app=calico-node", &on_late_node])?;
+    println!("The agent on {} is held back", late.node_name());
     lab.etcd().lock_datastore()?;
     juju.set_leader_settings(APPLICATION, &[("calico-v3-completion-needed", "True")])?;
-    let followers = [lab.unit(WORKERS[0])?, lab.unit(WORKERS[1])?];
-    for follower in &followers {
-        juju.update_status(follower)?;
-        lab.wait_until(&format!("{follower} is blocked"), || {
-            Ok(juju.status(follower)?.state == Workload::Blocked)
-        })?;
-    }
+    juju.update_status(APPLICATION)?;
+    lab.wait_until_all(Workload::Blocked)?;
     show_status();
-    println!("The leader, {leader}, is held back: it has run no hook since.");
 
     step("Starting another pod");
-    let pod = lab.start_pod("during", WORKERS[1])?;
+    let pod = lab.start_pod("during", WORKERS[0])?;
     let reason = pod.wait_for_network_error()?;
     println!("Pod `during` gets no network: {reason}");
 
-    step("Letting the leader run its next hook");
-    juju.resume_agent(&leader)?;
-    juju.update_status(&leader)?;
+    step("Letting the last agent start. The charm does the rest by itself");
+    late.restart_kubelet()?;
     lab.wait_until("the datastore is unlocked", || {
         Ok(lab.etcd().datastore_ready()? == Some(true))
     })?;
     println!("datastoreReady is true again");
-    juju.update_status(APPLICATION)?;
     lab.wait_until_all(Workload::Active)?;
     show_status();
 
@@ -68,5 +64,11 @@ pub fn run() -> Result<()> {
     println!("Pod `during` has the address {}", pod.wait_for_address()?);
 
     step("Removing the lab");
+    Ok(())
+}
+
+fn delete(lab: &Lab, what: &[&str]) -> Result<()> {
+    let delete = ["delete", "--namespace=kube-system", "--wait=false"];
+    lab.kubernetes().kubectl(&[&delete, what].concat())?;
     Ok(())
 }

@@ -23,14 +23,18 @@ impl Lab {
         })
     }
 
-    /// Runs hooks until every unit of the charm is in `state`.
+    /// Runs hooks until every unit of the charm, and its application, is in `state`.
     pub fn wait_until_all(&self, state: Workload) -> Result<()> {
-        self.wait_until(&format!("every unit is {state}"), || {
-            let units = self.juju().units(APPLICATION);
-            let states = units.iter().map(|unit| Ok(self.juju().status(unit)?.state));
-            let states = states.collect::<Result<Vec<_>>>()?;
-            Ok(!states.is_empty() && states.iter().all(|found| *found == state))
-        })
+        self.wait_until(&format!("every unit is {state}"), || self.are_all(state))
+    }
+
+    /// Whether the charm has units, and they and their application are in `state`.
+    pub fn are_all(&self, state: Workload) -> Result<bool> {
+        let units = self.juju().units(APPLICATION);
+        let targets = units.iter().map(String::as_str).chain([APPLICATION]);
+        let states = targets.map(|target| Ok(self.juju().status(target)?.state));
+        let states = states.collect::<Result<Vec<_>>>()?;
+        Ok(!units.is_empty() && states.iter().all(|found| *found == state))
     }
 
     /// Waits for a value and runs no hook. A machine's own `juju-exec` still gets through.

@@ -53,10 +53,6 @@ pub fn statuses(lab: &Lab) -> Result<Vec<Status>> {
     targets.iter().map(|at| lab.juju().status(at)).collect()
 }
 
-pub fn are_all_active(lab: &Lab) -> Result<bool> {
-    Ok(statuses(lab)?.iter().all(|at| at.state == Workload::Active))
-}
-
 /// Checks the state of every unit and of the application, and that each message has these words.
 #[track_caller]
 pub fn assert_all(lab: &Lab, state: Workload, words: &[&str]) -> Result<()> {

@@ -6,7 +6,7 @@ pub mod silence;
 pub mod workloads;
 
 use anyhow::Result;
-use xtask::lab::{APPLICATION, Config, Lab};
+use xtask::lab::{APPLICATION, Config, Lab, Workload};
 
 /// The machines of [`Config::default`].
 pub const CONTROL_PLANE: usize = 0;
@@ -43,5 +43,5 @@ pub fn converge(lab: &Lab) -> Result<()> {
     lab.wait_until("the workloads are rolled out", || {
         workloads::are_rolled_out(lab)
     })?;
-    lab.wait_until("all are active", || juju::are_all_active(lab))
+    lab.wait_until_all(Workload::Active)
 }
