@@ -18,7 +18,7 @@ use crate::calico::{self, Release, cni};
 use crate::datastore::records::{Rollout, Takeover};
 use crate::health::{Seen, name_some};
 use crate::kubernetes::{Kind, Object};
-use crate::world::{Effect, World};
+use crate::world::{Effect, Member, World};
 
 pub fn adopt(world: &World) -> Seen<Plan> {
     let slot = world.rollout_record()?;
@@ -207,6 +207,17 @@ fn lagging(world: &World) -> Seen<Vec<String>> {
     )
 }
 
+/// By `goal-state`: the peer relation is new at a takeover, and a unit can report before it joins.
+fn members(world: &World) -> Seen<Vec<Member>> {
+    let (units, reports) = (world.juju().goal_state()?, world.reports()?);
+    let others = reports
+        .iter()
+        .filter(|report| report.unit != *world.unit() && units.contains(&report.unit));
+    Ok(std::iter::once(world.member()?)
+        .chain(others.map(Member::from))
+        .collect())
+}
+
 /// What the options would change in the live network. The old charms read some of them otherwise,
 /// and a refresh is no time to find that out.
 fn differences(world: &World, running: Release) -> Seen<Vec<String>> {
@@ -245,7 +256,7 @@ fn differences(world: &World, running: Release) -> Seen<Vec<String>> {
     let effects = [
         pools::configure(world)?.repairs,
         bgp::configure(world)?.repairs,
-        node::changes_of(world, &world.members()?)?,
+        node::changes_of(world, &members(world)?)?,
     ];
     for effect in effects.concat() {
         match effect {
