@@ -154,6 +154,16 @@ pub fn options() -> impl Strategy<Value = BTreeMap<&'static str, Meant>> {
         ("veth-mtu", (1400..9000_u32).prop_map(Number).boxed()),
         ("disable-vxlan-tx-checksumming", switch().boxed()),
         ("ignore-loose-rpf", switch().boxed()),
+        (
+            "pause-after-unit-refresh",
+            proptest::sample::select(&["none", "first", "all"][..])
+                .prop_map(Word)
+                .boxed(),
+        ),
+        (
+            "refresh-batch-size",
+            (1..=1000_u32).prop_map(Number).boxed(),
+        ),
         ("global-as-number", as_number().boxed()),
         ("subnet-as-numbers", keyed(subnet, as_number()).boxed()),
         ("unit-as-numbers", keyed(Unit, as_number()).boxed()),

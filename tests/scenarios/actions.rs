@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::migration::plugins;
 use crate::model::effect::Effect;
 use crate::model::{ActionResult, Model};
 use crate::operator::{AGENT, deployed, fresh};
@@ -41,11 +42,13 @@ fn drifted() -> Model {
 
 #[test]
 fn list_versions_gives_what_the_release_option_takes() {
-    let model = deployed();
-    let result = model.action(1, "list-versions", json!({}));
+    let result = deployed().action(1, "list-versions", json!({}));
     let versions = result.lines("calico-versions");
     assert!(versions.contains(&"v3.29.3"));
     for release in [versions[0], versions[versions.len() - 1]] {
+        // A cluster of its own for each, as no release goes back to an earlier one.
+        let model = fresh(3, 0, &[0, 1]);
+        model.edit().juju.attach("calico", &plugins());
         model.configure(json!({"release": release}));
         model.assert_active();
         assert!(

@@ -10,13 +10,13 @@ use crate::operator::{AGENT, UNITS, deployed, deployed_on, fresh};
 use crate::promises::CONTROLLER;
 
 impl Model {
-    fn publish_etcd(&self, changes: &Bag) {
+    pub fn publish_etcd(&self, changes: &Bag) {
         let juju = &mut self.edit().juju;
         juju.set_bag(juju.relation_with("etcd"), "etcd/0", changes);
     }
 
     #[track_caller]
-    fn assert_everything_uses(&self, etcd: usize) {
+    pub fn assert_everything_uses(&self, etcd: usize) {
         let state = self.state();
         let bag = state.etcds[etcd].bag();
         for machine in state.machines.values() {

@@ -15,6 +15,7 @@ use crate::promises::{self, trace};
 pub const JUJU_VERSIONS: [u32; 3] = [2, 3, 4];
 pub const UNITS: [Unit; 3] = [0, 1, 2];
 pub const AGENT: &str = "DaemonSet/calico-node";
+pub const PULLER: &str = "DaemonSet/calico-image-pull";
 
 /// Machines and an etcd, with the charm's first hooks owed and none run.
 pub fn fresh(juju: u32, leader: Unit, units: &[Unit]) -> Model {
@@ -214,11 +215,12 @@ impl Model {
             .collect()
     }
 
-    /// The owner of each pod that was made during `act`.
+    /// The owner of each pod that was made during `act`, but for those that only pull images.
     pub fn restarts_of(&self, act: impl FnOnce()) -> Vec<String> {
         let start = self.state().pods.made.len();
         act();
         let mut owners = self.state().pods.made[start..].to_vec();
+        owners.retain(|owner| owner != PULLER);
         owners.sort();
         owners
     }

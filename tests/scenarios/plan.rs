@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::model::calico::RESOURCES;
 use crate::model::effect::Effect;
 use crate::model::{ActionResult, Model, Unit};
-use crate::operator::deployed;
+use crate::operator::{PULLER, deployed};
 
 const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
 
@@ -35,6 +35,9 @@ fn outcome_of(start: &Model, options: &Value) -> BTreeSet<(&'static str, String,
                 };
                 (impact, key.strip_prefix(RESOURCES)?.replacen("s/", "/", 1))
             }
+            // These are the means of a restart.
+            Effect::Delete(path) if path.starts_with("Pod/") => return None,
+            Effect::Apply(path) | Effect::Delete(path) if path == PULLER => return None,
             Effect::Apply(path) if restarts.contains(path) => ("restart", path.clone()),
             Effect::Apply(path) if start.object(path).is_null() => ("create", path.clone()),
             Effect::Apply(path) | Effect::Patch(path) => ("change", path.clone()),

@@ -132,6 +132,15 @@ pub fn check_outcome(state: &State, outcome: &Outcome) {
     }
 }
 
+/// Called after each step of the cluster.
+pub fn check_agents(state: &State) {
+    for pod in state.pods.running.values().filter(|pod| pod.is_agent()) {
+        let service = state.machines[&pod.machine].services.container.as_ref();
+        let both = pod.env.is_some() && service.is_some_and(|at| at.env.is_some());
+        assert!(!both, "two agents run on {}\n{}", pod.machine, trace(state));
+    }
+}
+
 fn tells_a_secret(text: &str) -> bool {
     SECRETS.iter().any(|secret| text.contains(secret))
 }

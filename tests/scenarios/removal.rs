@@ -41,6 +41,8 @@ impl Model {
             "/opt/cni",
             "/etc/cni",
             "/root",
+            "/usr/bin/ctr",
+            "/etc/systemd/system/snap.kubelet.daemon.service",
         ];
         let paths = machine.files.keys();
         let left: Vec<_> = paths

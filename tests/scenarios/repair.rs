@@ -80,10 +80,9 @@ fn lost_leader_data_is_rebuilt_from_the_cluster() {
 fn any_deleted_object_comes_back() {
     let start = deployed();
     let paths: Vec<String> = start.state().api.paths().cloned().collect();
-    for path in paths
-        .iter()
-        .filter(|at| !at.starts_with("Pod/") && !at.starts_with("Node/"))
-    {
+    let made_by_kubernetes = ["Pod/", "Node/", "ControllerRevision/"];
+    let is_ours = |path: &&String| !made_by_kubernetes.iter().any(|at| path.starts_with(at));
+    for path in paths.iter().filter(is_ours) {
         let model = start.fork();
         model.edit().api.delete(path);
         let writes = model.writes_of(|| drop(model.hook(0, "update-status")));

@@ -4,6 +4,7 @@ use calico_charm::juju::Bag;
 use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
 
+use crate::migration::plugins;
 use crate::model::calico::key;
 use crate::model::effect::{Effect, Fate, Record};
 use crate::model::{Conduct, Model, Unit};
@@ -11,7 +12,6 @@ use crate::operator::{JUJU_VERSIONS, deployed, deployed_on, fresh, nth};
 use crate::promises::{CONTROLLER, is_write, trace};
 
 const COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
-const MIGRATION_NEEDED: &str = "calico-v3-data-migration-needed";
 const RECORD: &str = "/charm/calico/upgrade";
 
 impl Model {
@@ -57,6 +57,18 @@ impl Model {
     }
 }
 
+/// Calico 2's data is copied and locked, and no agent has started on it.
+fn just_copied(juju: u32, leader: Unit) -> Model {
+    let model = fresh(juju, leader, &[0, 1]);
+    let version = json!({"calicoVersion": "v2.6.12"});
+    model.calicoctl("ClusterInformation", "default", version);
+    let migrated = json!({"cidr": "192.168.0.0/16", "natOutgoing": true});
+    model.calicoctl("IPPool", "192-168-0-0-16", migrated);
+    model.edit().juju.attach("calico", &plugins());
+    model.begin_upgrade();
+    model
+}
+
 /// The agents are up, and all that is left is to deploy the controller and unlock.
 fn stuck(model: Model) -> Model {
     model.begin_upgrade();
@@ -98,22 +110,12 @@ fn every_placement(juju: u32) -> impl Iterator<Item = (Model, Unit)> {
 fn a_refresh_completes_an_upgrade_that_another_charm_left() {
     for juju in JUJU_VERSIONS {
         for leader in [0, 1] {
-            let model = fresh(juju, leader, &[0, 1]);
-            model.calicoctl(
-                "ClusterInformation",
-                "default",
-                json!({"calicoVersion": "v2.6.12"}),
-            );
-            let migrated = json!({"cidr": "192.168.0.0/16", "natOutgoing": true});
-            model.calicoctl("IPPool", "192-168-0-0-16", migrated);
-            model.begin_upgrade();
+            let model = just_copied(juju, leader);
             model.edit().juju.refresh_from_another_charm();
             model.after_effect(unlocks, |model, _| {
-                let pods = &model.state().pods.running;
-                assert_eq!(
-                    pods.values().filter(|at| at.is_agent() && at.ready).count(),
-                    2
-                );
+                for unit in [0, 1] {
+                    assert!(model.state().agent_on(unit).is_some_and(|at| at.ready));
+                }
                 assert!(!model.object(CONTROLLER).is_null());
                 Fate::GoesOn
             });
@@ -236,39 +238,6 @@ fn a_record_is_dropped_when_someone_else_unlocked() {
 }
 
 #[test]
-fn a_copy_that_may_be_partial_is_no_record() {
-    let model = stuck(deployed());
-    model.set_old_leader_setting(MIGRATION_NEEDED, "True");
-    model.wait_minutes(60);
-    model.wait_minutes(60);
-    assert!(model.is_locked());
-    model.assert_all(Blocked, &["datastore"]);
-    assert!(
-        model
-            .action(0, "upgrade-complete", json!({}))
-            .failure
-            .is_some()
-    );
-    assert!(model.is_locked());
-
-    model.set_old_leader_setting(MIGRATION_NEEDED, "");
-    model.update_status();
-    model.assert_completed();
-}
-
-#[test]
-fn nothing_is_written_under_calico_before_the_copy_has_finished() {
-    let model = fresh(3, 0, &[0, 1]);
-    for setting in [COMPLETION_NEEDED, MIGRATION_NEEDED] {
-        model.set_old_leader_setting(setting, "True");
-    }
-    model.edit().juju.refresh_from_another_charm();
-    model.settle();
-    assert_eq!(model.state().etcds[0].under("/calico/").count(), 0);
-    model.assert_all(Blocked, &[]);
-}
-
-#[test]
 fn a_node_that_is_down_is_named_and_passed_over_after_a_deadline() {
     let model = deployed();
     model.edit().machine(2).up = false;
@@ -299,13 +268,7 @@ fn it_waits_for_an_agent_that_is_not_ready() {
 
 #[test]
 fn no_deadline_unlocks_a_cluster_in_which_no_agent_has_started() {
-    let model = fresh(3, 0, &[0, 1]);
-    model.calicoctl(
-        "ClusterInformation",
-        "default",
-        json!({"calicoVersion": "v2.6.12"}),
-    );
-    model.begin_upgrade();
+    let model = just_copied(3, 0);
     model
         .edit()
         .pods

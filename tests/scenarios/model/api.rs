@@ -19,6 +19,8 @@ const PAGE: usize = 2;
 
 #[derive(Clone, Default)]
 pub struct Server {
+    /// Without one it is 1.34.
+    pub minor_version: Option<u16>,
     pub outage: Option<Fault>,
     pub revision: u64,
     /// By `Kind/name`.
@@ -143,6 +145,11 @@ impl Run {
 }
 
 impl ApiServer for Run {
+    fn minor_version(&self) -> Result<u16, Fault> {
+        self.reach_api()?;
+        Ok(self.model.state().api.minor_version.unwrap_or(34))
+    }
+
     fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault> {
         self.reach_api()?;
         let object = self.model.state().api.get(&path_of(id));
@@ -178,7 +185,12 @@ impl ApiServer for Run {
                 Ok(state.api.patch(path, changes))
             }),
             Change::Delete(_) => self.perform(Effect::Delete(path.clone()), |state| {
-                state.api.delete(path);
+                if path.starts_with("Pod/") {
+                    let leaving = json!({"metadata": {"deletionTimestamp": state.now}});
+                    state.api.patch(path, &leaving);
+                } else {
+                    state.api.delete(path);
+                }
                 Ok(true)
             }),
         };

@@ -153,7 +153,10 @@ impl State {
 
         let stored = etcd.resource("Node", &name).unwrap_or_default();
         let reference = json!({"nodeName": pod.var("CALICO_K8S_NODE_REF"), "orchestrator": "k8s"});
-        let mut spec = json!({"orchRefs": [reference]});
+        let mut spec = json!({});
+        if !pod.var("CALICO_K8S_NODE_REF").is_empty() {
+            spec["orchRefs"] = json!([reference]);
+        }
         let guesses = pod.var("IP") == "autodetect"
             || (pod.var("IP").is_empty() && stored["spec"]["bgp"]["ipv4Address"].is_null());
         if guesses {
@@ -175,6 +178,10 @@ impl State {
         etcd.fill("FelixConfiguration", &format!("node.{name}"), own);
 
         machine.put(NODE_NAME_FILE, name.as_bytes(), 0o644);
+        // The rest is the work of the pod's init container.
+        if pod.workload == super::services::HOST {
+            return;
+        }
         machine.put("/etc/cni/net.d/10-calico.conflist", b"{}", 0o600);
         let copy = pod.certificate.as_bytes();
         machine.put("/etc/cni/net.d/calico-tls/etcd-cert", copy, 0o400);

@@ -71,7 +71,8 @@ impl Model {
     /// `update-status` has no part in it.
     pub fn settle(&self) {
         for _ in 0..MAX_STEPS {
-            if !(self.run_owed_hooks() | self.edit().step_cluster()) && !self.ring_alarms() {
+            let moved = self.run_owed_hooks() | self.edit().step_cluster();
+            if !(moved || self.ring_alarms() || self.edit().step_cluster()) {
                 return;
             }
         }
@@ -176,6 +177,7 @@ impl Model {
                 endpoint: juju.relations[&number].endpoint.into(),
             }),
             about_a_unit: hook.remote.is_some(),
+            proxy: Vec::new(),
         };
         let led = juju.leader == Some(unit);
         Run(Rc::new(RunState {

@@ -142,6 +142,14 @@ impl Juju for Run {
         .ok_or_else(|| lost(tool))
     }
 
+    fn goal_state(&self) -> Result<Vec<UnitName>> {
+        let state = self.model.state();
+        let staying = state.juju.agents.iter().filter(|(_, agent)| !agent.dying);
+        Ok(staying
+            .map(|(unit, _)| unit_name(*unit).parse().unwrap())
+            .collect())
+    }
+
     fn network_get(&self, _endpoint: &str) -> Result<Vec<Address>> {
         let bound = self.on_machine(|machine| machine.addresses.clone());
         let address = |at: ipnet::IpNet| Address {

@@ -10,11 +10,13 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::effect::{Effect, Run};
+use super::services::{CTR, Services};
 use super::{Unit, api};
 
 pub const KUBECONFIG: &str = "/root/.kube/config";
 /// Every machine has this address too, and an agent that has to guess picks it.
 pub const BRIDGE: &str = "172.29.99.1/24";
+const KUBELET_UNIT: &str = "/etc/systemd/system/snap.kubelet.daemon.service";
 const CHARM_PROGRAM: &str = "/var/lib/juju/charm/bin/calico-charm";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,11 +42,18 @@ pub struct Machine {
     pub addresses: Vec<IpNet>,
     pub architecture: Architecture,
     pub up: bool,
+    /// One that has registered its node. The kubelet's unit file is there before that.
     pub has_kubelet: bool,
+    pub reaches_registry: bool,
+    /// The images that the kubelet holds.
+    pub pod_images: BTreeSet<String>,
     pub agent_crashes: bool,
     pub disk_is_full: bool,
     pub files: BTreeMap<PathBuf, File>,
+    /// Those that were made with nothing in them.
+    pub folders: BTreeSet<PathBuf>,
     pub active_services: BTreeSet<String>,
+    pub services: Services,
     writes: i64,
 }
 
@@ -59,16 +68,27 @@ impl Machine {
             architecture: Architecture::Amd64,
             up: true,
             has_kubelet: true,
+            reaches_registry: true,
+            pod_images: BTreeSet::new(),
             agent_crashes: false,
             disk_is_full: false,
             files: BTreeMap::new(),
             active_services: BTreeSet::new(),
+            folders: BTreeSet::new(),
+            services: Services::default(),
             writes: 0,
         };
         machine.put(CHARM_PROGRAM, b"the charm", 0o755);
         machine.put("/opt/cni/bin/portmap", b"the principal's", 0o755);
+        machine.put(KUBELET_UNIT, b"[Service]", 0o644);
+        machine.put(CTR, b"containerd's", 0o755);
         machine.write_kubeconfig();
         machine
+    }
+
+    pub fn uninstall_kubelet(&mut self) {
+        self.has_kubelet = false;
+        self.remove(KUBELET_UNIT);
     }
 
     pub fn write_kubeconfig(&mut self) {
@@ -91,6 +111,7 @@ impl Machine {
 
     pub fn remove(&mut self, path: impl AsRef<Path>) {
         self.files.retain(|at, _| !at.starts_with(&path));
+        self.folders.retain(|at| !at.starts_with(&path));
     }
 
     pub fn file(&self, path: impl AsRef<Path>) -> Option<&File> {
@@ -119,7 +140,14 @@ impl Host for Run {
 
     fn stat(&self, path: &Path) -> io::Result<Option<Stat>> {
         Ok(self.on_machine(|machine| {
-            // A folder exists for as long as it holds a file.
+            if machine.folders.iter().any(|at| at.starts_with(path)) {
+                return Some(Stat {
+                    size: 0,
+                    mode: 0o755,
+                    modified: Timestamp::UNIX_EPOCH,
+                });
+            }
+            // Any other folder exists for as long as it holds a file.
             let (found, file) = machine.files.iter().find(|at| at.0.starts_with(path))?;
             Some(Stat {
                 size: file.contents.len() as u64,

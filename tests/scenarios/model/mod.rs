@@ -12,14 +12,17 @@ pub mod effect;
 pub mod etcd;
 mod hook_tools;
 pub mod juju;
+mod kubelet;
 mod logbook;
 pub mod machine;
 mod merge;
+pub mod migration;
 mod programs;
+pub mod services;
 mod workloads;
 
 use std::cell::{Ref, RefCell, RefMut};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::rc::Rc;
 
@@ -46,6 +49,8 @@ pub struct State {
     /// BGP routers answer unless they are listed here.
     pub silent_routers: BTreeSet<IpAddr>,
     pub calico_upgrade: Conduct,
+    /// One for each of the next runs of `calico-upgrade start`.
+    pub start_mishaps: VecDeque<migration::Mishap>,
     /// All that the charm has done, oldest first.
     pub journal: Vec<Record>,
     /// Chooses which unit goes next. Without one, units take turns.
@@ -63,6 +68,7 @@ impl State {
             pods: workloads::Pods::default(),
             silent_routers: BTreeSet::new(),
             calico_upgrade: Conduct::Honest,
+            start_mishaps: VecDeque::new(),
             journal: Vec::new(),
             seed: None,
         }

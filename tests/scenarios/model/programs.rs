@@ -1,4 +1,4 @@
-//! Stand-ins for the programs on a machine: systemctl, calicoctl and calico-upgrade.
+//! Stand-ins for the programs on a machine: calicoctl and calico-upgrade, and the way to the rest.
 
 use calico_charm::host::{Command, Failure};
 use serde_json::Value;
@@ -16,7 +16,9 @@ pub enum Conduct {
 }
 
 /// What it printed, with exit status 0 or 1.
-type Exit = Result<String, String>;
+pub(super) type Exit = Result<String, String>;
+
+type Program = fn(&mut State, Unit, &Command) -> Exit;
 
 impl Run {
     pub(super) fn run_program(&self, command: &Command) -> Result<String, Failure> {
@@ -29,20 +31,29 @@ impl Run {
             let file = machine.file(&command.program);
             file.is_some_and(|at| at.mode & 0o100 != 0)
         });
-        let program = match command.program.rsplit('/').next() {
-            Some("systemctl") => State::systemctl,
+        let program: Program = match command.program.rsplit('/').next() {
+            Some("systemctl") => |state, unit, command| state.systemctl(unit, &args(command)),
+            Some("journalctl") => |state, unit, command| state.journalctl(unit, &args(command)),
+            Some("ctr") if is_installed => |state, unit, command| state.ctr(unit, &args(command)),
             Some("calicoctl") if is_installed => State::calicoctl,
             Some("calico-upgrade") if is_installed => State::calico_upgrade,
             _ => return Err(failure(None, "No such file or directory (os error 2)")),
         };
         let run = |state: &mut State| program(state, self.unit, command);
         let exit = match words(command).as_slice() {
-            ["is-active", ..] => Some(run(&mut self.model.edit())),
+            ["is-active" | "show", ..]
+            | ["images" | "containers", "list", ..]
+            | ["tasks", "exec", ..] => Some(run(&mut self.model.edit())),
+            _ if command.program == "journalctl" => Some(run(&mut self.model.edit())),
             _ => self.perform(Effect::Command(command.to_string()), run),
         };
         let exit = exit.ok_or_else(|| failure(None, "did not end in time"))?;
         exit.map_err(|cause| failure(Some(1), &cause))
     }
+}
+
+fn args(command: &Command) -> Vec<&str> {
+    command.args.iter().map(String::as_str).collect()
 }
 
 fn words(command: &Command) -> Vec<&str> {
@@ -55,28 +66,6 @@ fn has_flag(command: &Command, flag: &str) -> bool {
 }
 
 impl State {
-    fn systemctl(&mut self, unit: Unit, command: &Command) -> Exit {
-        let machine = self.machine(unit);
-        let words = words(command);
-        let (verb, services) = words.split_first().ok_or("Too few arguments.")?;
-        for &service in services {
-            let exists = machine
-                .file(format!("/etc/systemd/system/{service}"))
-                .is_some();
-            let active = &mut machine.active_services;
-            match (*verb, has_flag(command, "--now")) {
-                ("is-active", _) if active.contains(service) => {}
-                ("is-active", _) => return Err("inactive".into()),
-                _ if !exists => return Err(format!("Unit {service} not found.")),
-                ("start" | "restart", _) | ("enable", true) => drop(active.insert(service.into())),
-                ("stop", _) | ("disable", true) => drop(active.remove(service)),
-                ("enable" | "disable", false) => {}
-                _ => panic!("the stand-in lacks {command}"),
-            }
-        }
-        Ok(String::new())
-    }
-
     fn etcd_from_env(&self, unit: Unit, command: &Command) -> Result<usize, String> {
         let var = |name: &str| {
             let mut env = command.env.iter().flatten();
@@ -111,8 +100,12 @@ impl State {
 
     /// `complete` checks no precondition: it lifts any lock.
     fn calico_upgrade(&mut self, unit: Unit, command: &Command) -> Exit {
-        assert_eq!(words(command)[0], "complete", "the stand-in lacks this");
-        if !has_flag(command, "--no-prompts") {
+        let subcommand = words(command)[0];
+        assert!(
+            !has_flag(command, "--ignore-v3-data"),
+            "it would overwrite live data"
+        );
+        if subcommand != "dry-run" && !has_flag(command, "--no-prompts") {
             return Err("User cancelled.".into());
         }
         let mut args = command.args.iter().flat_map(|arg| arg.splitn(2, '='));
@@ -125,6 +118,9 @@ impl State {
             }
             None => self.etcd_from_env(unit, command)?,
         };
+        if subcommand != "complete" {
+            return self.migrate(etcd, subcommand);
+        }
         match self.calico_upgrade {
             Conduct::Honest => self.etcds[etcd].set_datastore_ready(true),
             Conduct::Lies => {}

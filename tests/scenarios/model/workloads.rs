@@ -1,14 +1,15 @@
-//! Stand-ins for the DaemonSet and Deployment controllers and for the kubelets.
-//!
-//! A pod is made in one step, starts in the next, and only then can be ready.
+//! Stand-ins for the DaemonSet and Deployment controllers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::api::ready_condition;
+use super::services::HOST;
 use super::{State, Unit};
+
+const REVISION_LABEL: &str = "controller-revision-hash";
 
 #[derive(Clone)]
 pub struct Pod {
@@ -29,9 +30,23 @@ pub struct Pods {
     pub made: Vec<String>,
     /// Parts of the names of images that cannot be pulled.
     pub missing_images: BTreeSet<String>,
+    /// The same, of images whose program ends at once, and of those whose program is never ready.
+    pub crashing_images: BTreeSet<String>,
+    pub unready_images: BTreeSet<String>,
 }
 
 impl Pod {
+    pub(super) fn new(workload: &str, machine: Unit, template: &Value) -> Self {
+        Self {
+            workload: workload.into(),
+            machine,
+            template: template.clone().into(),
+            env: None,
+            certificate: String::new(),
+            ready: false,
+        }
+    }
+
     pub fn image(&self) -> &str {
         text(&self.template["spec"]["containers"][0]["image"])
     }
@@ -42,16 +57,22 @@ impl Pod {
     }
 
     pub fn is_agent(&self) -> bool {
-        self.workload.starts_with("DaemonSet/")
+        ["DaemonSet/calico-node", HOST].contains(&self.workload.as_str())
     }
 }
 
-fn text(value: &Value) -> &str {
+pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
+}
+
+fn hash_of(template: &Value) -> String {
+    let mut hasher = DefaultHasher::new();
+    template.hash(&mut hasher);
+    format!("{:x}", hasher.finish())
 }
 
 impl State {
@@ -63,17 +84,20 @@ impl State {
             (state.api.revision, etcd, started.count())
         };
         let before = progress(self);
+        let moved = self.run_services();
         if self.api.outage.is_none() {
             self.report_nodes();
             self.run_pods();
             self.run_controllers();
         }
-        progress(self) != before
+        crate::promises::check_agents(self);
+        moved || progress(self) != before
     }
 
     pub fn agent_on(&self, machine: Unit) -> Option<&Pod> {
         let mut pods = self.pods.running.values();
         pods.find(|pod| pod.is_agent() && pod.machine == machine)
+            .or(self.machines[&machine].services.container.as_ref())
     }
 
     /// The etcd that a started pod talks to, if it can.
@@ -81,97 +105,23 @@ impl State {
         self.dial(pod.var("ETCD_ENDPOINTS"), &pod.certificate).ok()
     }
 
-    fn report_nodes(&mut self) {
-        for machine in self.machines.values() {
-            let path = format!("Node/{}", machine.node_name);
-            let mut node = ready_condition(if machine.up { "True" } else { "Unknown" });
-            let addresses = machine.addresses.iter();
-            node["status"]["addresses"] = addresses
-                .map(|at| json!({"type": "InternalIP", "address": at.addr()}))
-                .collect();
-            node["metadata"]["labels"] =
-                json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": machine.node_name});
-            if machine.has_kubelet {
-                self.api.merge(&path, &node);
-            }
-        }
-    }
-
-    fn run_pods(&mut self) {
-        for (name, mut pod) in self.pods.running.clone() {
-            let machine = &self.machines[&pod.machine];
-            let works = machine.up && !(pod.is_agent() && machine.agent_crashes);
-            let was_started = pod.env.is_some();
-            if works && !was_started {
-                self.start(&mut pod);
-            }
-            pod.ready = works && was_started && self.probe(&pod);
-            self.pods.running.insert(name.clone(), pod.clone());
-            let status = ready_condition(if pod.ready { "True" } else { "False" });
-            self.api.merge(&format!("Pod/{name}"), &status);
-        }
-    }
-
-    fn start(&mut self, pod: &mut Pod) {
-        let mut missing = self.pods.missing_images.iter();
-        if missing.any(|part| pod.image().contains(part)) {
-            return;
-        }
-        let template = pod.template.clone();
-        let spec = &template["spec"];
-        let resolve = |variable: &Value| {
-            let source = &variable["valueFrom"];
-            let value = if let Some(reference) = source.get("configMapKeyRef") {
-                let map = self
-                    .api
-                    .get(&format!("ConfigMap/{}", text(&reference["name"])))?;
-                map["data"][text(&reference["key"])].as_str()?.to_owned()
-            } else if source["fieldRef"]["fieldPath"] == "spec.nodeName" {
-                self.machines[&pod.machine].node_name.clone()
-            } else {
-                text(&variable["value"]).to_owned()
-            };
-            Some((text(&variable["name"]).to_owned(), value))
-        };
-        pod.env = items(&spec["containers"][0]["env"]).map(resolve).collect();
-        let file = pod.var("ETCD_CERT_FILE").rsplit('/').next().unwrap_or("");
-        let mounted = |volume: &Value| self.api.secret(text(&volume["secret"]["secretName"]), file);
-        pod.certificate = items(&spec["volumes"])
-            .find_map(mounted)
-            .unwrap_or_default();
-        match self.etcd_of(pod) {
-            Some(etcd) if pod.is_agent() => self.start_agent(pod, etcd),
-            Some(_) => {}
-            None => pod.env = None,
-        }
-    }
-
-    /// Pods ride out an outage of etcd for a while, so that the charm cannot lean on their probes.
-    fn probe(&mut self, pod: &Pod) -> bool {
-        match self.etcd_of(pod) {
-            Some(_) if pod.is_agent() => {
-                let sessions = self.bgp_sessions(pod.machine);
-                sessions.is_empty() || sessions.iter().any(|at| at.established)
-            }
-            Some(etcd) => {
-                self.run_policy_controller(etcd);
-                true
-            }
-            None => pod.ready,
-        }
-    }
-
     fn run_controllers(&mut self) {
-        self.remove_pods(|state, name, pod| {
-            let paths = [pod.workload.clone(), format!("Pod/{name}")];
-            paths.iter().any(|path| state.api.get(path).is_none())
-                || !state.admits(pod.machine, &pod.template)
+        self.remove_pods(|state, _, pod| {
+            state.api.get(&pod.workload).is_none() || !state.admits(pod.machine, &pod.template)
         });
+        for revision in self.api.of_kind("ControllerRevision") {
+            let metadata = &revision["metadata"];
+            let owner = text(&metadata["ownerReferences"][0]["name"]);
+            if self.api.get(&format!("DaemonSet/{owner}")).is_none() {
+                let name = text(&metadata["name"]);
+                self.api.delete(&format!("ControllerRevision/{name}"));
+            }
+        }
         for kind in ["DaemonSet", "Deployment"] {
             for object in self.api.of_kind(kind) {
                 let path = format!("{kind}/{}", text(&object["metadata"]["name"]));
                 let mut status = match kind {
-                    "DaemonSet" => self.run_daemon_set(&path, &object["spec"]["template"]),
+                    "DaemonSet" => self.run_daemon_set(&path, &object["spec"]),
                     _ => self.run_deployment(&path, &object["spec"]),
                 };
                 status["observedGeneration"] = object["metadata"]["generation"].clone();
@@ -182,13 +132,38 @@ impl State {
         }
     }
 
-    /// Pods that are not ready are replaced at once, and the others one at a time.
-    fn run_daemon_set(&mut self, path: &str, template: &Value) -> Value {
+    /// A template that comes back keeps its hash, and gets the highest number.
+    fn record_revision(&mut self, owner: &str, template: &Value) {
+        let hash = hash_of(template);
+        let mut all = self.api.of_kind("ControllerRevision");
+        all.retain(|at| at["metadata"]["ownerReferences"][0]["name"] == owner);
+        let newest = all.iter().max_by_key(|at| at["revision"].as_i64());
+        if newest.is_some_and(|at| at["metadata"]["labels"][REVISION_LABEL] == hash) {
+            return;
+        }
+        let mut revision = json!({
+            "metadata": {"labels": template["metadata"]["labels"], "ownerReferences": [{"name": owner}]},
+            "revision": newest.and_then(|at| at["revision"].as_i64()).unwrap_or(0) + 1,
+        });
+        revision["metadata"]["labels"][REVISION_LABEL] = hash.as_str().into();
+        let path = format!("ControllerRevision/{owner}-{hash}");
+        self.api.merge(&path, &revision);
+    }
+
+    /// A rolling update replaces pods that are not ready at once, and the others one at a time.
+    fn run_daemon_set(&mut self, path: &str, spec: &Value) -> Value {
+        let template = &spec["template"];
+        self.record_revision(&path["DaemonSet/".len()..], template);
+        let rolls = spec["updateStrategy"]["type"] != "OnDelete";
         let is_old = |pod: &Pod| pod.workload == path && *pod.template != *template;
         let next = self.pods_of(path).find(|pod| is_old(pod));
         let all_ready = self.pods_of(path).all(|pod| pod.ready);
         let next = next.filter(|_| all_ready).map(|pod| pod.machine);
-        self.remove_pods(|_, _, pod| is_old(pod) && (!pod.ready || Some(pod.machine) == next));
+        self.remove_pods(|state, _, pod| {
+            let is_next = !pod.ready || Some(pod.machine) == next;
+            let is_misplaced = pod.workload == path && !state.admits(pod.machine, template);
+            is_misplaced || (rolls && is_old(pod) && is_next)
+        });
         let machines = self.machines.keys().copied();
         let admitted: Vec<Unit> = machines.filter(|at| self.admits(*at, template)).collect();
         for &machine in &admitted {
@@ -234,34 +209,35 @@ impl State {
     }
 
     fn make_pod(&mut self, workload: &str, machine: Unit, template: &Value) {
-        let account = text(&template["spec"]["serviceAccountName"]);
-        if self.api.get(&format!("ServiceAccount/{account}")).is_none() {
+        let account = template["spec"]["serviceAccountName"].as_str();
+        if account.is_some_and(|name| self.api.get(&format!("ServiceAccount/{name}")).is_none()) {
             return;
         }
         let owner = workload.rsplit('/').next().unwrap_or(workload);
         let name = format!("{owner}-{}", self.pods.made.len());
-        let container = &template["spec"]["containers"][0];
-        let object = json!({
+        let brief = |list: &str| -> Vec<Value> {
+            let containers = items(&template["spec"][list]);
+            let brief = |at: &Value| json!({"name": at["name"], "image": at["image"]});
+            containers.map(brief).collect()
+        };
+        let mut object = json!({
             "metadata": template["metadata"],
             "spec": {
                 "nodeName": self.machines[&machine].node_name,
-                "containers": [{"name": container["name"], "image": container["image"]}],
+                "initContainers": brief("initContainers"),
+                "containers": brief("containers"),
             },
         });
+        if workload.starts_with("DaemonSet/") {
+            object["metadata"]["labels"][REVISION_LABEL] = hash_of(template).into();
+        }
         self.api.merge(&format!("Pod/{name}"), &object);
         self.pods.made.push(workload.into());
-        let pod = Pod {
-            workload: workload.into(),
-            machine,
-            template: template.clone().into(),
-            env: None,
-            certificate: String::new(),
-            ready: false,
-        };
+        let pod = Pod::new(workload, machine, template);
         self.pods.running.insert(name, pod);
     }
 
-    fn remove_pods(&mut self, goes: impl Fn(&Self, &str, &Pod) -> bool) {
+    pub(super) fn remove_pods(&mut self, goes: impl Fn(&Self, &str, &Pod) -> bool) {
         let pods = self.pods.running.iter();
         let going = pods.filter(|(name, pod)| goes(self, name, pod));
         for name in going.map(|(name, _)| name.clone()).collect::<Vec<_>>() {

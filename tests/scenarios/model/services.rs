@@ -1,0 +1,258 @@
+//! Stand-ins for systemd and for containerd's `ctr`, outside Kubernetes.
+//!
+//! A unit's commands are read from its file. Its container starts a step later, as a pod does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::machine::Machine;
+use super::programs::Exit;
+use super::workloads::Pod;
+use super::{State, Unit};
+
+pub const CTR: &str = "/usr/bin/ctr";
+/// What stands for the owner of a container that is no pod.
+pub const HOST: &str = "Host/calico-node";
+const CONTAINER: &str = "calico-node";
+/// In order of precedence.
+const UNIT_FOLDERS: [&str; 2] = ["/etc/systemd/system", "/lib/systemd/system"];
+
+#[derive(Clone, Default)]
+pub struct Services {
+    /// Unit files as systemd last read them.
+    loaded: BTreeMap<String, String>,
+    pub enabled: BTreeSet<String>,
+    /// Those of containerd's default namespace, which the kubelet does not share.
+    pub images: BTreeSet<String>,
+    pub container: Option<Pod>,
+    /// The arguments of `ctr run`'s `--env`.
+    container_env: BTreeMap<String, String>,
+    /// The last words of each unit whose last run failed.
+    failures: BTreeMap<String, String>,
+}
+
+fn commands<'a>(unit: &'a str, key: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
+    let lines = unit.lines().filter_map(|line| line.split_once('='));
+    lines.filter(move |line| line.0 == key).map(|(_, line)| {
+        let words = line.trim_start_matches('-').split(' ');
+        words.map(|word| word.trim_matches('"')).collect()
+    })
+}
+
+impl Machine {
+    fn unit_file(&self, name: &str) -> Option<String> {
+        let mut folders = UNIT_FOLDERS.iter();
+        folders.find_map(|folder| self.text(format!("{folder}/{name}")))
+    }
+
+    fn load(&mut self, name: &str) -> Result<String, String> {
+        let known = self.services.loaded.get(name).cloned();
+        let text = known.or_else(|| self.unit_file(name));
+        let text = text.ok_or(format!("Unit {name} not found."))?;
+        self.services.loaded.insert(name.into(), text.clone());
+        Ok(text)
+    }
+
+    fn reload(&mut self) {
+        for name in std::mem::take(&mut self.services.loaded).keys() {
+            drop(self.load(name));
+        }
+    }
+}
+
+impl State {
+    pub fn systemctl(&mut self, unit: Unit, args: &[&str]) -> Exit {
+        let now = args.contains(&"--now");
+        let words = Vec::from_iter(args.iter().copied().filter(|arg| !arg.starts_with('-')));
+        let machine = self.machine(unit);
+        let is_active = |name: &str| machine.active_services.contains(name);
+        match words[..] {
+            ["daemon-reload"] => machine.reload(),
+            ["is-active", name] if is_active(name) => {}
+            ["is-active", _] => return Err("inactive".into()),
+            ["show", property, name] => {
+                let has_failed = machine.services.failures.contains_key(name);
+                let value = match property {
+                    "ActiveState" if !is_active(name) => "inactive",
+                    "ActiveState" if has_failed => "activating",
+                    "ActiveState" => "active",
+                    "ExecMainStatus" if has_failed => "1",
+                    "ExecMainStatus" => "0",
+                    _ => panic!("the stand-in lacks {property}"),
+                };
+                return Ok(format!("{property}={value}\n"));
+            }
+            [verb, ref names @ ..] => {
+                for name in names {
+                    self.control(unit, verb, now, name)?;
+                }
+            }
+            [] => return Err("Too few arguments.".into()),
+        }
+        Ok(String::new())
+    }
+
+    fn control(&mut self, unit: Unit, verb: &str, now: bool, name: &str) -> Result<(), String> {
+        let machine = self.machine(unit);
+        let text = machine.load(name)?;
+        match verb {
+            "enable" | "reenable" => drop(machine.services.enabled.insert(name.into())),
+            "disable" => drop(machine.services.enabled.remove(name)),
+            "start" | "stop" | "restart" => {}
+            _ => panic!("the stand-in lacks {verb}"),
+        }
+        let stops = matches!((verb, now), ("stop" | "restart", _) | ("disable", true));
+        let starts = matches!((verb, now), ("start" | "restart", _) | ("enable", true));
+        // A container is containerd's child, so only a command of the unit's ends it.
+        if stops && machine.active_services.remove(name) {
+            machine.services.failures.remove(name);
+            commands(&text, "ExecStop").for_each(|words| self.execute(unit, &words));
+        }
+        if starts && self.machine(unit).active_services.insert(name.into()) {
+            self.launch(unit, &text);
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, unit: Unit, text: &str) {
+        let all = commands(text, "ExecStartPre").chain(commands(text, "ExecStart"));
+        all.for_each(|words| self.execute(unit, &words));
+    }
+
+    fn execute(&mut self, unit: Unit, words: &[&str]) {
+        let machine = self.machine(unit);
+        match words {
+            ["/bin/rm", "-rf", path] => machine.remove(path),
+            ["/bin/mkdir", "-p", paths @ ..] => {
+                machine.folders.extend(paths.iter().map(Into::into));
+            }
+            [CTR, args @ ..] => drop(self.ctr(unit, args)),
+            // A script runs in the background, and the driver rings the charm's timer.
+            _ => {}
+        }
+    }
+
+    pub(super) fn ctr(&mut self, unit: Unit, args: &[&str]) -> Exit {
+        let services = &mut self.machine(unit).services;
+        let listed = |is_there: bool, name: &str| Ok(format!("{name}\n").repeat(is_there.into()));
+        match *args {
+            ["images", "list", "--quiet", filter] => {
+                let name = filter.strip_prefix("name==").expect("a filter by name");
+                listed(services.images.contains(name), name)
+            }
+            ["containers", "list", "--quiet", "id==calico-node"] => {
+                listed(services.container.is_some(), CONTAINER)
+            }
+            ["tasks", "exec", "--exec-id", _, CONTAINER, ..] => match &services.container {
+                Some(container) if container.ready => Ok(String::new()),
+                Some(_) => Err("calico/node is not ready".into()),
+                None => Err("container \"calico-node\": not found".into()),
+            },
+            ["tasks", "delete", "--force", CONTAINER] => {
+                let container = services.container.as_mut().ok_or("not found")?;
+                (container.env, container.ready) = (None, false);
+                services.container_env.clear();
+                Ok(String::new())
+            }
+            ["containers", "delete", CONTAINER] if !services.container_env.is_empty() => {
+                Err("cannot delete a non stopped container".into())
+            }
+            ["containers", "delete", CONTAINER] => {
+                services.container.take().ok_or("not found")?;
+                Ok(String::new())
+            }
+            ["snapshots", "remove", CONTAINER] => Err("snapshot does not exist".into()),
+            ["run", ..] if services.container.is_some() => Err("already exists".into()),
+            ["run", .., image, CONTAINER] if !services.images.contains(image) => {
+                Err(format!("image {image:?}: not found"))
+            }
+            ["run", ref flags @ .., image, CONTAINER] => {
+                let env = flags.iter().filter_map(|at| at.strip_prefix("--env="));
+                let env = env.filter_map(|at| at.split_once('='));
+                services.container_env = env.map(|(a, b)| (a.into(), b.into())).collect();
+                let template = json!({"spec": {"containers": [{"image": image}]}});
+                services.container = Some(Pod::new(HOST, unit, &template));
+                self.pods.made.push(HOST.into());
+                Ok(String::new())
+            }
+            _ => panic!("the stand-in lacks ctr {args:?}"),
+        }
+    }
+
+    pub(super) fn journalctl(&mut self, unit: Unit, args: &[&str]) -> Exit {
+        let ["--identifier", name, ..] = args else {
+            panic!("the stand-in lacks journalctl {args:?}");
+        };
+        let failures = &self.machine(unit).services.failures;
+        let said = failures.get(&format!("{name}.service"));
+        Ok(said.cloned().unwrap_or_default())
+    }
+
+    /// Of what systemd runs. Pods are left as they are.
+    pub fn reboot(&mut self, unit: Unit) {
+        let machine = self.machine(unit);
+        machine.remove("/run");
+        machine.active_services.clear();
+        machine.reload();
+        drop(self.ctr(unit, &["tasks", "delete", "--force", CONTAINER]));
+        for name in self.machine(unit).services.enabled.clone() {
+            drop(self.control(unit, "start", false, &name));
+        }
+    }
+
+    /// Says whether anything moved.
+    pub(super) fn run_services(&mut self) -> bool {
+        let mut moved = false;
+        let up = self.machines.iter().filter(|(_, machine)| machine.up);
+        for unit in Vec::from_iter(up.map(|(unit, _)| *unit)) {
+            moved |= self.run_scripts(unit) | self.run_container(unit);
+        }
+        moved
+    }
+
+    /// The one script that it knows takes an image and an archive, and gets the first from the second
+    /// or from the registry. An archive here holds the name of its image.
+    fn run_scripts(&mut self, unit: Unit) -> bool {
+        let mut moved = false;
+        for name in self.machine(unit).active_services.clone() {
+            let text = self.machine(unit).load(&name).unwrap_or_default();
+            let words = commands(&text, "ExecStart").next().unwrap_or_default();
+            let ["/bin/sh", .., image, archive] = words[..] else {
+                continue;
+            };
+            let can_pull = self.can_pull(unit, image);
+            let machine = self.machine(unit);
+            if can_pull || machine.text(archive).as_deref() == Some(image) {
+                machine.services.images.insert(image.into());
+                machine.services.failures.remove(&name);
+                moved |= machine.active_services.remove(&name);
+            } else {
+                let cause = format!("ctr: failed to resolve reference {image:?}: not found\n");
+                moved |= machine.services.failures.insert(name, cause).is_none();
+            }
+        }
+        moved
+    }
+
+    fn run_container(&mut self, unit: Unit) -> bool {
+        let machine = &self.machines[&unit];
+        let env = machine.services.container_env.clone();
+        let container = machine.services.container.clone();
+        let Some(mut container) = container.filter(|_| !env.is_empty()) else {
+            return false;
+        };
+        let before = (container.env.is_some(), container.ready);
+        let works = !self.crashes(&container);
+        if works && !before.0 {
+            container.env = Some(env);
+            let certificate = machine.text(container.var("ETCD_CERT_FILE"));
+            container.certificate = certificate.unwrap_or_default();
+            self.connect(&mut container);
+        }
+        container.ready = works && before.0 && self.probe(&container);
+        let moved = before != (container.env.is_some(), container.ready);
+        self.machine(unit).services.container = Some(container);
+        moved
+    }
+}

@@ -1,0 +1,138 @@
+//! A refresh from an earlier charm changes nothing until it is safe to, and then keeps the network.
+
+use calico_charm::juju::State::{Blocked, Waiting};
+use serde_json::json;
+
+use crate::model::calico::RESOURCES;
+use crate::model::effect::Effect;
+use crate::model::services::CTR;
+use crate::model::{Model, Unit};
+use crate::operator::fresh;
+
+const OLD_UNIT: &str = "/lib/systemd/system/calico-node.service";
+const POOL: &str = "192-168-0-0-16";
+
+/// Two machines with a service each and one pod, just refreshed, and with no hook run yet. A stop
+/// of that service leaves its container running.
+pub fn left_by_reactive_charm(leader: Unit, release: &str) -> Model {
+    let model = fresh(3, leader, &[0, 1]);
+    let pool = json!({"cidr": "192.168.0.0/16", "natOutgoing": true});
+    model.calicoctl("IPPool", POOL, pool);
+    let image = format!("rocks.canonical.com:443/cdk/calico/node:{release}");
+    let etcd = model.state().etcds[0].bag();
+    for unit in [0, 1] {
+        let bgp = json!({"bgp": {"ipv4Address": format!("10.0.0.1{unit}/24")}});
+        model.calicoctl("Node", &format!("node-{unit}"), bgp);
+        let service = format!(
+            "[Service]\nExecStart={CTR} run --env=ETCD_ENDPOINTS={} \
+             --env=ETCD_CERT_FILE=/opt/calicoctl/etcd-cert {image} calico-node\n",
+            etcd["connection_string"]
+        );
+        let mut state = model.edit();
+        let machine = state.machine(unit);
+        machine.put(OLD_UNIT, service.as_bytes(), 0o644);
+        machine.put(
+            "/opt/calicoctl/etcd-cert",
+            etcd["client_cert"].as_bytes(),
+            0o600,
+        );
+        for plugin in ["/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam"] {
+            machine.put(plugin, b"plugin", 0o755);
+        }
+        machine.services.images.insert(image.clone());
+        let start = ["enable", "--now", "calico-node.service"];
+        state.systemctl(unit, &start).unwrap();
+    }
+    model.settle_kubernetes();
+    model.edit().network_a_pod(1).unwrap();
+    model.edit().juju.refresh_from_another_charm();
+    model
+}
+
+impl Model {
+    #[track_caller]
+    fn assert_network_is_untouched_by(&self, act: impl FnOnce()) {
+        let mut writes = Vec::new();
+        self.assert_no_restart(|| writes = self.writes_of(act));
+        writes.retain(|effect| match effect {
+            Effect::EtcdPut(key) | Effect::EtcdDelete(key) => key.starts_with(RESOURCES),
+            other => matches!(
+                other,
+                Effect::Apply(_) | Effect::Patch(_) | Effect::Delete(_)
+            ),
+        });
+        assert_eq!(writes, []);
+    }
+
+    #[track_caller]
+    fn assert_taken_over(&self) {
+        self.assert_active();
+        self.assert_releases(&["v3.29.3"; 2]);
+        assert_eq!(self.names("IPPool"), [POOL]);
+        assert_eq!(self.node_bgp(1)["ipv4Address"], "10.0.0.11/24");
+        let settings = self.object("ConfigMap/calico-config");
+        let network = settings["data"]["cni_network_config"].as_str().unwrap();
+        assert!(network.contains("calico-k8s-network"), "{network}");
+        for machine in self.state().machines.values() {
+            assert!(machine.file(OLD_UNIT).is_none() && machine.services.container.is_none());
+        }
+        self.assert_settled();
+    }
+}
+
+#[test]
+fn the_service_gives_way_to_the_daemon_set_under_either_leader() {
+    for leader in [0, 1] {
+        let model = left_by_reactive_charm(leader, "v3.21.4");
+        model.settle();
+        model.assert_taken_over();
+    }
+}
+
+#[test]
+fn a_unit_on_the_old_charm_is_named_and_waited_for() {
+    let model = left_by_reactive_charm(0, "v3.21.4");
+    model.edit().juju.agents.get_mut(&1).unwrap().busy = true;
+    model.assert_network_is_untouched_by(|| model.wait_minutes(60));
+    model.assert_status(0, Waiting, &["old charm", "calico/1"]);
+
+    model.edit().juju.agents.get_mut(&1).unwrap().busy = false;
+    model.settle();
+    model.assert_taken_over();
+}
+
+#[test]
+fn options_that_would_change_the_network_block_with_the_difference() {
+    let start = left_by_reactive_charm(0, "v3.21.4");
+    for (options, word) in [
+        (json!({"cidr": "172.20.0.0/16"}), "IPPool"),
+        (json!({"nat-outgoing": false}), "natOutgoing"),
+        (json!({"global-as-number": 65001}), "asNumber"),
+        (json!({"unit-as-numbers": "{'1': 65001}"}), "asNumber"),
+        (
+            json!({"unit-bgp-peers": "{'1': [{address: 10.0.0.1, as-number: 65000}]}"}),
+            "BGPPeer",
+        ),
+        (
+            json!({"calico-node-image": "r.example/node:v3.25.1"}),
+            "v3.25.1",
+        ),
+    ] {
+        println!("{options}");
+        let model = start.fork();
+        model.assert_network_is_untouched_by(|| model.configure(options));
+        model.assert_status(0, Blocked, &["differ", word]);
+    }
+}
+
+#[test]
+fn a_tunnel_that_the_options_lack_is_kept_once_they_match() {
+    let model = left_by_reactive_charm(0, "v3.21.4");
+    model.calicoctl("IPPool", POOL, json!({"ipipMode": "Always"}));
+    model.assert_network_is_untouched_by(|| model.settle());
+    model.assert_status(0, Blocked, &["differ", "ipip"]);
+
+    model.configure(json!({"ipip": "Always"}));
+    model.assert_taken_over();
+    assert_eq!(model.spec("IPPool", POOL)["ipipMode"], "Always");
+}
