@@ -132,7 +132,13 @@ impl World {
     }
 
     fn with_machines<T>(&self, make: impl Fn(&Machine<'_>) -> T) -> Seen<Vec<T>> {
-        let (reports, known) = (self.reports()?, self.known_units()?);
+        let reports = self.reports()?;
+        // A report outlives a unit that was removed by force. Early in a takeover the peer relation
+        // does not show every unit yet.
+        let known = match reports.iter().any(|report| report.lacks_kubelet) {
+            true => [self.known_units()?, self.juju().goal_state()?].concat(),
+            false => Vec::new(),
+        };
         let pullers: Vec<Pod> = self
             .list(&Query::all(Kind::of::<core::Pod>()).labelled(format!("{POD_LABEL}={PULLER}")))?;
         let (agents, pullers) = (by_node(self.agents()?), by_node(&pullers));

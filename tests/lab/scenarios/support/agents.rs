@@ -55,6 +55,7 @@ pub fn wait_for(lab: &Lab, release: &str) -> Result<()> {
     }
     lab.wait_until("the rollout has finished", || {
         let record = lab.etcd().get_json(ROLLOUT_RECORD)?;
-        Ok(record["finished"]["release"] == release && super::juju::are_all_active(lab)?)
+        Ok(record["finished"]["release"] == release
+            && lab.are_all(juju_standin::Workload::Active)?)
     })
 }
