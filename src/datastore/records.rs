@@ -206,6 +206,8 @@ impl<T: Serialize + DeserializeOwned + PartialEq> Slot<T> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn open<T: Serialize + DeserializeOwned + PartialEq>(json: &str) -> Option<T> {
@@ -241,6 +243,26 @@ mod tests {
         assert_eq!(report.addresses[0].to_string(), "10.0.0.5/24");
         assert_eq!(report.service_ranges[0].to_string(), "10.152.183.0/24");
         assert_eq!(report.peered_for.unwrap().as_str(), "ab");
+    }
+
+    #[test]
+    fn a_rollout_of_version_1_opens_whole() {
+        let stage = |release| json!({"release": release, "images": {"node": "n", "cni": "c", "controller": "k"}});
+        let mut stored = json!({
+            "finished": stage("v3.21.4"),
+            "active": stage("v3.29.3"),
+            "fetching": {"stage": stage("v3.30.7"), "since": "2026-01-02T03:04:05Z"},
+            "cni-network": "calico-k8s-network",
+            "first-credentials": "ab",
+            "takeover": {"lagging": "calico/1"},
+            "progress": {
+                "target": "cd", "service": "ef", "turn": ["a"], "since": "2026-01-02T03:04:05Z",
+                "turns": 2, "resumed-after": 1, "passed-over": ["b"],
+            },
+        });
+        let whole = stored.clone();
+        stored["version"] = 1.into();
+        assert_eq!(json!(open::<Rollout>(&stored.to_string())), whole);
     }
 
     #[test]

@@ -219,6 +219,8 @@ pub struct Workload {
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadStatus {
     observed_generation: i64,
+    replicas: u32,
+    updated_replicas: u32,
     available_replicas: u32,
     pub desired_number_scheduled: u32,
     pub number_ready: u32,
@@ -231,9 +233,11 @@ impl Workload {
         self.status.observed_generation >= self.metadata.generation
     }
 
+    /// One that is about to be replaced does not count: nobody would look again when it is gone.
     pub fn has_available_replica(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()
             && self.is_observed()
+            && self.status.replicas == self.status.updated_replicas
             && self.status.available_replicas > 0
     }
 }
@@ -248,4 +252,22 @@ pub struct ServiceCidr {
 #[serde(default)]
 pub struct ServiceCidrSpec {
     pub cidrs: Vec<ipnet::IpNet>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_replica_that_is_about_to_be_replaced_is_not_available() {
+        let is_available = |updated: u32| {
+            let status = json!({"replicas": 1, "updatedReplicas": updated, "availableReplicas": 1});
+            Workload::deserialize(json!({"status": status}))
+                .unwrap()
+                .has_available_replica()
+        };
+        assert_eq!([0, 1].map(is_available), [false, true]);
+    }
 }

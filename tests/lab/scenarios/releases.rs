@@ -1,4 +1,4 @@
-//! Each series of Calico that the charm offers.
+//! Each series of Calico that the charm runs as a DaemonSet.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,8 @@ fn the_newest_release_of_each_series_rolls_out_and_settles() -> Result<()> {
     let options = [("image-registry", REGISTRY)];
     lab.juju().set_config(APPLICATION, &options)?;
     let mut offered = offered(&lab)?;
+    let as_a_service = |minor| offered.remove(&format!("v3.{minor}"));
+    assert_eq!((6..27).filter_map(as_a_service).count(), 21);
     assert_eq!(Vec::from_iter(offered.keys()), SERIES);
 
     while let Some((_, release)) = offered.pop_first() {

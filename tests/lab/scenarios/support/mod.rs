@@ -42,8 +42,8 @@ pub fn configure(lab: &Lab, options: &[(&str, &str)]) -> Result<()> {
 
 /// Runs hooks until both workloads are rolled out and the units and the application are active.
 pub fn converge(lab: &Lab) -> Result<()> {
-    lab.wait_until("the workloads are rolled out", || {
-        workloads::are_rolled_out(lab)
-    })?;
-    lab.wait_until_all(Workload::Active)
+    // Together, since the workloads also look rolled out while new images are being fetched.
+    lab.wait_until("the workloads are rolled out and all are active", || {
+        Ok(lab.are_all(Workload::Active)? && workloads::are_rolled_out(lab)?)
+    })
 }
