@@ -39,7 +39,11 @@ impl Occasion {
                 _,
             )
             | ("pre-series-upgrade" | "post-series-upgrade" | timer::HOOK, _)
-            | (_, Some(("etcd" | "cni", _)) | Some((PEER_ENDPOINT, "created"))) => Self::Converge,
+            | (
+                _,
+                Some(("etcd" | "cni" | "cos-agent" | "nrpe-external-master", _))
+                | Some((PEER_ENDPOINT, "created")),
+            ) => Self::Converge,
             // Other peer hooks tell a unit nothing, and a cluster has the square of its size of them.
             (_, Some((PEER_ENDPOINT, "changed"))) if !about_a_unit => Self::LeaderDataChanged,
             ("stop" | "remove", _) => Self::Leave {

@@ -1,13 +1,15 @@
 //! From the process's name, arguments and environment to the charm, with the real world plugged in.
 
-use std::env;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
+use std::{env, fs};
 
 use clap::{Parser, Subcommand};
 
 use crate::charm::{self, Occasion};
 use crate::datastore::{Access, Etcd, GrpcEtcd};
+use crate::flavor::Flavor;
 use crate::host::LocalHost;
 use crate::juju::{self, Context, Event, HookTools, UnitName};
 use crate::kubernetes::{ApiServer, KubeClient};
@@ -77,7 +79,7 @@ fn run_under_juju(event: Event) -> Result<(), String> {
     {
         return Ok(());
     }
-    let context = Context::new(event, |name| env::var(name).ok())?;
+    let context = Context::new(event, flavor()?, |name| env::var(name).ok())?;
     juju::log::init();
     let connector = Box::new(Network {
         unit: context.unit.clone(),
@@ -88,6 +90,16 @@ fn run_under_juju(event: Event) -> Result<(), String> {
         connector,
     };
     charm::dispatch(context, ports).map_err(|error| error.to_string())
+}
+
+fn flavor() -> Result<Flavor, String> {
+    let folder = env::var_os("JUJU_CHARM_DIR")
+        .ok_or("JUJU_CHARM_DIR is not set: hooks run only under Juju")?;
+    let path = Path::new(&folder).join("metadata.yaml");
+    fs::read_to_string(&path)
+        .map_err(|error| error.to_string())
+        .and_then(|text| Flavor::of_metadata(&text))
+        .map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
 struct Network {

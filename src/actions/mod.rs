@@ -1,5 +1,6 @@
 //! Actions. They plan with the handlers' own code, and only the same effects change anything.
 
+mod flannel;
 mod plan;
 mod refresh;
 mod resources;
@@ -42,6 +43,7 @@ pub fn run(name: &str, mut world: World) -> Result<(), juju::Error> {
             &mut world,
             params.get("check-health-of-refreshed-units") != Some(&false.into()),
         ),
+        "change-cidr" => flannel::change_cidr(&mut world, &params),
         "list-images" => refresh::list_images(&world),
         "show-state" => Ok(show_state::run(&world)),
         "plan" => plan::run(&mut world, text(&params, "options")),

@@ -37,6 +37,7 @@ pub enum Flag {
     #[strum(to_string = "calico.agent.started")] AgentStarted,
     #[strum(to_string = "calico.cni.installed")] CniInstalled,
     #[strum(to_string = "calico.version-published")] VersionPublished,
+    #[strum(to_string = "calico.monitoring.configured")] MonitoringConfigured,
     #[strum(to_string = "calico.binaries.installed")] CalicoctlInstalled,
 
     #[strum(to_string = "calico.pool.configured")] PoolsConfigured,
@@ -59,7 +60,7 @@ impl reactive::Flag for Flag {
             | AgentsUp | NpcInherited => Kind::Observed,
             TimerInstalled | CniConfigured | CredentialsInstalled | PeersConfigured
             | NodeConfigured | ImagePulled | AgentStarted | CniInstalled | VersionPublished
-            | CalicoctlInstalled => Kind::Unit,
+            | MonitoringConfigured | CalicoctlInstalled => Kind::Unit,
             PoolsConfigured | FelixConfigured | PasswordsDeployed | BgpConfigured
             | SettingsDeployed | AgentDeployed | NpcDeployed | DatastoreAnnounced
             | RolloutAnnounced => Kind::Leader,

@@ -7,6 +7,7 @@ mod bgp;
 mod flag;
 mod machine;
 mod migration;
+mod monitoring;
 pub mod node;
 mod pools;
 pub mod removal;
@@ -144,6 +145,10 @@ pub const TABLE: &[&Handler] = &[
     &Handler {
         name: "publish-version", plan: machine::publish_version, sets: Some(VersionPublished),
         guard: Guard::when(&[AgentReady]),
+    },
+    &Handler {
+        name: "configure-monitoring", plan: monitoring::configure, sets: Some(MonitoringConfigured),
+        guard: Guard::when(&[]),
     },
     &Handler {
         name: "install-calicoctl", plan: machine::install_calicoctl, sets: Some(CalicoctlInstalled),

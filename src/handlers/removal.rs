@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use log::{info, warn};
 
-use super::{agent, node};
+use super::{agent, monitoring, node};
 use crate::calico::cni;
 use crate::calico::manifests::ADMISSION_LABEL;
 use crate::datastore::records::{self, Report};
@@ -17,6 +17,7 @@ use crate::world::{Effect, World};
 pub fn leave(world: &mut World, is_last_chance: bool) {
     world.fall_back_on_installed_credentials();
     step(world, timer::uninstall);
+    step(world, monitoring::uninstall);
     let left_datastore = step(world, datastore_entries);
     step(world, admission);
     step(world, agent::remove_fetch);

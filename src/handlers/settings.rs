@@ -1,6 +1,6 @@
 //! The last good configuration, and Felix's settings.
 
-use super::Plan;
+use super::{Plan, monitoring};
 use crate::calico::network::Mode;
 use crate::calico::resource::Kind;
 use crate::calico::{Release, felix};
@@ -28,7 +28,8 @@ pub fn configure_felix(world: &World) -> Seen<Plan> {
         .any(|pool| pool.encapsulation.vxlan != Mode::Never);
     let disable_offload = has_vxlan && config.disable_vxlan_checksum;
     let mut resource = world.calico_global(Kind::FelixConfiguration)?;
-    let mut fields = config.felix.0.clone();
+    let mut fields = monitoring::felix_fields(world)?;
+    fields.extend(config.felix.0.clone());
     // Before v3.23 Felix does not tell from the pools which tunnels it needs.
     if world
         .rollout_record()?

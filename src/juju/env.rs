@@ -4,6 +4,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::RelationId;
+use crate::flavor::Flavor;
 use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,6 +89,7 @@ impl Event {
 #[derive(Clone, Debug)]
 pub struct Context {
     pub event: Event,
+    pub flavor: Flavor,
     pub unit: UnitName,
     pub juju_major: u32,
     pub relation: Option<RelationId>,
@@ -98,7 +100,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(event: Event, env: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+    pub fn new(
+        event: Event,
+        flavor: Flavor,
+        env: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
         let var = |name: &str| env(name).filter(|value| !value.is_empty());
         let required = |name: &str| {
             var(name).ok_or_else(|| format!("{name} is not set: hooks run only under Juju"))
@@ -117,6 +123,7 @@ impl Context {
             .and_then(|major| major.parse().ok());
         Ok(Self {
             event,
+            flavor,
             unit,
             juju_major: major.ok_or_else(|| format!("JUJU_VERSION {version:?} is no version"))?,
             relation: var("JUJU_RELATION_ID").map(|id| id.parse()).transpose()?,
@@ -173,7 +180,7 @@ mod tests {
             "JUJU_VERSION" => Some("4.0-beta7".into()),
             _ => Some(String::new()),
         };
-        let context = Context::new(Event::Hook("start".into()), env).unwrap();
+        let context = Context::new(Event::Hook("start".into()), Flavor::Calico, env).unwrap();
         assert_eq!(
             (context.juju_major, context.relation, context.about_a_unit),
             (4, None, false)

@@ -30,6 +30,7 @@ pub use settings::Settings;
 pub use upgrade::OLD_COMPLETION_NEEDED;
 
 use crate::datastore::{Access, Datastore, Etcd};
+use crate::flavor::Flavor;
 use crate::health::{Condition, Reason, Seen};
 use crate::host::Host;
 use crate::host::paths::UnitFiles;
@@ -150,6 +151,10 @@ impl World {
     /// An imagined world waits for nobody: other units will have done their part.
     pub fn is_imagined(&self) -> bool {
         self.facts.is_imagined
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.context.flavor
     }
 
     pub fn unit(&self) -> &UnitName {

@@ -8,11 +8,15 @@ mod promises;
 
 mod actions;
 mod bgp;
+mod canal;
+mod conditions;
 mod deployment;
 mod etcd_relation;
 mod felix;
+mod inspection;
 mod mesh;
 mod migration;
+mod monitoring;
 mod option_cases;
 mod plan;
 mod pools;

@@ -4,12 +4,18 @@
 
 mod bgp;
 mod by_hand;
+mod canal;
+mod conditions;
+mod conformance;
+mod connectivity;
 mod deployment;
 mod earlier;
 mod etcd;
+mod faults;
 mod host_service;
 mod lab_itself;
 mod migration;
+mod monitoring;
 mod outages;
 mod pod_range;
 mod releases;

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use calico_charm::charm::dispatch;
+use calico_charm::flavor::Flavor;
 use calico_charm::host::paths::UnitFiles;
 use calico_charm::juju::{Bag, Context, Event, RelationId, Values};
 use calico_charm::world::Ports;
@@ -171,6 +172,7 @@ impl Model {
                 None => Event::Hook(hook.name.clone()),
             },
             unit: unit_name(unit).parse().unwrap(),
+            flavor: Flavor::Calico,
             juju_major: juju.major,
             relation: hook.relation.map(|number| RelationId {
                 number,

@@ -1,0 +1,1 @@
+//! What the charm offers to the Canonical Observability Stack.
