@@ -13,6 +13,9 @@ requires:
   cni:
     interface: kubernetes-cni
     scope: container
+provides:
+  cos-agent:
+    interface: cos_agent
 peers:
   peers:
     interface: calico-peers
