@@ -1,4 +1,4 @@
-//! Packs the charm into the archive that `juju deploy` takes.
+//! Packs each charm into the archive that `juju deploy` takes.
 
 use std::fs::{self, Permissions};
 use std::io::{Seek, Write};
@@ -21,36 +21,75 @@ const BINARY: &str = "calico-charm";
 /// Every Ubuntu release that an earlier Calico charm ran on. One static binary serves them all.
 const BASES: [&str; 5] = ["16.04", "18.04", "20.04", "22.04", "24.04"];
 
+/// What each charm has of its own.
+const DECLARATIONS: [&str; 3] = ["metadata.yaml", "config.yaml", "actions.yaml"];
+
 /// Modes are fixed here so that the archive does not depend on the umask of the checkout.
-const FILES: [(&str, u32); 6] = [
-    ("metadata.yaml", 0o644),
-    ("config.yaml", 0o644),
-    ("actions.yaml", 0o644),
+const SHARED: [(&str, u32); 3] = [
     ("dispatch", 0o755),
     ("LICENSE", 0o644),
     ("README.md", 0o644),
 ];
 
-/// Builds the charm for this machine's architecture, and returns the path of `dist/calico_ARCH.charm`.
-pub fn pack() -> Result<PathBuf> {
-    let root = workspace::root();
-    write_archive(root, &build_binary()?, &root.join("dist"))
+const RELATION_EVENTS: [&str; 5] = ["broken", "changed", "created", "departed", "joined"];
+
+/// Juju refuses a refresh that changes a charm's name, so one binary ships in two archives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Charm {
+    Calico,
+    Canal,
 }
 
-/// Packs the charm files in `source` with a binary that is already built.
+impl Charm {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Calico => "calico",
+            Self::Canal => "canal",
+        }
+    }
+
+    /// The folder of its YAML files in a checkout.
+    pub fn folder(self, source: &Path) -> PathBuf {
+        match self {
+            Self::Calico => source.into(),
+            Self::Canal => source.join(self.name()),
+        }
+    }
+
+    /// This charm's archive, of those that were packed together with `other`.
+    pub fn beside(self, other: &Path) -> PathBuf {
+        let name = other.file_name().unwrap_or_default().to_string_lossy();
+        let ending = name.rsplit('_').next().unwrap_or_default();
+        other.with_file_name(format!("{}_{ending}", self.name()))
+    }
+}
+
+/// Packs both charms, and returns the path of `dist/calico_ARCH.charm`.
+pub fn pack() -> Result<PathBuf> {
+    pack_all().map(|[calico, _]| calico)
+}
+
+/// Builds the binary for this machine's architecture, and returns calico's archive and canal's.
+pub fn pack_all() -> Result<[PathBuf; 2]> {
+    let (root, binary) = (workspace::root(), build_binary()?);
+    let write = |charm| write_archive(charm, root, &binary, &root.join("dist"));
+    Ok([write(Charm::Calico)?, write(Charm::Canal)?])
+}
+
+/// Packs a charm's files in the checkout `source` with a binary that is already built.
 ///
 /// The same inputs give the same bytes, and a reader of `dist` never sees half an archive.
-pub fn write_archive(source: &Path, binary: &Path, dist: &Path) -> Result<PathBuf> {
+pub fn write_archive(charm: Charm, source: &Path, binary: &Path, dist: &Path) -> Result<PathBuf> {
     let program = read(binary)?;
     let architecture = static_architecture(&program)
         .with_context(|| format!("cannot ship {}", binary.display()))?;
 
     fs::create_dir_all(dist).with_context(|| format!("cannot create {}", dist.display()))?;
     let mut file = tempfile::NamedTempFile::new_in(dist)?;
-    write_zip(file.as_file_mut(), source, &program, architecture)?;
+    write_zip(file.as_file_mut(), charm, source, &program, architecture)?;
     file.as_file()
         .set_permissions(Permissions::from_mode(0o644))?;
-    let path = dist.join(format!("calico_{architecture}.charm"));
+    let path = dist.join(format!("{}_{architecture}.charm", charm.name()));
     file.persist(&path)?;
     Ok(path)
 }
@@ -101,6 +140,7 @@ fn static_architecture(program: &[u8]) -> Result<&'static str> {
 
 fn write_zip(
     to: impl Write + Seek,
+    charm: Charm,
     source: &Path,
     program: &[u8],
     architecture: &str,
@@ -112,12 +152,15 @@ fn write_zip(
         zip.write_all(content)
             .with_context(|| format!("cannot write {name}"))
     };
-    for (name, mode) in FILES {
+    for name in DECLARATIONS {
+        add(name, 0o644, &read(&charm.folder(source).join(name))?)?;
+    }
+    for (name, mode) in SHARED {
         add(name, mode, &read(&source.join(name))?)?;
     }
     add("manifest.yaml", 0o644, manifest(architecture)?.as_bytes())?;
     add(&format!("bin/{BINARY}"), 0o755, program)?;
-    for hook in hook_names(source)? {
+    for hook in hook_names(charm, source)? {
         zip.add_symlink(format!("hooks/{hook}"), "../dispatch", options)?;
     }
     zip.finish()?;
@@ -131,7 +174,8 @@ fn manifest(architecture: &str) -> Result<String> {
     Ok(serde_yaml::to_string(&json!({ "bases": bases }))?)
 }
 
-fn hook_names(source: &Path) -> Result<Vec<String>> {
+/// The unit's own hooks are those of `hooks/`. A relation's follow from the charm's endpoints.
+fn hook_names(charm: Charm, source: &Path) -> Result<Vec<String>> {
     let dir = source.join("hooks");
     let mut names = Vec::new();
     for entry in fs::read_dir(&dir).with_context(|| format!("cannot read {}", dir.display()))? {
@@ -144,6 +188,20 @@ fn hook_names(source: &Path) -> Result<Vec<String>> {
             entry.path().display()
         );
         names.push(entry.file_name().display().to_string());
+    }
+    names.retain(|name| !name.contains("-relation-"));
+
+    let path = charm.folder(source).join("metadata.yaml");
+    let metadata: Value = serde_yaml::from_slice(&read(&path)?)
+        .with_context(|| format!("cannot parse {}", path.display()))?;
+    for role in ["requires", "provides", "peers"] {
+        for endpoint in metadata[role]
+            .as_object()
+            .into_iter()
+            .flat_map(|it| it.keys())
+        {
+            names.extend(RELATION_EVENTS.map(|event| format!("{endpoint}-relation-{event}")));
+        }
     }
     names.sort();
     Ok(names)
@@ -167,8 +225,12 @@ mod tests {
     /// Charm files with the wrong modes, and as `binary` the header of an ELF program with no segments.
     fn checkout(machine: u16, hooks: [&str; 2]) -> TempDir {
         let dir = TempDir::new().unwrap();
-        for (name, _) in FILES {
-            fs::write(dir.path().join(name), name).unwrap();
+        fs::create_dir(dir.path().join("canal")).unwrap();
+        for name in DECLARATIONS {
+            fs::write(dir.path().join("canal").join(name), "provides: {nrpe: {}}").unwrap();
+        }
+        for name in DECLARATIONS.into_iter().chain(SHARED.map(|(name, _)| name)) {
+            fs::write(dir.path().join(name), "requires: {etcd: {}}").unwrap();
             fs::set_permissions(dir.path().join(name), Permissions::from_mode(0o600)).unwrap();
         }
         fs::create_dir(dir.path().join("hooks")).unwrap();
@@ -183,7 +245,12 @@ mod tests {
     }
 
     fn pack_in(dir: &TempDir) -> Result<PathBuf> {
+        pack_as(Charm::Calico, dir)
+    }
+
+    fn pack_as(charm: Charm, dir: &TempDir) -> Result<PathBuf> {
         write_archive(
+            charm,
             dir.path(),
             &dir.path().join("binary"),
             &dir.path().join("dist"),
@@ -214,6 +281,17 @@ mod tests {
             manifest["bases"][2],
             json!({"name": "ubuntu", "channel": "20.04", "architectures": ["arm64"]})
         );
+    }
+
+    #[test]
+    fn each_charm_has_the_hooks_of_its_own_endpoints() {
+        let dir = checkout(EM_X86_64, ["install", "etcd-relation-joined"]);
+        let canal = pack_as(Charm::Canal, &dir).unwrap();
+        assert!(canal.ends_with("dist/canal_amd64.charm"));
+        assert_eq!(Charm::Canal.beside(&pack_in(&dir).unwrap()), canal);
+        let zip = ZipArchive::new(File::open(canal).unwrap()).unwrap();
+        let has = |hook| zip.index_for_name(&format!("hooks/{hook}")).is_some();
+        assert!(has("install") && has("nrpe-relation-broken") && !has("etcd-relation-joined"));
     }
 
     #[test]

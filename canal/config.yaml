@@ -1,0 +1,67 @@
+options:
+  cidr:
+    type: string
+    default: 10.1.0.0/16
+    description: |
+      The IPv4 range that pods get their addresses from. Flannel leases each
+      node a /24 of it. On a running cluster a change is refused until the
+      change-cidr action confirms it, as pods must then be recreated.
+  iface:
+    type: string
+    default: ""
+    description: |
+      The interface that carries traffic between nodes, such as eth1. Empty
+      means that of the cni binding. Each node keeps its subnet when it changes.
+  ignore-loose-rpf:
+    type: boolean
+    default: false
+    description: |
+      Lets Calico before v3.12 run where net.ipv4.conf.all.rp_filter is 2, as in
+      LXD. Later releases do not need it.
+  felix-settings:
+    type: string
+    default: ""
+    description: |
+      Settings for Felix on every node, as a YAML map. Each is checked before it
+      is written. Example: {logSeverityScreen: Warning, wireguardEnabled: true}
+  release:
+    type: string
+    description: |
+      The Calico release to run, such as v3.27.4. Unset means v3.10.1, or a
+      later one that already runs. The list-versions action shows the choices.
+  image-registry:
+    type: string
+    default: rocks.canonical.com:443/cdk
+    description: |
+      Where calico/node, calico/cni and calico/kube-controllers are pulled from.
+      Empty means the container runtime's default registry.
+  calico-node-image:
+    type: string
+    default: ""
+    description: The agent's image. Empty means calico/node from image-registry, at release.
+  calico-policy-image:
+    type: string
+    default: ""
+    description: |
+      The policy controller's image. Empty means calico/kube-controllers from
+      image-registry, at release.
+  pause-after-unit-refresh:
+    type: string
+    default: none
+    description: |
+      When a rollout of the agents waits for the resume-refresh action: none,
+      first (after the first node) or all (after every turn).
+  refresh-batch-size:
+    type: int
+    default: 1
+    description: How many nodes restart their agent at once, after the first has succeeded alone.
+  nagios_context:
+    type: string
+    default: juju
+    description: |
+      Goes before the unit's name in Nagios, to tell models apart, unless the
+      nrpe charm gives a context of its own.
+  nagios_servicegroups:
+    type: string
+    default: ""
+    description: Nagios service groups for the checks, parted by commas. Empty means nagios_context.
