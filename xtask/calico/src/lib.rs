@@ -17,26 +17,29 @@
 //!   start upstream's DaemonSet.
 //! - For the real `calico` plugin only, machines have a default route: its pods find their gateway
 //!   by proxy ARP.
-//! - Machines have iproute2's `ip` and `nsenter`, and `loopback`, `portmap` and `bandwidth` in
+//! - Machines have `ip`, `bridge` and `nsenter`, and `loopback`, `portmap` and `bandwidth` in
 //!   `/opt/cni/bin`.
 //!
 //! Images go on top of busybox, with its applets (`ip` among them) linked in `/bin`.
 //!
 //! The stand-ins leave out policy, NAT, tunnel devices, WireGuard, BGPPeers, IP reservations, pod
 //! annotations, the collection of leaked addresses, and every controller but the one for nodes.
+//! The one for `flanneld` builds a real VXLAN device, but writes no iptables rules.
 
+mod real;
 mod stamp;
 
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
+pub use real::{REAL_DIR_VARIABLE, RealDir};
 pub use stamp::Stamp;
 
 /// The name of the example target that builds the executable.
 pub const EXAMPLE: &str = "calico-standin";
 
-/// Where the node image holds the real `calico-node`, if there is one. Felix and BIRD cannot run in
-/// the lab, so the stand-in stays in charge and hands it only start-up and tunnel addresses.
+/// Where the node image holds the real `calico-node`, if there is one. The stand-in stays in
+/// charge and hands it only start-up and tunnel addresses. [`RealDir::node_image`] has no stand-in.
 pub const REAL_NODE_PATH: &str = "/usr/libexec/calico-node";
 
 const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -46,6 +49,8 @@ const CONTROLLERS_UID: u64 = 999;
 pub const START_DIES_AFTER: &str = "/run/calico-upgrade-dies-after";
 
 const UPGRADE_TOOL_VERSION: &str = "v1.0.5";
+/// The first minor release of Flannel that uses etcd's v3 API.
+const FLANNEL_ON_ETCD_V3: u32 = 18;
 
 /// One member of an image layer or a tarball.
 pub struct Entry {
@@ -78,17 +83,16 @@ pub struct Image {
 /// The stand-in executable, and the real programs that take precedence over it.
 pub struct Programs {
     standin: PathBuf,
-    real_dir: Option<PathBuf>,
+    real_dir: Option<RealDir>,
 }
 
 impl Programs {
     /// Uses the executable at `standin` for every program that is not in `$CALICO_BIN_DIR`.
     pub fn new(standin: impl Into<PathBuf>) -> Self {
-        let real_dir = env::var_os("CALICO_BIN_DIR").filter(|dir| !dir.is_empty());
-        Self::with_real_dir(standin, real_dir.map(PathBuf::from))
+        Self::with_real_dir(standin, RealDir::from_environment())
     }
 
-    pub fn with_real_dir(standin: impl Into<PathBuf>, real_dir: Option<PathBuf>) -> Self {
+    pub fn with_real_dir(standin: impl Into<PathBuf>, real_dir: Option<RealDir>) -> Self {
         let standin = standin.into();
         Self { standin, real_dir }
     }
@@ -102,6 +106,7 @@ impl Programs {
             "calico-upgrade",
             "calicoctl",
             "check-status",
+            "flanneld",
             "install",
             "kube-controllers",
         ];
@@ -169,6 +174,17 @@ impl Programs {
         self.programs(&["calico-upgrade"], UPGRADE_TOOL_VERSION)
     }
 
+    /// The members of the `flannel` resource, a gzipped tar. A real `flanneld` speaks etcd's v3
+    /// API, so it never plays a release that used v2.
+    pub fn flannel_resource(&self, version: &str) -> io::Result<Vec<Entry>> {
+        let minor = version.split('.').nth(1).and_then(|it| it.parse().ok());
+        if minor < Some(FLANNEL_ON_ETCD_V3) {
+            let standin = self.stamped(&Stamp::new(version))?;
+            return Ok(vec![Entry::executable("flanneld", standin)]);
+        }
+        self.programs(&["flanneld"], version)
+    }
+
     fn agent_image(&self, stamp: &Stamp) -> io::Result<Image> {
         let mut entries = vec![
             Entry::executable("bin/calico-node", self.stamped(stamp)?),
@@ -202,7 +218,7 @@ impl Programs {
     }
 
     fn real(&self, name: &str) -> Option<PathBuf> {
-        Some(self.real_dir.as_ref()?.join(name)).filter(|path| path.is_file())
+        self.real_dir.as_ref()?.require(name).ok()
     }
 
     fn stamped(&self, stamp: &Stamp) -> io::Result<Vec<u8>> {
@@ -249,7 +265,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("standin"), "stand-in").unwrap();
         fs::write(dir.path().join("calicoctl"), "real").unwrap();
-        let programs = Programs::with_real_dir(dir.path().join("standin"), Some(dir.path().into()));
+        let real = RealDir::new(dir.path());
+        let programs = Programs::with_real_dir(dir.path().join("standin"), Some(real));
         assert_eq!(programs.real_programs(), ["calicoctl"]);
 
         for entry in programs.calico_resource("v3.27.4").unwrap() {
