@@ -1,11 +1,13 @@
 //! Reads Calico's address blocks. The charm never writes them: that takes a protocol across keys.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::network::overlap;
+use super::pools::Pool;
 use crate::datastore::Entry;
 
 pub const BLOCKS: &str = "/calico/ipam/v2/assignment/";
@@ -27,6 +29,67 @@ struct Block {
 struct Attributes {
     #[serde(default)]
     secondary: Option<BTreeMap<String, String>>,
+}
+
+/// An address that is taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    pub address: IpAddr,
+    /// As `namespace/name`. Tunnels and load balancers have none.
+    pub pod: Option<String>,
+    pub node: Option<String>,
+}
+
+/// `None` for a block that cannot be read.
+pub fn allocations(entry: &Entry) -> Option<Vec<Allocation>> {
+    let range = range_in_key(&entry.key)?;
+    let block: Block = serde_json::from_slice(&entry.value).ok()?;
+    let attributes = block.attributes.unwrap_or_default();
+    let taken = addresses_in(range).zip(block.allocations);
+    let allocation = |(address, index): (IpAddr, Option<usize>)| {
+        let holder = attributes.get(index?).and_then(|at| at.secondary.as_ref());
+        let field = |name: &str| holder?.get(name).cloned();
+        let namespace = field("namespace").unwrap_or_default();
+        Some(Allocation {
+            address,
+            pod: field("pod").map(|name| format!("{namespace}/{name}")),
+            node: field("node"),
+        })
+    };
+    Some(taken.filter_map(allocation).collect())
+}
+
+/// Calico hands out the first and the last too.
+fn addresses_in(range: IpNet) -> Box<dyn Iterator<Item = IpAddr>> {
+    match range {
+        IpNet::V4(range) => Box::new((range.network()..=range.broadcast()).map(IpAddr::V4)),
+        IpNet::V6(range) => Box::new((range.network()..=range.broadcast()).map(IpAddr::V6)),
+    }
+}
+
+/// How many ranges of this prefix length `range` holds.
+pub fn parts_of(range: &IpNet, prefix_len: u8) -> u128 {
+    let bits = prefix_len.saturating_sub(range.prefix_len());
+    1u128.checked_shl(bits.into()).unwrap_or(u128::MAX)
+}
+
+/// How full a pool is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolUse {
+    pub pool: Pool,
+    /// Of blocks alone, so that its `keys` counts them.
+    pub usage: Usage,
+}
+
+impl PoolUse {
+    pub fn size(&self) -> u128 {
+        parts_of(&self.pool.cidr, self.pool.cidr.max_prefix_len())
+    }
+
+    /// From 0 to 1. A node that finds no free block borrows from others', so addresses are the limit.
+    pub fn share(&self) -> f64 {
+        self.usage.addresses() as f64 / self.size() as f64
+    }
 }
 
 /// What is left in a range.
@@ -52,18 +115,13 @@ impl Usage {
             return;
         }
         self.block_size = Some(block_range.prefix_len());
-        let Ok(block) = serde_json::from_slice::<Block>(&entry.value) else {
+        let Some(allocations) = allocations(entry) else {
             self.others += 1;
             return;
         };
-        let attributes = block.attributes.unwrap_or_default();
-        for index in block.allocations.into_iter().flatten() {
-            let holder = attributes.get(index).and_then(|at| at.secondary.as_ref());
-            match holder.is_some_and(|holder| holder.contains_key("pod")) {
-                true => self.pods += 1,
-                false => self.others += 1,
-            }
-        }
+        let pods = allocations.iter().filter(|at| at.pod.is_some()).count();
+        self.pods += pods;
+        self.others += allocations.len() - pods;
     }
 
     pub fn addresses(&self) -> usize {
@@ -102,5 +160,25 @@ mod tests {
                 block_size: Some(30)
             }
         );
+    }
+
+    #[test]
+    fn an_allocation_is_at_its_place_in_the_block() {
+        let block = r#"{"allocations":[null,null,null,0],"attributes":[
+            {"secondary":{"namespace":"shop","pod":"web","node":"n1"}}]}"#;
+        for (key, address) in [("10.1.0.4-30", "10.1.0.7"), ("fd00::4-126", "fd00::7")] {
+            let entry = Entry {
+                key: format!("{BLOCKS}ipv4/block/{key}"),
+                value: block.into(),
+                revision: 1,
+                version: 1,
+            };
+            let expected = Allocation {
+                address: address.parse().unwrap(),
+                pod: Some("shop/web".into()),
+                node: Some("n1".into()),
+            };
+            assert_eq!(allocations(&entry), Some(vec![expected]));
+        }
     }
 }
