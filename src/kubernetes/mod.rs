@@ -40,6 +40,14 @@ impl Query {
         }
     }
 
+    /// In every namespace.
+    pub fn everywhere(self) -> Self {
+        Self {
+            namespace: None,
+            ..self
+        }
+    }
+
     pub fn labelled(self, selector: impl Into<String>) -> Self {
         Self {
             labels: Some(selector.into()),
