@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{World, etcd_trouble};
 use crate::calico::bgp::Labels;
-use crate::calico::ipam::{self, Usage};
+use crate::calico::ipam::{self, PoolUse, Usage};
 use crate::calico::network::Family;
 use crate::calico::pools::Pool;
 use crate::calico::readiness::Readiness;
@@ -101,6 +101,26 @@ impl World {
         Ok(Readiness::of(
             &self.calico_global(Kind::ClusterInformation)?,
         ))
+    }
+
+    /// Visits the keys under a prefix, and keeps none.
+    pub fn scan(&self, prefix: &str, visit: impl FnMut(crate::datastore::Entry)) -> Seen<()> {
+        self.datastore()?.scan(prefix, visit).map_err(etcd_trouble)
+    }
+
+    /// One pass over all address blocks, whose number grows with the cluster.
+    pub fn pool_use(&self) -> Seen<Vec<PoolUse>> {
+        let unused = |pool| PoolUse {
+            pool,
+            usage: Usage::default(),
+        };
+        let mut pools = Vec::from_iter(self.pools()?.into_iter().map(unused));
+        self.scan(ipam::BLOCKS, |block| {
+            for at in &mut pools {
+                at.usage.add(&at.pool.cidr, &block);
+            }
+        })?;
+        Ok(pools)
     }
 
     pub fn usage_of(&self, range: &IpNet) -> Seen<Usage> {

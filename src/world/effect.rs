@@ -154,8 +154,10 @@ impl fmt::Display for Effect {
             Self::ShowMaintenance(message) => write!(f, "show the status {message:?}"),
             Self::Publish(relation, bag) => {
                 f.write_str("publish")?;
-                bag.iter()
-                    .try_for_each(|(key, value)| write!(f, " {key}={value}"))?;
+                bag.iter().try_for_each(|(key, value)| match value.len() {
+                    ..=200 => write!(f, " {key}={value}"),
+                    length => write!(f, " {key} ({length} bytes)"),
+                })?;
                 write!(f, " on {relation}")
             }
             Self::SetWorkloadVersion(version) => write!(f, "set the workload version to {version}"),

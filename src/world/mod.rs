@@ -35,7 +35,7 @@ use crate::health::{Condition, Reason, Seen};
 use crate::host::Host;
 use crate::host::paths::UnitFiles;
 use crate::juju::leader_data::LeaderData;
-use crate::juju::{Address, Context, Juju, UnitName, Values};
+use crate::juju::{Address, Context, Juju, RelationId, UnitName, Values};
 use crate::kubernetes::views::{Node, Pod};
 use crate::kubernetes::{ApiServer, Kubernetes};
 use crate::reactive::{Digest, Store};
@@ -86,6 +86,7 @@ struct Facts {
     settings: Fact<Settings>,
     bgp_passwords: Fact<BTreeMap<String, Secret>>,
     cni: Fact<Vec<CniRelation>>,
+    collectors: Fact<Vec<RelationId>>,
     binding: Fact<Vec<Address>>,
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,

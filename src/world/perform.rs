@@ -134,7 +134,8 @@ impl World {
             .map_err(etcd_trouble)
     }
 
-    fn change(&mut self, change: &Change) -> Seen<Performed> {
+    /// Outside of effects, only for an action's own short-lived objects.
+    pub fn change(&mut self, change: &Change) -> Seen<Performed> {
         self.facts.cluster = ClusterFacts::default();
         self.kubernetes()?
             .change(change)

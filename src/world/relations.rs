@@ -10,6 +10,7 @@ use crate::juju::{Address, Bag, Owner, RelationId, UnitName};
 
 const ETCD: &str = "etcd";
 const CNI: &str = "cni";
+const COS_AGENT: &str = "cos-agent";
 
 pub struct CniRelation {
     pub id: RelationId,
@@ -46,6 +47,14 @@ impl World {
         self.facts
             .cni
             .get(|| self.relations(CNI)?.into_iter().map(read).collect())
+            .map(Vec::as_slice)
+    }
+
+    /// The relations with whatever collects this machine's metrics.
+    pub fn collectors(&self) -> Seen<&[RelationId]> {
+        self.facts
+            .collectors
+            .get(|| self.relations(COS_AGENT))
             .map(Vec::as_slice)
     }
 
