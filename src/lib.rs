@@ -11,6 +11,7 @@ pub mod charm;
 pub mod cli;
 pub mod config;
 pub mod datastore;
+pub mod flannel;
 pub mod flavor;
 pub mod handlers;
 pub mod health;

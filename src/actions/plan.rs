@@ -17,7 +17,7 @@ const ROLLOUT_HANDLERS: [&str; 3] = ["choose-release", "fetch-images", "roll-age
 pub fn run(world: &mut World, proposal: &str) -> Results {
     let changes =
         config::proposal(proposal).map_err(|cause| Failure(format!("Invalid options: {cause}")))?;
-    let known = config::names();
+    let known = config::names(world.flavor());
     if let Some(unknown) = changes.keys().find(|name| !known.contains(name)) {
         return Err(Failure(format!(
             "Invalid options: there is no option {unknown:?}"

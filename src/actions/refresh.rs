@@ -87,7 +87,7 @@ pub fn list_images(world: &World) -> Results {
             config.images.stage(
                 config
                     .asked_release()
-                    .unwrap_or(crate::calico::Release::DEFAULT),
+                    .unwrap_or(world.flavor().default_release()),
             ),
         ]
     };
@@ -101,10 +101,13 @@ pub fn list_images(world: &World) -> Results {
             .chain(ahead),
     );
     let mut images: Vec<String> = Vec::new();
-    for image in stages
-        .iter()
-        .flat_map(|stage| [vec![stage.images.node.as_str()], stage.pod_images()].concat())
-    {
+    for image in stages.iter().flat_map(|stage| {
+        [
+            vec![stage.images.node.as_str()],
+            stage.pod_images(world.flavor()),
+        ]
+        .concat()
+    }) {
         if !images.iter().any(|listed| listed == image) {
             images.push(image.into());
         }

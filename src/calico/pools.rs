@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::network::{Encapsulation, Family, Mode, overlap};
 use super::resource::{Kind, Resource, fields};
+use crate::flavor::Flavor;
 
 /// Marks a pool that the charm has disabled in order to delete it, with the time.
 const RETIRED_ANNOTATION: &str = "calico.charm/retired";
@@ -125,6 +126,22 @@ fn is_unwanted(pool: &Resource, wanted: &[Pool]) -> bool {
 
 fn is_disabled(pool: &Resource) -> bool {
     pool.get("disabled") == Some(true)
+}
+
+/// Parts the pools that can go at once from the others. Canal's hands out no address, and only has
+/// Felix masquerade, so one that is in the way of its successor need not drain.
+pub fn disposable(
+    flavor: Flavor,
+    wanted: &[Pool],
+    existing: Vec<Resource>,
+) -> (Vec<Resource>, Vec<Resource>) {
+    existing.into_iter().partition(|resource| {
+        let is_in_the_way = |pool: Pool| {
+            let clashes = |at: &Pool| at.cidr != pool.cidr && overlap(&at.cidr, &pool.cidr);
+            (is_ours(resource) || pool.name == "default") && wanted.iter().any(clashes)
+        };
+        flavor == Flavor::Canal && Pool::of(resource).is_some_and(is_in_the_way)
+    })
 }
 
 /// Why a wanted pool cannot be had.

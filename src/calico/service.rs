@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Release;
 use super::network::Family;
 use crate::datastore::Access;
+use crate::flavor::Flavor;
 use crate::host::runtime::Runtime;
 use crate::host::systemd::command_line;
 use crate::host::{Command, paths};
@@ -31,6 +32,8 @@ pub fn stamp(digest: &Digest) -> String {
 /// What is the same for the service of every node. A change of it is rolled out.
 #[derive(Clone, Debug, Serialize)]
 pub struct Spec {
+    #[serde(skip_serializing_if = "Flavor::is_calico")]
+    pub flavor: Flavor,
     pub release: Release,
     pub image: String,
     pub endpoints: String,
@@ -67,6 +70,10 @@ impl Spec {
 
     /// `IP` and `IP6` are left out, so that the agent keeps the addresses in its Node resource.
     fn env(&self, calico_node: &str, kubernetes_node: Option<&str>) -> Vec<(&'static str, String)> {
+        let (backend, cluster_type) = match self.flavor {
+            Flavor::Calico => ("bird", "k8s,bgp"),
+            Flavor::Canal => ("none", "k8s,canal"),
+        };
         let mut env = vec![
             ("DATASTORE_TYPE", "etcdv3"),
             ("ETCD_ENDPOINTS", &self.endpoints),
@@ -74,10 +81,10 @@ impl Spec {
             ("ETCD_CERT_FILE", paths::ETCD_CERT),
             ("ETCD_KEY_FILE", paths::ETCD_KEY),
             ("NODENAME", calico_node),
-            ("CALICO_NETWORKING_BACKEND", "bird"),
+            ("CALICO_NETWORKING_BACKEND", backend),
             // Renewing the CNI plugin's token works only in a pod.
             ("CALICO_MANAGE_CNI", "false"),
-            ("CLUSTER_TYPE", "k8s,bgp"),
+            ("CLUSTER_TYPE", cluster_type),
             ("NO_DEFAULT_POOLS", "true"),
             ("FELIX_DEFAULTENDPOINTTOHOSTACTION", "ACCEPT"),
             ("FELIX_HEALTHENABLED", "true"),

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Release;
 use super::manifests::Images;
+use crate::flavor::Flavor;
 
 /// A release with the images that it is run from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,16 +15,16 @@ pub struct Stage {
 
 impl Stage {
     /// None where the agent is a service, whose image the kubelet does not hold.
-    pub fn agent_pod_images(&self) -> Vec<&str> {
+    pub fn agent_pod_images(&self, flavor: Flavor) -> Vec<&str> {
         let images = [self.images.node.as_str(), &self.images.cni];
         images
             .into_iter()
-            .filter(|_| self.release.has_daemon_set())
+            .filter(|_| flavor.uses_daemon_set(self.release))
             .collect()
     }
 
-    pub fn pod_images(&self) -> Vec<&str> {
-        [self.agent_pod_images(), vec![&self.images.controller]].concat()
+    pub fn pod_images(&self, flavor: Flavor) -> Vec<&str> {
+        [self.agent_pod_images(flavor), vec![&self.images.controller]].concat()
     }
 }
 
@@ -54,6 +55,7 @@ pub fn oldest_kubernetes(release: Release) -> u16 {
 /// Where a cluster stands.
 #[derive(Clone, Copy, Debug)]
 pub struct Position {
+    pub flavor: Flavor,
     /// The last release that finished rolling out. Calico has no way back from it.
     pub floor: Option<Release>,
     /// The minor version of Kubernetes 1.
@@ -89,16 +91,17 @@ impl Position {
     /// Where the steps end.
     pub fn goal(self, asked: Option<Release>) -> Release {
         let reachable = |release: &Release| self.can_reach(*release);
-        let by_default = || {
-            DEFAULTS
+        let by_default = || match self.flavor {
+            Flavor::Calico => DEFAULTS
                 .into_iter()
                 .find(reachable)
-                .filter(|it| self.floor.is_none() || *it >= BRIDGE)
+                .filter(|it| self.floor.is_none() || *it >= BRIDGE),
+            Flavor::Canal => Some(self.flavor.default_release()).filter(reachable),
         };
         asked
             .map_or_else(by_default, |asked| Some(asked).filter(reachable))
             .or(self.floor)
-            .unwrap_or(Release::DEFAULT)
+            .unwrap_or(self.flavor.default_release())
     }
 
     pub fn next(self, goal: Release) -> Release {
@@ -119,7 +122,11 @@ mod tests {
     use super::*;
 
     fn path(floor: Option<Release>, kubernetes: u16, asked: Option<Release>) -> String {
-        let position = Position { floor, kubernetes };
+        let position = Position {
+            flavor: Flavor::Calico,
+            floor,
+            kubernetes,
+        };
         Vec::from_iter(
             position
                 .path(position.goal(asked))
@@ -145,6 +152,7 @@ mod tests {
     #[test]
     fn a_release_out_of_reach_is_refused_with_those_in_reach() {
         let position = Position {
+            flavor: Flavor::Calico,
             floor: Some(Release::v3(29, 3)),
             kubernetes: 31,
         };

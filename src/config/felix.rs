@@ -112,8 +112,7 @@ const THE_CHARMS: &[(&str, &[&str])] = &[
     ),
 ];
 
-pub fn read(text: &str, release: Option<Release>) -> Result<FelixSettings, String> {
-    let release = release.unwrap_or(Release::DEFAULT);
+pub fn read(text: &str, release: Release) -> Result<FelixSettings, String> {
     let mut fields = Fields::new();
     for (key, value) in yaml::parse(text)?.entries()? {
         let (name, kind) = key.read(|name| look_up(name, release))?;
@@ -256,7 +255,7 @@ mod tests {
         let typed = "{FELIX_LOGSEVERITYSCREEN: warning, BPFEnabled: 'Yes', iptables-mark-mask: 0xffff0000,
             routeRefreshInterval: 90s, netlinkTimeout: 0.5s, reportingInterval: 0, externalNodesList: [10.0.0.0/8]}";
         assert_eq!(
-            json!(read(typed, None).unwrap().0),
+            json!(read(typed, Release::DEFAULT).unwrap().0),
             json!({
                 "logSeverityScreen": "Warning", "bpfEnabled": true, "iptablesMarkMask": 0xffff_0000_u32,
                 "routeRefreshInterval": "1m30s", "netlinkTimeout": "500ms", "reportingInterval": "0s",
@@ -309,7 +308,7 @@ mod tests {
             ("logSeverity: Info", "not a setting"),
         ];
         for (typed, fix) in cases {
-            let error = read(typed, None).unwrap_err();
+            let error = read(typed, Release::DEFAULT).unwrap_err();
             assert!(error.contains(fix), "{typed}: {error}");
         }
     }

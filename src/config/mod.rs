@@ -1,6 +1,7 @@
 //! From the text of the options to validated types. Nothing else in the charm parses an option.
 
 mod bgp;
+mod canal;
 mod felix;
 mod images;
 mod network;
@@ -13,6 +14,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+pub use canal::{Flannel, Nagios, nagios_name};
 pub use felix::FelixSettings;
 pub use images::ImageSources;
 pub use network::Network;
@@ -20,6 +22,7 @@ pub use text::tidy;
 
 use crate::calico::rollout::{Pace, Pause};
 use crate::calico::{self, Release};
+use crate::flavor::Flavor;
 use crate::juju::Values;
 
 /// Room for five thousand units with two routers each.
@@ -43,6 +46,8 @@ pub struct Config {
     pub ignore_loose_rpf: bool,
     pub disable_vxlan_checksum: bool,
     pub pace: Pace,
+    pub flannel: Flannel,
+    pub nagios: Nagios,
 }
 
 impl Config {
@@ -84,15 +89,18 @@ pub struct Parsed {
 }
 
 /// A missing option has its default, since the last good options may be older than it.
-pub fn parse(values: &Values, application: &str) -> Result<Parsed, Problem> {
+pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parsed, Problem> {
     check_sizes(values)?;
     let options = Options {
         values,
         application,
+        flavor,
         warnings: RefCell::default(),
     };
     let release = options.read("release", images::release)?;
-    let felix = options.read("felix-settings", |text| felix::read(text, release))?;
+    let felix = options.read("felix-settings", |text| {
+        felix::read(text, release.unwrap_or(flavor.default_release()))
+    })?;
     let network = network::read(&options, &felix)?;
     let config = Config {
         bgp: bgp::read(&options, &network)?,
@@ -106,6 +114,8 @@ pub fn parse(values: &Values, application: &str) -> Result<Parsed, Problem> {
         },
         ignore_loose_rpf: options.switch("ignore-loose-rpf", false)?,
         disable_vxlan_checksum: options.switch("disable-vxlan-tx-checksumming", true)?,
+        flannel: canal::flannel(&options)?,
+        nagios: canal::nagios(&options)?,
         network,
         release,
     };
@@ -181,6 +191,8 @@ pub fn proposal(text: &str) -> Result<Values, String> {
     let mut values = Values::new();
     for (name, value) in pairs? {
         let name = name.to_lowercase().replace('_', "-");
+        // The one family of names that has an underscore.
+        let name = name.replace("nagios-", "nagios_");
         if values.insert(name.clone(), value.into()).is_some() {
             return Err(format!("{} is given twice; keep one", text::quote(&name)));
         }
@@ -193,10 +205,13 @@ pub fn words(list: &str) -> Result<Vec<String>, String> {
     text::items(&text::tidy(list))
 }
 
-/// The names of all options.
-pub fn names() -> Vec<String> {
-    let declared: Value =
-        serde_yaml::from_str(include_str!("../../config.yaml")).unwrap_or_default();
+/// The names of all of a charm's options.
+pub fn names(flavor: Flavor) -> Vec<String> {
+    let text = match flavor {
+        Flavor::Calico => include_str!("../../config.yaml"),
+        Flavor::Canal => include_str!("../../canal/config.yaml"),
+    };
+    let declared: Value = serde_yaml::from_str(text).unwrap_or_default();
     declared["options"]
         .as_object()
         .into_iter()
@@ -207,6 +222,7 @@ pub fn names() -> Vec<String> {
 struct Options<'a> {
     values: &'a Values,
     application: &'a str,
+    flavor: Flavor,
     warnings: RefCell<Vec<Problem>>,
 }
 

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::text::{self, fold, quote};
 use super::{FelixSettings, MAX_ITEMS, Options, Problem, selector, yaml};
 use crate::calico::is_name;
 use crate::calico::network::{Encapsulation, Family, Mode, overlap};
 use crate::calico::pools::Pool;
+use crate::flavor::Flavor;
+
+const CANAL_HAS_ONE_RANGE: &str = "canal takes one IPv4 range; give one, such as 10.1.0.0/16";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Network {
@@ -34,6 +37,19 @@ impl Network {
 
     pub fn families(&self) -> BTreeSet<Family> {
         self.main_pools.iter().map(Pool::family).collect()
+    }
+
+    /// Canal's one range.
+    pub fn ipv4_range(&self) -> Result<Ipv4Net, Problem> {
+        match self.main_pools[..] {
+            [
+                Pool {
+                    cidr: IpNet::V4(range),
+                    ..
+                },
+            ] => Ok(range),
+            _ => Err(Problem::new("cidr", CANAL_HAS_ONE_RANGE)),
+        }
     }
 
     /// As the principal takes it: one range, or two with a comma.
@@ -64,7 +80,10 @@ pub fn read(options: &Options<'_>, felix: &FelixSettings) -> Result<Network, Pro
     let like_main = |cidr: IpNet| {
         let family = Family::of(cidr.addr());
         let (name, encapsulation) = (
-            family.to_string().to_lowercase(),
+            match options.flavor {
+                Flavor::Calico => family.to_string().to_lowercase(),
+                Flavor::Canal => "default".into(),
+            },
             encapsulation.for_family(family),
         );
         Pool {
@@ -76,8 +95,18 @@ pub fn read(options: &Options<'_>, felix: &FelixSettings) -> Result<Network, Pro
             node_selector: None,
         }
     };
-    let main_pools =
-        options.read_or("cidr", "192.168.0.0/16", |text| main_pools(text, like_main))?;
+    let main_pools = match options.flavor {
+        Flavor::Calico => {
+            options.read_or("cidr", "192.168.0.0/16", |text| main_pools(text, like_main))?
+        }
+        Flavor::Canal => options.read_or("cidr", "10.1.0.0/16", |text| {
+            let items = BTreeSet::from_iter(text::items(text)?);
+            match items.len() == 1 && items.iter().all(|item| !item.contains(':')) {
+                true => main_pools(text, like_main),
+                false => Err(CANAL_HAS_ONE_RANGE.into()),
+            }
+        })?,
+    };
     if encapsulation.ipip != Mode::Never
         && main_pools.iter().any(|pool| pool.family() == Family::V6)
     {

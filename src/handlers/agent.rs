@@ -9,6 +9,7 @@ use crate::calico::manifests::{ADMISSION_LABEL, ADMITTED};
 use crate::calico::rollout::Fetch;
 use crate::calico::service::{self, AGENT_UNIT, FETCH_UNIT, OLD_AGENT_UNIT_FILE};
 use crate::calico::steps::Stage;
+use crate::datastore::records::Rollout;
 use crate::health::{Reason, Seen};
 use crate::host::systemd::{quoted, unit_path};
 use crate::host::{Command, paths};
@@ -19,7 +20,7 @@ pub(super) const IMAGE_RESOURCE: &str = "calico-node-image";
 /// Stopping the old container and clearing up after it.
 const RESTART_DEADLINE: Duration = Duration::from_secs(15);
 
-fn systemctl_waiting<const N: usize>(args: [&str; N]) -> Effect {
+pub(super) fn systemctl_waiting<const N: usize>(args: [&str; N]) -> Effect {
     Effect::Run(Command::new("systemctl", args).within(RESTART_DEADLINE))
 }
 
@@ -163,20 +164,6 @@ pub fn install_cni(world: &World) -> Seen<Plan> {
     if world.local_node()?.is_none() || !world.agent_service()?.is_some_and(|agent| agent.is_ours) {
         return Ok(Plan::default());
     }
-    let (config, endpoints) = (world.config()?, world.etcd_access()?.connection_string());
-    let network = cni::Network {
-        name: &rollout.cni_network,
-        release: rollout.active.release,
-        assigned: &config.network.families(),
-        mtu: config.network.pod_mtu,
-    };
-    let places = cni::Places {
-        endpoints: &endpoints,
-        ca: paths::ETCD_CA,
-        certificate: paths::ETCD_CERT,
-        key: paths::ETCD_KEY,
-        kubeconfig: paths::KUBECONFIG,
-    };
     let resource = world.resource_with_cni_plugins()?;
     let unpack = |name: &&str| {
         let (archive, to) = (resource.clone()?, Path::new(paths::CNI_BIN_DIR).join(name));
@@ -187,18 +174,7 @@ pub fn install_cni(world: &World) -> Seen<Plan> {
         })
     };
     let plugins: Vec<Effect> = CNI_PLUGINS.iter().filter_map(unpack).collect();
-    let conflist = world.ensure_file(
-        Path::new(paths::CNI_CONFIG_DIR).join(cni::CONF_FILE),
-        network.conflist(&places),
-        0o644,
-    )?;
-    // The first charms wrote this file, which sorts before ours.
-    let shadowing = Path::new(paths::CNI_CONFIG_DIR).join("10-calico.conf");
-    let conflist = conflist.into_iter().chain(
-        world
-            .has_file(&shadowing)?
-            .then_some(Effect::RemoveFile(shadowing)),
-    );
+    let conflist = calicos_cni_file(world, &rollout)?;
     let plan = Plan::for_inputs(&resource.map(|path| world.stat(path)).transpose()?);
     match world.has_cni_plugins()? {
         // A resource that holds only calicoctl leaves those that are installed.
@@ -207,6 +183,28 @@ pub fn install_cni(world: &World) -> Seen<Plan> {
             .hold(Reason::ImageUnavailable.with("attach a calico resource with the CNI plugins"))),
         false => Ok(plan.repair(plugins).repair(conflist)),
     }
+}
+
+/// Canal's follows Flannel's lease instead.
+fn calicos_cni_file(world: &World, rollout: &Rollout) -> Seen<Vec<Effect>> {
+    if !world.flavor().is_calico() {
+        return Ok(Vec::new());
+    }
+    let (config, endpoints) = (world.config()?, world.etcd_access()?.connection_string());
+    let network = cni::Network {
+        name: &rollout.cni_network,
+        release: rollout.active.release,
+        assigned: &config.network.families(),
+        mtu: config.network.pod_mtu,
+    };
+    let (folder, conflist) = (
+        Path::new(paths::CNI_CONFIG_DIR),
+        network.conflist(&cni::Places::on_host(&endpoints)),
+    );
+    let write = world.ensure_file(folder.join(cni::CONF_FILE), conflist, 0o644)?;
+    // The first charms wrote this file, which sorts before ours.
+    let shadowing = world.removals([folder.join("10-calico.conf")])?;
+    Ok(write.into_iter().chain(shadowing).collect())
 }
 
 /// Has systemd get the image of the stage that is coming, outside any hook.

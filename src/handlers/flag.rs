@@ -9,6 +9,8 @@ use crate::world::{Effect, World};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
 #[rustfmt::skip]
 pub enum Flag {
+    /// This is the canal charm.
+    #[strum(to_string = "canal")] Canal,
     #[strum(to_string = "leadership.is_leader")] IsLeader,
     /// The options are good, or earlier ones were.
     #[strum(to_string = "config.available")] ConfigAvailable,
@@ -39,7 +41,11 @@ pub enum Flag {
     #[strum(to_string = "calico.version-published")] VersionPublished,
     #[strum(to_string = "calico.monitoring.configured")] MonitoringConfigured,
     #[strum(to_string = "calico.binaries.installed")] CalicoctlInstalled,
+    #[strum(to_string = "flannel.binaries.unpacked")] FlanneldUnpacked,
+    #[strum(to_string = "flannel.service.started")] FlannelStarted,
+    #[strum(to_string = "canal.cni.configured")] CanalCniConfigured,
 
+    #[strum(to_string = "flannel.network.configured")] NetworkConfigured,
     #[strum(to_string = "calico.pool.configured")] PoolsConfigured,
     #[strum(to_string = "calico.felix.configured")] FelixConfigured,
     #[strum(to_string = "calico.bgp.passwords.deployed")] PasswordsDeployed,
@@ -55,15 +61,16 @@ impl reactive::Flag for Flag {
     fn kind(self) -> Kind {
         use Flag::*;
         match self {
-            IsLeader | ConfigAvailable | EtcdAvailable | KubeconfigAvailable | DatastoreReady
-            | DatastoreLocked | MigrationPending | UpgradeRecorded | Adopted | AgentReady
-            | AgentsUp | NpcInherited => Kind::Observed,
+            Canal | IsLeader | ConfigAvailable | EtcdAvailable | KubeconfigAvailable
+            | DatastoreReady | DatastoreLocked | MigrationPending | UpgradeRecorded | Adopted
+            | AgentReady | AgentsUp | NpcInherited => Kind::Observed,
             TimerInstalled | CniConfigured | CredentialsInstalled | PeersConfigured
             | NodeConfigured | ImagePulled | AgentStarted | CniInstalled | VersionPublished
-            | MonitoringConfigured | CalicoctlInstalled => Kind::Unit,
-            PoolsConfigured | FelixConfigured | PasswordsDeployed | BgpConfigured
-            | SettingsDeployed | AgentDeployed | NpcDeployed | DatastoreAnnounced
-            | RolloutAnnounced => Kind::Leader,
+            | MonitoringConfigured | CalicoctlInstalled | FlanneldUnpacked | FlannelStarted
+            | CanalCniConfigured => Kind::Unit,
+            NetworkConfigured | PoolsConfigured | FelixConfigured | PasswordsDeployed
+            | BgpConfigured | SettingsDeployed | AgentDeployed | NpcDeployed
+            | DatastoreAnnounced | RolloutAnnounced => Kind::Leader,
         }
     }
 }
@@ -76,6 +83,7 @@ impl Machine for World {
     /// What cannot be known counts as whichever answer holds handlers back.
     fn observe(&self, flag: Flag) -> bool {
         match flag {
+            Flag::Canal => !self.flavor().is_calico(),
             Flag::IsLeader => self.is_leader() == Ok(true),
             Flag::ConfigAvailable => self.config().is_ok(),
             Flag::EtcdAvailable => self.etcd_access().is_ok(),

@@ -4,6 +4,7 @@ use super::Plan;
 use crate::calico::Release;
 use crate::calico::cni;
 use crate::calico::manifests::AGENT;
+use crate::flannel;
 use crate::health::Seen;
 use crate::host::paths;
 use crate::juju::Bag;
@@ -12,7 +13,8 @@ use crate::world::{CALICO_RESOURCE, Effect, World};
 pub(super) const UPGRADE_RESOURCE: &str = "calico-upgrade";
 
 /// The resources that the charm reads.
-pub const RESOURCES: [&str; 3] = [
+pub const RESOURCES: [&str; 4] = [
+    flannel::service::RESOURCE,
     CALICO_RESOURCE,
     UPGRADE_RESOURCE,
     super::agent::IMAGE_RESOURCE,
@@ -23,7 +25,10 @@ pub fn configure_cni(world: &World) -> Seen<Plan> {
     let cidr = world.config()?.network.cluster_cidr();
     let bag = Bag::from([
         ("cidr".into(), cidr),
-        ("cni-conf-file".into(), cni::CONF_FILE.into()),
+        (
+            "cni-conf-file".into(),
+            cni::conf_file(world.flavor()).into(),
+        ),
     ]);
     let relations = world.cni_relations()?.iter();
     let behind = relations.filter(|relation| {
@@ -88,5 +93,13 @@ pub fn publish_version(world: &World) -> Seen<Plan> {
         Some(release) => release,
         None => world.manifests()?.release,
     };
-    Ok(Plan::for_inputs(&release).once([Effect::SetWorkloadVersion(release.to_string())]))
+    let flanneld = match world.flavor().is_calico() {
+        true => None,
+        false => world.flanneld_at(flannel::service::PROGRAM)?,
+    };
+    let version = match flanneld {
+        Some((flannel, _)) => format!("{flannel}/{}", release.to_string().trim_start_matches('v')),
+        None => release.to_string(),
+    };
+    Ok(Plan::for_inputs(&version).once([Effect::SetWorkloadVersion(version)]))
 }

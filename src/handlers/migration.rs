@@ -126,6 +126,9 @@ fn prepare(world: &World) -> Seen<Plan> {
 
 /// What the options would change in the network as soon as it is migrated.
 fn difference(world: &World) -> Seen<Option<String>> {
+    if !world.flavor().is_calico() {
+        return Ok(None);
+    }
     let Config { network, bgp, .. } = world.config()?;
     let live_pools = world.v2_tree(migration::V2_POOLS)?;
     let live_bgp = world.v2_tree(migration::V2_BGP)?;

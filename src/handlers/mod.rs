@@ -5,6 +5,7 @@
 mod agent;
 mod bgp;
 mod flag;
+pub mod flannel;
 mod machine;
 mod migration;
 mod monitoring;
@@ -70,6 +71,10 @@ pub const TABLE: &[&Handler] = &[
         guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[DatastoreLocked, MigrationPending]),
     },
     &Handler {
+        name: "configure-flannel-network", plan: flannel::configure_network, sets: Some(NetworkConfigured),
+        guard: Guard::when(&[Canal, IsLeader, EtcdAvailable, ConfigAvailable, Adopted]),
+    },
+    &Handler {
         name: "configure-pools", plan: pools::configure, sets: Some(PoolsConfigured),
         guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[DatastoreLocked, MigrationPending]),
     },
@@ -79,11 +84,11 @@ pub const TABLE: &[&Handler] = &[
     },
     &Handler {
         name: "deploy-bgp-passwords", plan: workloads::deploy_bgp_passwords, sets: Some(PasswordsDeployed),
-        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted, KubeconfigAvailable]),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted, KubeconfigAvailable]).unless(&[Canal]),
     },
     &Handler {
         name: "configure-bgp", plan: bgp::configure, sets: Some(BgpConfigured),
-        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[MigrationPending]),
+        guard: Guard::when(&[IsLeader, EtcdAvailable, ConfigAvailable, Adopted]).unless(&[Canal, MigrationPending]),
     },
     &Handler {
         name: "deploy-settings", plan: workloads::deploy_settings, sets: Some(SettingsDeployed),
@@ -117,10 +122,22 @@ pub const TABLE: &[&Handler] = &[
         name: "announce-datastore", plan: upgrade::announce, sets: Some(DatastoreAnnounced),
         guard: Guard::when(&[IsLeader, EtcdAvailable]),
     },
+    &Handler {
+        name: "unpack-flanneld", plan: flannel::unpack, sets: Some(FlanneldUnpacked),
+        guard: Guard::when(&[Canal]),
+    },
+    &Handler {
+        name: "install-flanneld", plan: flannel::install, sets: None,
+        guard: Guard::when(&[Canal, FlanneldUnpacked, EtcdAvailable, Adopted]),
+    },
+    &Handler {
+        name: "run-flanneld", plan: flannel::run, sets: Some(FlannelStarted),
+        guard: Guard::when(&[Canal, CredentialsInstalled, ConfigAvailable]),
+    },
     // Peers come first: a node that becomes a reflector leaves the mesh at once.
     &Handler {
         name: "configure-peers", plan: node::configure_peers, sets: Some(PeersConfigured),
-        guard: Guard::when(&[EtcdAvailable, ConfigAvailable, Adopted]).unless(&[MigrationPending]),
+        guard: Guard::when(&[EtcdAvailable, ConfigAvailable, Adopted]).unless(&[Canal, MigrationPending]),
     },
     &Handler {
         name: "configure-node", plan: node::configure, sets: Some(NodeConfigured),
@@ -137,6 +154,10 @@ pub const TABLE: &[&Handler] = &[
     &Handler {
         name: "install-cni", plan: agent::install_cni, sets: Some(CniInstalled),
         guard: Guard::when(&[AgentStarted]),
+    },
+    &Handler {
+        name: "write-cni-file", plan: flannel::write_cni_file, sets: Some(CanalCniConfigured),
+        guard: Guard::when(&[Canal, CredentialsInstalled]),
     },
     &Handler {
         name: "report", plan: report::publish, sets: None,

@@ -21,6 +21,10 @@ pub fn configure(world: &World) -> Seen<Plan> {
         return Ok(plan);
     }
     let existing = world.calico_list(Kind::IpPool, "")?;
+    let (in_the_way, existing) = pools::disposable(world.flavor(), &wanted, existing);
+    if !in_the_way.is_empty() {
+        return Ok(plan.repair(in_the_way.into_iter().map(Effect::Delete)));
+    }
     let kept = match pools::kept(&wanted, &existing) {
         Ok(kept) => kept,
         Err(conflict) => {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use log::{info, warn};
 
-use super::{agent, monitoring, node};
+use super::{agent, flannel, monitoring, node};
 use crate::calico::cni;
 use crate::calico::manifests::ADMISSION_LABEL;
 use crate::datastore::records::{self, Report};
@@ -22,6 +22,9 @@ pub fn leave(world: &mut World, is_last_chance: bool) {
     step(world, admission);
     step(world, agent::remove_fetch);
     step(world, agent::remove_service);
+    if !world.flavor().is_calico() {
+        step(world, flannel::uninstall);
+    }
     // Until then the key is kept for another try at etcd.
     if left_datastore || is_last_chance {
         step(world, files);
@@ -92,8 +95,12 @@ fn files(world: &World) -> Seen<Vec<Effect>> {
     let mut all = Vec::from(ours.map(PathBuf::from));
     // What the agent's installer wrote. The plugin binaries stay, as they lie among the principal's.
     all.extend(
-        [cni::CONF_FILE, "calico-kubeconfig", "calico-tls"]
-            .map(|name| Path::new(paths::CNI_CONFIG_DIR).join(name)),
+        [
+            cni::conf_file(world.flavor()),
+            "calico-kubeconfig",
+            "calico-tls",
+        ]
+        .map(|name| Path::new(paths::CNI_CONFIG_DIR).join(name)),
     );
     all.push(world.files().folder());
     // An operator may have put a calicoctl of their own in the wrapper's place.

@@ -97,7 +97,7 @@ pub fn fetch_images(world: &World) -> Seen<Plan> {
         images: stage.images.clone(),
         ..world.manifests()?
     }
-    .puller(&stage.pod_images());
+    .puller(&stage.pod_images(world.flavor()));
     let is_running = world
         .object(&Kind::of::<k8s_openapi::api::apps::v1::DaemonSet>().named(PULLER))?
         .is_some();
@@ -107,7 +107,7 @@ pub fn fetch_images(world: &World) -> Seen<Plan> {
     };
     let is_needed = rollout.fetching.is_some()
         || is_migrating
-        || (stage.release.has_daemon_set()
+        || (world.uses_daemon_set(stage.release)
             && world.may_have_outdated_agents()?
             && world.seats()?.iter().any(needs_it));
     if !is_needed {
@@ -212,7 +212,7 @@ fn finish(world: &World, rollout: Rollout, progress: Progress, seats: &[Seat]) -
     // A service that missed its turn takes it when its unit is back. Others get a new one.
     let reports = world.reports()?;
     let stays_a_service = |node: &String| {
-        !rollout.active.release.has_daemon_set()
+        !world.uses_daemon_set(rollout.active.release)
             || reports
                 .iter()
                 .any(|it| it.lacks_kubelet && it.calico_node == *node)
@@ -281,7 +281,7 @@ pub fn announce(world: &World) -> Seen<Plan> {
         return Ok(Plan::for_inputs(&()));
     };
     let concerns_units = rollout.progress.is_some()
-        && (!rollout.active.release.has_daemon_set()
+        && (!world.uses_daemon_set(rollout.active.release)
             || world
                 .reports()?
                 .iter()

@@ -18,7 +18,7 @@ use crate::calico::{self, Release, cni};
 use crate::datastore::records::{Rollout, Takeover};
 use crate::health::{Seen, name_some};
 use crate::kubernetes::{Kind, Object};
-use crate::world::{Effect, Member, World};
+use crate::world::{Effect, Member, World, admission};
 
 pub fn adopt(world: &World) -> Seen<Plan> {
     let slot = world.rollout_record()?;
@@ -36,7 +36,7 @@ pub fn adopt(world: &World) -> Seen<Plan> {
 
 /// While no step is chosen, the options must still be able to say where the images are.
 fn with_todays_images(world: &World, mut rollout: Rollout) -> Seen<Rollout> {
-    let is_stuck = !rollout.active.release.has_daemon_set()
+    let is_stuck = !world.uses_daemon_set(rollout.active.release)
         && world.upgrade_on_record()?
         && world
             .controller()?
@@ -111,7 +111,7 @@ fn origin(world: &World) -> Seen<Rollout> {
         ));
     }
     match world.last_started_release()? {
-        Some(release) if !release.has_daemon_set() && !world.bgp_nodes()?.is_empty() => {
+        Some(release) if !world.uses_daemon_set(release) && !world.agent_nodes()?.is_empty() => {
             let stage = with_live_controller(world, config.images.pinned_only_at(release))?;
             Ok(found(
                 Some(stage.clone()),
@@ -197,7 +197,7 @@ fn lagging(world: &World) -> Seen<Vec<String>> {
                 .iter()
                 .any(|node| node.name().split('.').next() == name.split('.').next())
     };
-    let any_may_be_up = !up.is_empty() || !world.bgp_nodes()?.keys().all(is_accounted_for);
+    let any_may_be_up = !up.is_empty() || !world.agent_nodes()?.iter().all(is_accounted_for);
     Ok(
         if !units.is_empty() && (any_may_be_up || units.len() > down.len()) {
             units
@@ -242,6 +242,14 @@ fn differences(world: &World, running: Release) -> Seen<Vec<String>> {
     }
     if config.bgp.password_secret.is_some() {
         differences.push("bgp-password-secret would add passwords".into());
+    }
+    if let Some(live) = admission::other_flannel_range(world, config)? {
+        let asked = config.network.cluster_cidr();
+        differences.push(format!("cidr is {asked}, and Flannel is on {live}"));
+    }
+    // Canal's network is Flannel's alone. Its old charm left the pool behind when that moved.
+    if !world.flavor().is_calico() {
+        return Ok(differences);
     }
     // Calico 2's data is not where the planners look. The migration compares it.
     if !differences.is_empty() || world.migration_is_pending()? {

@@ -13,13 +13,27 @@ use crate::world::{World, admission};
 
 /// Proof that this hook saw the datastore ready, this node's agent ready and a policy controller
 /// available. Only `examine` can make one.
-#[derive(Clone, Copy)]
-pub struct Healthy(());
+#[derive(Clone)]
+pub struct Healthy(String);
+
+impl Healthy {
+    /// The first words of an active status.
+    pub(super) fn greeting(&self) -> String {
+        self.0.clone()
+    }
+}
 
 pub fn examine(world: &World) -> Verdict {
     let essentials = [datastore(world), agent(world), controller(world)];
     let mut conditions: Vec<Condition> =
         essentials.iter().cloned().filter_map(Result::err).collect();
+    let greeting = match world.flavor().is_calico() {
+        true => Ok("Ready".into()),
+        false => {
+            conditions.extend(super::flannel::stranded_pods(world).err());
+            super::flannel::network(world).inspect_err(|fault| conditions.push(fault.clone()))
+        }
+    };
     match world.settings() {
         Ok(settings) => {
             conditions.extend(settings.remarks.iter().cloned());
@@ -42,7 +56,11 @@ pub fn examine(world: &World) -> Verdict {
         conditions.push(Reason::MigrationUnfinished.with("see the leader's status"));
     }
     Verdict {
-        health: essentials.into_iter().collect::<Seen<()>>().map(Healthy),
+        health: essentials
+            .into_iter()
+            .collect::<Seen<()>>()
+            .and(greeting)
+            .map(Healthy),
         conditions,
     }
 }
@@ -55,7 +73,7 @@ pub fn examine_cluster(world: &World) -> Vec<Condition> {
         if rollout.is_rolling() || rollout.takeover.is_some() {
             return Ok(());
         }
-        if !rollout.active.release.has_daemon_set()
+        if !world.uses_daemon_set(rollout.active.release)
             || world
                 .reports()?
                 .iter()

@@ -23,6 +23,10 @@ pub enum Reason {
     ImageUnavailable,
     NoRuntime,
     NoAddress,
+    NoInterface,
+    NoFlanneld,
+    BadFlannelNetwork,
+    PodsStranded,
     InvalidObject,
     BadBgpSecret,
     HostFailure,
@@ -39,6 +43,7 @@ pub enum Reason {
     NoBgpPasswords,
     UnitsLagging,
     MigrationUnfinished,
+    FlannelNotReady,
     AgentNotReady,
     ControllerUnavailable,
     DatastoreUnset,
@@ -97,6 +102,11 @@ impl Reason {
             Self::Restarting => (Maintenance, true, "Restarting the agents", ""),
             Self::FetchingImages => (Maintenance, true, "Getting the images of", ""),
             Self::NoAddress => (Blocked, true, "No address for Calico on this machine", "give it one, or bind cni to another space"),
+            Self::NoInterface => (Blocked, true, "No interface for Flannel on this machine", "set iface to one that every machine has, or clear it"),
+            Self::NoFlanneld => (Blocked, false, "Cannot install flanneld", ""),
+            Self::BadFlannelNetwork => (Blocked, false, "Flannel's network in etcd is unreadable", "mend or delete that key"),
+            Self::PodsStranded => (Blocked, false, "Pods are stranded outside this node's subnet", "delete them, so that they get new addresses"),
+            Self::FlannelNotReady => (Waiting, true, "Waiting for Flannel", ""),
             Self::InvalidObject => (Blocked, false, "Calico would reject", "mend it with calicoctl"),
             Self::BadBgpSecret => (Blocked, false, "Cannot use bgp-password-secret", ""),
             Self::HostFailure => (Blocked, true, "Failure on this machine", ""),
@@ -164,6 +174,12 @@ impl From<Reason> for Condition {
 impl From<&Condition> for Condition {
     fn from(condition: &Condition) -> Self {
         condition.clone()
+    }
+}
+
+impl From<crate::config::Problem> for Condition {
+    fn from(problem: crate::config::Problem) -> Self {
+        Reason::InvalidConfig.with(problem)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod checks;
 mod condition;
+mod flannel;
 
 pub use checks::{Healthy, agent, examine, examine_cluster};
 pub use condition::{Condition, Reason, Seen, name_some};
@@ -51,7 +52,12 @@ impl Verdict {
         let same_state = ranked
             .iter()
             .filter(|condition| condition.reason.state() == worst);
-        let mut parts = Vec::from_iter((state == State::Active).then(|| "Ready".to_owned()));
+        let mut parts = Vec::from_iter(
+            self.health
+                .iter()
+                .filter(|_| state == State::Active)
+                .map(Healthy::greeting),
+        );
         parts.extend(same_state.take(shown).map(ToString::to_string));
         let mut message = parts.join(". ");
         if message.len() > MAX_MESSAGE {

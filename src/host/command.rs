@@ -12,6 +12,8 @@ pub struct Command {
     pub env: Option<Vec<(String, String)>>,
     pub stdin: Option<Vec<u8>>,
     pub deadline: Duration,
+    /// Whether what it prints there counts as its answer too.
+    pub with_stderr: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,11 +33,19 @@ impl Command {
             env: None,
             stdin: None,
             deadline: DEFAULT_DEADLINE,
+            with_stderr: false,
         }
     }
 
     pub fn within(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
+    }
+
+    pub fn with_stderr(self) -> Self {
+        Self {
+            with_stderr: true,
+            ..self
+        }
     }
 
     pub fn with_only_env(self, env: Vec<(String, String)>) -> Self {
@@ -70,7 +80,10 @@ impl Command {
         };
         let stdout = String::from_utf8_lossy(&output.stdout);
         if output.status.success() {
-            return Ok(stdout.into_owned());
+            let stderr = self
+                .with_stderr
+                .then(|| String::from_utf8_lossy(&output.stderr));
+            return Ok(stdout.into_owned() + &stderr.unwrap_or_default());
         }
         // Some of Calico's programs print their errors to stdout.
         let stderr = String::from_utf8_lossy(&output.stderr);

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use k8s_openapi::api::core::v1::{Node, Service};
 use k8s_openapi::api::networking::v1::ServiceCIDR;
 
@@ -20,6 +20,31 @@ use crate::kubernetes::views::{Named, ServiceCidr};
 use crate::kubernetes::{self, ObjectId, Query};
 
 pub fn objection(world: &World, config: &Config) -> Seen<Option<Condition>> {
+    // A takeover says the same in its own words, and must not lose its options over it.
+    let live = other_flannel_range(world, config)?;
+    match live.filter(|_| world.is_adopted() != Ok(false)) {
+        Some(live) => Ok(Some(cidr_change(live).into())),
+        None => objection_once_confirmed(world, config),
+    }
+}
+
+/// The range that canal's nodes are on, if the options ask for another.
+pub fn other_flannel_range(world: &World, config: &Config) -> Seen<Option<Ipv4Net>> {
+    if world.flavor().is_calico() {
+        return Ok(None);
+    }
+    let asked = config.network.ipv4_range()?;
+    Ok(world.leased_range()?.filter(|live| *live != asked))
+}
+
+pub fn cidr_change(live: Ipv4Net) -> Problem {
+    let text = format!(
+        "pods on {live} would lose their network; set it back, or confirm with the change-cidr action on the leader"
+    );
+    Problem::new("cidr", text)
+}
+
+pub fn objection_once_confirmed(world: &World, config: &Config) -> Seen<Option<Condition>> {
     for check in [
         unreachable_release,
         first_pool_overlap,
@@ -137,6 +162,10 @@ fn first_pool_overlap(world: &World, config: &Config) -> Seen<Option<Problem>> {
     if !world.calico_list(Kind::IpPool, "")?.is_empty() {
         return Ok(None);
     }
+    overlap_anywhere(world, config)
+}
+
+pub fn overlap_anywhere(world: &World, config: &Config) -> Seen<Option<Problem>> {
     let mut occupied = occupied_here(world);
     for report in world.reports()? {
         occupied.extend(
@@ -168,10 +197,13 @@ fn first_pool_overlap(world: &World, config: &Config) -> Seen<Option<Problem>> {
 
 fn pool_conflict(world: &World, config: &Config) -> Seen<Option<Problem>> {
     let problem = |range, cause| Some(Problem::new(config.network.option_of(range), cause));
-    let kept = match pools::kept(
-        &config.network.managed_pools(),
-        &world.calico_list(Kind::IpPool, "")?,
-    ) {
+    let wanted = config.network.managed_pools();
+    let (_, existing) = pools::disposable(
+        world.flavor(),
+        &wanted,
+        world.calico_list(Kind::IpPool, "")?,
+    );
+    let kept = match pools::kept(&wanted, &existing) {
         Ok(kept) => kept,
         Err(conflict) => return Ok(problem(conflict.wanted, conflict.cause)),
     };

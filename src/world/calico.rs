@@ -97,6 +97,12 @@ impl World {
         Ok(self.calico_scan(Kind::Node, pick)?.into_iter().collect())
     }
 
+    /// The Calico nodes that an agent has run on. Canal's agents give theirs no BGP address.
+    pub fn agent_nodes(&self) -> Seen<Vec<String>> {
+        let counts = |node: &Resource| node.has("bgp") || !self.flavor().is_calico();
+        self.calico_scan(Kind::Node, |node| counts(&node).then_some(node.name))
+    }
+
     pub fn readiness(&self) -> Seen<Readiness> {
         Ok(Readiness::of(
             &self.calico_global(Kind::ClusterInformation)?,

@@ -38,8 +38,10 @@ pub enum Effect {
 
     Save(Save),
     Delete(Resource),
-    /// Writes one of the charm's own keys.
+    /// Writes one of the charm's own keys, or of Flannel's.
     Record(Write),
+    /// Deletes this node's own Flannel lease.
+    ReleaseLease(Write),
     /// Runs one of Calico's programs, which writes to etcd.
     RunOnDatastore(Command),
     /// Runs a step of `calico-upgrade` that the migration cannot do without.
@@ -108,6 +110,7 @@ impl Effect {
             | Self::SetWorkloadVersion(_)
             | Self::ShowMaintenance(_)
             | Self::LabelNode { .. }
+            | Self::ReleaseLease(_)
             | Self::Optional(_) => false,
         }
     }
@@ -171,7 +174,8 @@ impl fmt::Display for Effect {
             }) => write!(f, "write {key}"),
             Self::Record(Write {
                 key, value: None, ..
-            }) => write!(f, "delete {key}"),
+            })
+            | Self::ReleaseLease(Write { key, .. }) => write!(f, "delete {key}"),
             Self::Apply(object, Impact::Restart) => {
                 write!(f, "change {} and restart its pods", object.id)
             }

@@ -74,6 +74,16 @@ impl World {
         }))
     }
 
+    /// What would remove those of these files that are there.
+    pub fn removals(
+        &self,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> Seen<Vec<Effect>> {
+        let removal = |path: PathBuf| Ok(self.has_file(&path)?.then_some(Effect::RemoveFile(path)));
+        let removals = paths.into_iter().map(Into::into).map(removal);
+        removals.filter_map(Result::transpose).collect()
+    }
+
     pub(super) fn write_file(&self, path: &Path, contents: &[u8], mode: u32) -> Seen<()> {
         self.host()
             .write(path, contents, mode)

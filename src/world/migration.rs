@@ -109,7 +109,7 @@ impl World {
         })
     }
 
-    fn v2(&self, key: &str) -> Seen<Option<Rc<Tree>>> {
+    pub(super) fn v2(&self, key: &str) -> Seen<Option<Rc<Tree>>> {
         self.datastore()?.read_v2(key).map_err(etcd_trouble)
     }
 }

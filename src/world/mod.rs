@@ -7,6 +7,7 @@ pub mod admission;
 mod calico;
 mod cluster;
 mod effect;
+mod flannel;
 mod machine;
 mod migration;
 mod perform;
@@ -156,6 +157,10 @@ impl World {
 
     pub fn flavor(&self) -> Flavor {
         self.context.flavor
+    }
+
+    pub fn uses_daemon_set(&self, release: crate::calico::Release) -> bool {
+        self.flavor().uses_daemon_set(release)
     }
 
     pub fn unit(&self) -> &UnitName {

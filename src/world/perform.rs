@@ -55,7 +55,7 @@ impl World {
             }
             Effect::Save(save) => return self.write(&save.to_write(self.host().now())),
             Effect::Delete(resource) => return self.write(&resource.delete()),
-            Effect::Record(write) => return self.write(write),
+            Effect::Record(write) | Effect::ReleaseLease(write) => return self.write(write),
             Effect::RunOnDatastore(command) => {
                 self.datastore()?.forget_reads();
                 self.run(command)?;

@@ -13,6 +13,7 @@ use crate::calico::service::credentials_digest;
 use crate::calico::steps::{Position, Stage};
 use crate::config::Config;
 use crate::datastore::records::{self, Report, Rollout, Slot};
+use crate::flavor::Flavor;
 use crate::health::{Reason, Seen};
 use crate::kubernetes::views::{Pod, Revision};
 use crate::kubernetes::{Kind, Query};
@@ -22,6 +23,7 @@ const REVISION_LABEL: &str = "controller-revision-hash";
 
 /// One machine, from every source that tells of it.
 struct Machine<'a> {
+    flavor: Flavor,
     name: &'a str,
     has_kubelet: bool,
     is_down: bool,
@@ -66,6 +68,7 @@ impl World {
             .and_then(|rollout| rollout.finished)
             .map(|stage| stage.release);
         Ok(Position {
+            flavor: self.flavor(),
             floor,
             kubernetes: self.kubernetes_minor()?,
         })
@@ -97,7 +100,10 @@ impl World {
     /// The revision of the DaemonSet's template. It also changes with an operator's
     /// `kubectl rollout restart`, which is so rolled out like any other change.
     fn agent_revision(&self, stage: &Stage) -> Seen<Option<String>> {
-        let Some(set) = self.agent_set()?.filter(|_| stage.release.has_daemon_set()) else {
+        let Some(set) = self
+            .agent_set()?
+            .filter(|_| self.uses_daemon_set(stage.release))
+        else {
             return Ok(None);
         };
         if !set.is_observed() {
@@ -116,7 +122,7 @@ impl World {
     pub fn may_have_outdated_agents(&self) -> Seen<bool> {
         let rollout = self.rollout()?;
         let lags = self.agent_set()?.is_some_and(|set| {
-            let current = if rollout.active.release.has_daemon_set() {
+            let current = if self.uses_daemon_set(rollout.active.release) {
                 set.status.updated_number_scheduled
             } else {
                 0
@@ -151,6 +157,7 @@ impl World {
             .iter()
             .filter(|node| node.runs_linux())
             .map(|node| Machine {
+                flavor: self.flavor(),
                 name: node.name(),
                 has_kubelet: true,
                 is_down: node.is_down(),
@@ -162,6 +169,7 @@ impl World {
             .iter()
             .filter(|at| at.lacks_kubelet && known.contains(&at.unit))
             .map(|report| Machine {
+                flavor: self.flavor(),
                 name: &report.calico_node,
                 has_kubelet: false,
                 is_down: false,
@@ -184,7 +192,7 @@ impl World {
         );
         let credentials = credentials_digest(self.etcd_access()?);
         self.with_machines(|machine| {
-            let by_daemon_set = machine.has_kubelet && stage.release.has_daemon_set();
+            let by_daemon_set = machine.has_kubelet && self.uses_daemon_set(stage.release);
             let service = machine.report.and_then(|report| report.service.as_ref());
             let pod = machine.agent.filter(|_| service.is_none());
             let is_current_pod = |pod: &Pod| {
@@ -208,7 +216,7 @@ impl World {
                 has_old_credentials: service.is_some_and(|it| {
                     it.has_old_credentials || (it.is_inherited && first_credentials != credentials)
                 }) || pod.is_some_and(old_in),
-                images: machine.fetch(&stage, &stage.agent_pod_images()),
+                images: machine.fetch(&stage, &stage.agent_pod_images(self.flavor())),
                 pod: pod
                     .filter(|_| by_daemon_set)
                     .map(|pod| pod.metadata.name.clone()),
@@ -245,7 +253,7 @@ impl World {
             (!machine.is_down).then(|| {
                 (
                     machine.name.to_owned(),
-                    machine.fetch(stage, &stage.pod_images()),
+                    machine.fetch(stage, &stage.pod_images(self.flavor())),
                 )
             })
         };
@@ -279,7 +287,7 @@ impl Machine<'_> {
     fn fetch(&self, stage: &Stage, images: &[&str]) -> Fetch {
         let by_kubelet = images.iter().filter(|_| self.has_kubelet);
         let mut fetches = Vec::from_iter(by_kubelet.map(|image| self.pulled(image)));
-        if !self.has_kubelet || !stage.release.has_daemon_set() {
+        if !self.has_kubelet || !self.flavor.uses_daemon_set(stage.release) {
             let prepared = self.report.and_then(|report| report.prepared.clone());
             fetches.push(
                 prepared

@@ -7,6 +7,7 @@ use crate::calico::rollout::Fetch;
 use crate::calico::service::{self, AGENT_UNIT, FETCH_LOG, FETCH_UNIT, OLD_AGENT_UNIT_FILE, Spec};
 use crate::calico::steps::Stage;
 use crate::calico::{Release, network::Family};
+use crate::flavor::Flavor;
 use crate::health::{Reason, Seen};
 use crate::host::runtime::Runtime;
 use crate::host::systemd::unit_path;
@@ -51,7 +52,7 @@ impl World {
     }
 
     pub fn needs_service(&self, stage: &Stage) -> Seen<bool> {
-        Ok(!stage.release.has_daemon_set() || self.local_node()?.is_none())
+        Ok(!self.uses_daemon_set(stage.release) || self.local_node()?.is_none())
     }
 
     fn first_file(&self, paths: &[&str]) -> Seen<Option<String>> {
@@ -133,6 +134,10 @@ impl World {
             .is_some_and(|state| !["inactive", "failed"].contains(&state.as_str()))
     }
 
+    pub fn is_unit_running(&self, unit: &str) -> bool {
+        self.unit_property(unit, "ActiveState").as_deref() == Some("active")
+    }
+
     /// The agent's own answer, since systemd knows only that the runtime's client is running.
     pub fn probe_service(&self, agent: &AgentService) -> Seen<()> {
         let probe = || {
@@ -147,18 +152,13 @@ impl World {
             });
             // An earlier charm's agent has Felix's health port off.
             let felix = agent.is_ours.then_some("-felix-ready");
-            let words = Vec::from_iter(
-                [
-                    "/bin/calico-node",
-                    if has_ipv4 {
-                        "-bird-ready"
-                    } else {
-                        "-bird6-ready"
-                    },
-                ]
-                .into_iter()
-                .chain(felix),
-            );
+            let own = match self.flavor() {
+                Flavor::Calico if has_ipv4 => Some("-bird-ready"),
+                Flavor::Calico => Some("-bird6-ready"),
+                // With no BIRD to ask either, it can only be seen to run.
+                Flavor::Canal => felix.is_none().then_some("-v"),
+            };
+            let words = Vec::from_iter(["/bin/calico-node"].into_iter().chain(own).chain(felix));
             let id = format!("probe-{}", self.host().now().as_millisecond());
             self.host()
                 .run(&self.required_runtime()?.exec(&id, &words))
@@ -171,6 +171,7 @@ impl World {
     pub fn service_spec(&self, stage: &Stage) -> Seen<Spec> {
         let (config, access) = (self.config()?, self.etcd_access()?);
         Ok(Spec {
+            flavor: self.flavor(),
             release: stage.release,
             image: stage.images.node.clone(),
             endpoints: access.connection_string(),

@@ -40,9 +40,23 @@ impl World {
         Ok(&self.settings()?.config)
     }
 
+    fn parse(&self, options: &Values) -> Result<Parsed, config::Problem> {
+        config::parse(options, &self.unit().application, self.flavor())
+    }
+
+    /// What the options say, whether or not this cluster can take it.
+    pub fn proposed_config(&self) -> Seen<Config> {
+        Ok(self.parse(self.options()?)?.config)
+    }
+
+    /// For when what spoke against the options has been cleared away.
+    pub fn reconsider_options(&mut self) {
+        self.facts.settings = super::Fact::default();
+    }
+
     pub fn settings(&self) -> Seen<&Settings> {
         self.facts.settings.get(|| {
-            let proposed = config::parse(self.options()?, &self.unit().application);
+            let proposed = self.parse(self.options()?);
             let meant = proposed.as_ref().ok().map(|parsed| parsed.config.clone());
             let last_good = self.last_good();
             let verdict = match proposed {
@@ -79,7 +93,7 @@ impl World {
     pub fn last_good(&self) -> Seen<Option<Config>> {
         let stored = self.record_at::<LastGood>(records::LAST_GOOD)?.contents;
         Ok(stored
-            .and_then(|at| config::parse(&at.options, &self.unit().application).ok())
+            .and_then(|at| self.parse(&at.options).ok())
             .map(|at| at.config))
     }
 
@@ -129,7 +143,7 @@ impl World {
         let has_reactive_agents = rollout
             .finished
             .as_ref()
-            .is_some_and(|it| !it.release.has_daemon_set());
+            .is_some_and(|it| !self.uses_daemon_set(it.release));
         let goal = if self.is_imagined() {
             self.stages_ahead(config)?.pop()
         } else {
@@ -140,6 +154,7 @@ impl World {
         let mut felix_settings = self.calico_global(Kind::FelixConfiguration)?;
         felix_settings.manage(config.felix.0.clone());
         Ok(Manifests {
+            flavor: self.flavor(),
             application: &self.unit().application,
             release,
             images,

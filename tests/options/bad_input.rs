@@ -99,7 +99,7 @@ fn what_may_be_a_password_is_not_repeated() {
 #[test]
 fn text_beyond_a_limit_is_refused() {
     let huge = " ".repeat(LIMIT + 1);
-    for name in config::names() {
+    for name in crate::names() {
         assert!(refusal(&name, &huge).contains("keep it within 524288"));
     }
     assert!(config::proposal(&huge).is_err());
@@ -218,7 +218,7 @@ proptest! {
 
     #[test]
     fn no_bytes_panic_the_parser(bytes in vec(any::<u8>(), 0..64), syntax in vec(fragment(), 0..16)) {
-        for name in config::names() {
+        for name in crate::names() {
             survives(&name, &String::from_utf8_lossy(&bytes));
             survives(&name, &syntax.concat());
         }

@@ -27,15 +27,15 @@ fn the_declared_defaults_mean_the_same_as_no_options() {
         .into_iter()
         .map(|(name, it)| (name, it.default))
         .collect();
-    let parsed = config::parse(&defaults, "calico").unwrap();
+    let parsed = crate::parse_values(&defaults).unwrap();
     assert_eq!(parsed.config, crate::parse(&[]).unwrap().config);
     assert_eq!(parsed.warnings, []);
 }
 
 #[test]
 fn the_parser_reads_every_declared_option() {
-    assert_eq!(config::names(), Vec::from_iter(declared().into_keys()));
-    for name in config::names() {
+    assert_eq!(crate::names(), Vec::from_iter(declared().into_keys()));
+    for name in crate::names() {
         assert_eq!(
             crate::parse(&[(&name, "? ?!")]).expect_err(&name).option,
             name
@@ -142,13 +142,10 @@ fn the_commands_in_the_guides_are_accepted() {
         for command in commands {
             let options = config::proposal(command.split("\njuju ").next().unwrap()).unwrap();
             assert!(
-                options.keys().all(|name| config::names().contains(name)),
+                options.keys().all(|name| crate::names().contains(name)),
                 "{command}"
             );
-            assert_eq!(
-                config::parse(&options, "calico").expect(command).warnings,
-                []
-            );
+            assert_eq!(crate::parse_values(&options).expect(command).warnings, []);
         }
     }
 }

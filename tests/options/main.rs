@@ -9,6 +9,7 @@ mod respelling;
 mod spellings;
 
 use calico_charm::config::{self, Parsed, Problem};
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::Values;
 use proptest::test_runner::{self, RngSeed};
 
@@ -18,7 +19,15 @@ fn values(options: &[(&str, &str)]) -> Values {
 }
 
 fn parse(options: &[(&str, &str)]) -> Result<Parsed, Problem> {
-    config::parse(&values(options), "calico")
+    parse_values(&values(options))
+}
+
+fn parse_values(options: &Values) -> Result<Parsed, Problem> {
+    config::parse(options, "calico", Flavor::Calico)
+}
+
+fn names() -> Vec<String> {
+    config::names(Flavor::Calico)
 }
 
 /// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose others.

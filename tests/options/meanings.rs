@@ -35,7 +35,7 @@ fn wrong_options_are_refused_with_the_fix() {
     for case in cases_with(Verdict::Reject) {
         assert_message(
             &case,
-            &config::parse(&case.options, "calico").expect_err(&case.id),
+            &crate::parse_values(&case.options).expect_err(&case.id),
         );
     }
 }
@@ -43,7 +43,7 @@ fn wrong_options_are_refused_with_the_fix() {
 #[test]
 fn the_parser_passes_on_what_only_the_datastore_can_decide() {
     let case = cases::all().into_iter().find(|case| case.needs_datastore);
-    assert!(config::parse(&case.unwrap().options, "calico").is_ok());
+    assert!(crate::parse_values(&case.unwrap().options).is_ok());
 }
 
 fn assert_message(case: &Case, problem: &Problem) {
@@ -56,7 +56,7 @@ fn assert_message(case: &Case, problem: &Problem) {
 
 /// Checks the meaning, and returns the warnings.
 fn applied(case: &Case) -> Vec<Problem> {
-    let parsed = config::parse(&case.options, "calico").expect(&case.id);
+    let parsed = crate::parse_values(&case.options).expect(&case.id);
     let meaning = case.meaning.as_ref().unwrap();
     render::everything(&parsed.config);
     assert_network(&case.id, &parsed.config, meaning);

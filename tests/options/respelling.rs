@@ -372,7 +372,7 @@ proptest! {
 
     #[test]
     fn equal_meanings_give_equal_resources(options in options(), mut typist in typist()) {
-        prop_assert!(options.keys().eq(calico_charm::config::names().iter()));
+        prop_assert!(options.keys().eq(crate::names().iter()));
         let [first, second] = [(); 2].map(|()| {
             let texts = Vec::from_iter(options.values().map(|meant| typist.option(meant)));
             let typed = Vec::from_iter(options.keys().copied().zip(texts.iter().map(String::as_str)));

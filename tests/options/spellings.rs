@@ -69,7 +69,7 @@ fn a_proposal_is_words_or_a_map() {
     ] {
         let options = config::proposal(&text).unwrap();
         assert_eq!(
-            config::parse(&options, "calico").unwrap().config,
+            crate::parse_values(&options).unwrap().config,
             expected.config,
             "{text}"
         );

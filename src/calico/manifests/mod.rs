@@ -20,6 +20,7 @@ pub use settings::CONFIG_MAP;
 use super::Release;
 use super::network::Family;
 use crate::datastore::Access;
+use crate::flavor::Flavor;
 use crate::kubernetes::Object;
 use crate::secret::Secret;
 
@@ -49,6 +50,7 @@ pub struct Images {
 }
 
 pub struct Manifests<'a> {
+    pub flavor: Flavor,
     pub application: &'a str,
     pub release: Release,
     pub images: Images,
@@ -79,7 +81,7 @@ impl Manifests<'_> {
 
     /// The DaemonSet comes last, after all that it needs.
     pub fn agent(&self) -> Vec<Object> {
-        match self.release.has_daemon_set() {
+        match self.flavor.uses_daemon_set(self.release) {
             true => [rbac::for_agent(self), vec![agent::daemon_set(self)]].concat(),
             false => Vec::new(),
         }

@@ -16,7 +16,7 @@ pub const ETCD_SECRET: &str = "calico-etcd-secrets";
 pub const ETCD_SECRET_MOUNT: &str = "/calico-secrets";
 
 pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
-    text_map([
+    let mut data = text_map([
         ("etcd_endpoints", &manifests.etcd.connection_string()),
         ("etcd_ca", &format!("{ETCD_SECRET_MOUNT}/etcd-ca")),
         ("etcd_cert", &format!("{ETCD_SECRET_MOUNT}/etcd-cert")),
@@ -25,7 +25,10 @@ pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
         ("typha_service_name", "none"),
         ("veth_mtu", &manifests.pod_mtu.unwrap_or(0).to_string()),
         ("cni_network_config", &cni_template(manifests)),
-    ])
+    ]);
+    // The rest is for the DaemonSet, which canal never has.
+    data.retain(|key, _| manifests.flavor.is_calico() || key.starts_with("etcd_"));
+    data
 }
 
 fn cni_template(manifests: &Manifests<'_>) -> String {

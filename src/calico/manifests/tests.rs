@@ -9,6 +9,7 @@ fn access(key: &str) -> Access {
 fn manifests(etcd: &Access, release: Release) -> Manifests<'_> {
     let image = |name| format!("registry.example/calico/{name}:{release}");
     Manifests {
+        flavor: Flavor::Calico,
         application: "calico",
         release,
         images: Images {
