@@ -1,12 +1,14 @@
-//! Stand-ins for Calico's programs, in one executable that acts as the name it is called by.
+//! Stand-ins for Calico's programs and flanneld, in one executable that acts as the name it is called by.
 //!
 //! They read and write etcd in Calico's formats and fail with Calico's messages. They enforce no
-//! policy, speak no BGP and build no tunnels.
+//! policy, speak no BGP and build no tunnels but Flannel's.
 
 mod calicoctl;
 mod cni;
 mod controllers;
 mod etcd;
+mod flannel;
+mod health;
 mod ipam;
 mod kubernetes;
 mod node;
@@ -39,10 +41,11 @@ fn run(name: &str, args: &[String]) -> Result<ExitCode> {
         "calico-upgrade" => return Ok(upgrade::run(args)),
         "check-status" => return Ok(controllers::check_status(args)),
         "calicoctl" => calicoctl::run(args)?,
+        "flanneld" => flannel::run(args)?,
         "install" => cni::install::run()?,
         "kube-controllers" => controllers::run()?,
         "start_runit" => node::supervise()?,
-        _ => bail!("there is no stand-in for a Calico program called {name}"),
+        _ => bail!("there is no stand-in for a program called {name}"),
     }
     Ok(ExitCode::SUCCESS)
 }

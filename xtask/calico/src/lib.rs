@@ -48,6 +48,9 @@ const CONTROLLERS_UID: u64 = 999;
 /// it has written so many keys.
 pub const START_DIES_AFTER: &str = "/run/calico-upgrade-dies-after";
 
+/// While this file exists, an agent that is starting on that machine gets no further.
+pub const AGENT_IS_HELD: &str = "/var/lib/calico/stand-in-is-held";
+
 const UPGRADE_TOOL_VERSION: &str = "v1.0.5";
 /// The first minor release of Flannel that uses etcd's v3 API.
 const FLANNEL_ON_ETCD_V3: u32 = 18;

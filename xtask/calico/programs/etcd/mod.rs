@@ -17,7 +17,10 @@ use tonic::transport::{Channel, Endpoint};
 
 use config::Config;
 pub use wire::KeyValue;
-use wire::{Compare, KeyRange, PutRequest, RangeResponse, RequestOp, TxnRequest, TxnResponse};
+use wire::{
+    Compare, KeyRange, LeaseRequest, LeaseResponse, PutRequest, RangeResponse, RequestOp,
+    TxnRequest, TxnResponse,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CONFLICT_RETRIES: usize = 100;
@@ -36,6 +39,7 @@ pub struct Change {
     key: String,
     revision: i64,
     value: Option<Vec<u8>>,
+    lease: i64,
 }
 
 impl Change {
@@ -51,7 +55,13 @@ impl Change {
             key,
             revision,
             value: None,
+            lease: 0,
         }
+    }
+
+    /// The key goes when this lease does.
+    pub fn held_by(self, lease: i64) -> Self {
+        Self { lease, ..self }
     }
 }
 
@@ -104,7 +114,7 @@ impl Etcd {
     pub fn commit(&self, changes: Vec<Change>) -> Result<bool> {
         let mut request = TxnRequest::default();
         for change in changes {
-            let key = change.key;
+            let (key, lease) = (change.key, change.lease);
             request.compare.push(Compare {
                 target: wire::COMPARE_MOD_REVISION,
                 key: key.clone(),
@@ -112,7 +122,7 @@ impl Etcd {
             });
             let mut operation = RequestOp::default();
             match change.value {
-                Some(value) => operation.put = Some(PutRequest { key, value }),
+                Some(value) => operation.put = Some(PutRequest { key, value, lease }),
                 None => {
                     let range_end = Vec::new();
                     operation.delete = Some(KeyRange { key, range_end });
@@ -133,6 +143,21 @@ impl Etcd {
             }
         }
         bail!("update conflict: too many retries")
+    }
+
+    /// Returns the id of a new lease.
+    pub fn grant(&self, time: Duration) -> Result<i64> {
+        let subject = time.as_secs().try_into()?;
+        let granted: LeaseResponse =
+            self.call("/etcdserverpb.Lease/LeaseGrant", &LeaseRequest { subject })?;
+        Ok(granted.id)
+    }
+
+    /// Zero if there is no such lease.
+    pub fn time_to_live(&self, lease: i64) -> Result<Duration> {
+        let request = LeaseRequest { subject: lease };
+        let left: LeaseResponse = self.call("/etcdserverpb.Lease/LeaseTimeToLive", &request)?;
+        Ok(Duration::from_secs(left.seconds.try_into().unwrap_or(0)))
     }
 
     fn range(&self, key: &str, range_end: Vec<u8>) -> Result<Vec<KeyValue>> {

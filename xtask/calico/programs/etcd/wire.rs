@@ -8,10 +8,14 @@ pub const COMPARE_MOD_REVISION: i32 = 2;
 pub struct KeyValue {
     #[prost(string, tag = "1")]
     pub key: String,
+    #[prost(int64, tag = "2")]
+    pub create_revision: i64,
     #[prost(int64, tag = "3")]
     pub mod_revision: i64,
     #[prost(bytes, tag = "5")]
     pub value: Vec<u8>,
+    #[prost(int64, tag = "6")]
+    pub lease: i64,
 }
 
 /// Serves as both `RangeRequest` and `DeleteRangeRequest`.
@@ -35,6 +39,24 @@ pub struct PutRequest {
     pub key: String,
     #[prost(bytes, tag = "2")]
     pub value: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub lease: i64,
+}
+
+/// A `LeaseGrantRequest` with its seconds, or a `LeaseTimeToLiveRequest` with its id.
+#[derive(Clone, Message)]
+pub struct LeaseRequest {
+    #[prost(int64, tag = "1")]
+    pub subject: i64,
+}
+
+/// The answer to either.
+#[derive(Clone, Message)]
+pub struct LeaseResponse {
+    #[prost(int64, tag = "2")]
+    pub id: i64,
+    #[prost(int64, tag = "3")]
+    pub seconds: i64,
 }
 
 /// The comparison left at its default, which is equality.

@@ -1,14 +1,12 @@
 //! What shows of Felix from outside: its health endpoint and the MTU file.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::time::Duration;
-use std::{fs, thread};
+use std::fs;
 
 use anyhow::{Context, Result};
 
 use super::MTU_FILE;
 use crate::etcd::Etcd;
+use crate::health;
 use crate::process::{self, STAMP, var, var_or};
 use crate::resources::cluster;
 use crate::resources::node::Family;
@@ -21,29 +19,14 @@ pub fn health_address() -> String {
 /// Like Felix, reports good health whether or not the datastore is locked.
 pub fn serve_health() -> Result<()> {
     if var("FELIX_HEALTHENABLED").eq_ignore_ascii_case("true") {
-        let listener = TcpListener::bind(health_address()).context("Felix health endpoint")?;
-        thread::spawn(move || {
-            for client in listener.incoming() {
-                if let Err(error) = client.and_then(answer) {
-                    eprintln!("Felix health endpoint: {error}");
-                }
-            }
-        });
+        let status = |path: &str| match path {
+            "/readiness" if STAMP.never_ready => health::UNAVAILABLE,
+            "/readiness" | "/liveness" => health::OK,
+            _ => health::NOT_FOUND,
+        };
+        health::serve(&health_address(), status).context("Felix health endpoint")?;
     }
     Ok(())
-}
-
-fn answer(mut client: TcpStream) -> io::Result<()> {
-    client.set_read_timeout(Some(Duration::from_secs(2)))?;
-    let lines = BufReader::new(&client).lines().map_while(Result::ok);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let status = match head.first().and_then(|line| line.split(' ').nth(1)) {
-        Some("/readiness") if STAMP.never_ready => "503 Service Unavailable",
-        Some("/readiness" | "/liveness") => "200 OK",
-        _ => "404 Not Found",
-    };
-    let response = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-    client.write_all(response.as_bytes())
 }
 
 /// Tells the CNI plugin the smallest MTU among the encapsulations in use.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
-use calico_standin::REAL_NODE_PATH;
+use calico_standin::{AGENT_IS_HELD, REAL_NODE_PATH};
 
 use crate::cni::install::write_kubeconfig;
 use crate::etcd::Etcd;
@@ -50,6 +50,9 @@ pub fn supervise() -> Result<()> {
     process::exit_on_sigterm()?;
     let name = node_name()?;
     println!("Starting stand-in node {name}, version {}", STAMP.version);
+    while fs::exists(AGENT_IS_HELD)? {
+        thread::sleep(POLL_INTERVAL);
+    }
     let etcd = Etcd::from_environment()?;
     start(&etcd, &name).context("Calico node failed to start")?;
 

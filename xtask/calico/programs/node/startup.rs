@@ -38,12 +38,14 @@ pub fn run(etcd: &Etcd, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// A setting from the environment causes a write even when the stored value is the same.
+/// A setting from the environment causes a write even when the stored value is the same. Before
+/// v3.27 there always is one.
 fn register(etcd: &Etcd, mut node: Resource) -> Result<()> {
-    let mut must_write = false;
+    let mut must_write = !is_at_least(3, 27);
     if has_networking() {
-        must_write = addresses::configure(&mut node)?;
-        if must_write && var("DISABLE_NODE_IP_CHECK") != "true" {
+        let has_changed = addresses::configure(&mut node)?;
+        must_write |= has_changed;
+        if has_changed && var("DISABLE_NODE_IP_CHECK") != "true" {
             addresses::check_conflicts(&node, &NODE.list(etcd)?)?;
         }
         let text = var("AS");
