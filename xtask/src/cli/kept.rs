@@ -15,7 +15,7 @@ use clap::Subcommand;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xtask::components::{Components, cache_dir};
-use xtask::lab::{APPLICATION, Config, Lab};
+use xtask::lab::{Charm, Config, Lab};
 
 use crate::verbs::{self, Reply, Verb};
 
@@ -43,6 +43,9 @@ enum Request {
 
 #[derive(clap::Args, Serialize, Deserialize)]
 struct Up {
+    /// Which charm to deploy
+    #[arg(default_value = "calico", value_parser = Charm::ALL.map(Charm::name))]
+    application: String,
     /// The Juju that the stand-in behaves as
     #[arg(long, default_value = "3.6", value_parser = ["2.9", "3.6", "4.0"])]
     juju: String,
@@ -75,7 +78,8 @@ fn start_server(name: &str, mut up: Up) -> Result<()> {
     );
     verbs::pairs(&up.config)?;
     println!("{}", Components::get()?);
-    or_pack(&mut up.charm)?;
+    or_pack(&mut up.charm, &up.application)?;
+    fs::write(file(name, "charm")?, &up.application)?;
     println!("Starting the lab");
 
     let log = file(name, "log")?;
@@ -106,7 +110,7 @@ fn ask(name: &str, mut verb: Verb) -> Result<()> {
     let server =
         server.with_context(|| format!("no lab `{name}` is up: see `cargo xtask lab up`"))?;
     if let Verb::Refresh { path, .. } = &mut verb {
-        or_pack(path)?;
+        or_pack(path, &fs::read_to_string(file(name, "charm")?)?)?;
     }
     send(&server, &verb)?;
     let answer: Answer = receive(BufReader::new(&server)).context("the lab did not answer")?;
@@ -175,12 +179,13 @@ fn serve(name: &str) -> Result<()> {
 
 fn deploy(up: &Up) -> Result<Lab> {
     let lab = Lab::start(Config {
+        charm: up.application.parse()?,
         juju: up.juju.parse()?,
         ..Config::with_workers(up.workers.into())
     })?;
     lab.deploy_archive(up.charm.as_ref().context("no archive to deploy")?)?;
     let options = verbs::pairs(&up.config)?;
-    lab.juju().set_config(APPLICATION, &options)?;
+    lab.juju().set_config(lab.application(), &options)?;
     Ok(lab)
 }
 
@@ -189,9 +194,9 @@ fn answer(lab: &Lab, verb: &Verb) -> Answer {
 }
 
 /// The client packs, so that the person sees the compiler's messages.
-fn or_pack(archive: &mut Option<PathBuf>) -> Result<()> {
+fn or_pack(archive: &mut Option<PathBuf>, charm: &str) -> Result<()> {
     if archive.is_none() {
-        *archive = Some(xtask::packed_charm()?.to_owned());
+        *archive = Some(charm.parse::<Charm>()?.archive()?.to_owned());
     }
     Ok(())
 }

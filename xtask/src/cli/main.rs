@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xtask::Charm;
 use xtask::command::Run;
 use xtask::components::Components;
 use xtask::workspace::cargo;
@@ -25,7 +26,7 @@ enum Task {
         /// Run only the scenarios whose name contains this
         filter: Option<String>,
     },
-    /// Write the charm's archive to dist/
+    /// Write both charms' archives to dist/
     Pack,
     /// Keep a lab up, and drive it with Juju's verbs
     Lab(kept::Args),
@@ -35,7 +36,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test { filter } => test(filter.as_deref()),
-        Task::Pack => xtask::pack::pack().map(|charm| println!("{}", charm.display())),
+        Task::Pack => pack(),
         Task::Lab(args) => kept::run(args),
     };
     match outcome {
@@ -47,16 +48,24 @@ fn main() -> ExitCode {
     }
 }
 
+fn pack() -> Result<()> {
+    for archive in xtask::pack::pack_all()? {
+        println!("{}", archive.display());
+    }
+    Ok(())
+}
+
 fn test(filter: Option<&str>) -> Result<()> {
     println!("{}", Components::get()?);
-    let charm = xtask::packed_charm()?;
+    let mut scenarios = cargo();
+    for charm in Charm::ALL {
+        scenarios.env(charm.variable(), charm.archive()?);
+    }
     if filter.is_none() {
         let quick_tests = ["test", "--workspace", "--exclude", SCENARIOS];
         cargo().args(quick_tests).show()?;
     }
     // Starting a lab keeps a core busy, and a scenario then mostly waits.
-    let mut scenarios = cargo();
     scenarios.args(["test", "--package", SCENARIOS, "--", "--test-threads=2"]);
-    scenarios.env(xtask::CHARM_VARIABLE, charm);
     scenarios.args(filter).show()
 }

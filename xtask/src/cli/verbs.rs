@@ -9,7 +9,7 @@ use clap::Subcommand;
 use juju_standin::{Level, Refresh};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use xtask::lab::{APPLICATION, Lab};
+use xtask::lab::Lab;
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub enum Verb {
@@ -17,7 +17,7 @@ pub enum Verb {
     Status,
     /// Show the charm's options, or set them
     Config {
-        /// KEY=VALUE to set, or one KEY to show; `calico` may come first, as with Juju
+        /// KEY=VALUE to set, or one KEY to show; the application's name may come first, as with Juju
         settings: Vec<String>,
         /// Options to return to their defaults
         #[arg(long, value_delimiter = ',')]
@@ -42,8 +42,9 @@ pub enum Verb {
     },
     /// Run a command in a unit's hook context
     Exec {
-        #[arg(long, short, default_value = "calico/leader")]
-        unit: String,
+        /// The leader, unless given
+        #[arg(long, short)]
+        unit: Option<String>,
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<String>,
     },
@@ -125,11 +126,12 @@ impl Verb {
                     ..Refresh::default()
                 };
                 let archive = path.as_ref().context("no archive to refresh to")?;
-                juju.refresh(APPLICATION, archive, &options)?;
+                juju.refresh(lab.application(), archive, &options)?;
                 Ok(Reply::text(format!("Refreshing to {}", archive.display())))
             }
             Self::Exec { unit, command } => {
-                let run = juju.exec(unit, &command.join(" "))?;
+                let leader = format!("{}/leader", lab.application());
+                let run = juju.exec(unit.as_ref().unwrap_or(&leader), &command.join(" "))?;
                 Ok(Reply::Print {
                     text: run.stdout + &run.stderr,
                     failure: run.failure,
@@ -162,10 +164,10 @@ impl Verb {
 
 fn config(lab: &Lab, settings: &[String], reset: &[String]) -> Result<Reply> {
     let settings = match settings {
-        [application, rest @ ..] if application == APPLICATION => rest,
+        [application, rest @ ..] if application == lab.application() => rest,
         all => all,
     };
-    let current = lab.juju().config(APPLICATION)?;
+    let current = lab.juju().config(lab.application())?;
     match (settings, reset) {
         ([], []) => Ok(Reply::text(serde_yaml::to_string(&current)?)),
         ([key], []) if !key.contains('=') => match current.get(key) {
@@ -175,8 +177,9 @@ fn config(lab: &Lab, settings: &[String], reset: &[String]) -> Result<Reply> {
         },
         _ => {
             let reset: Vec<_> = reset.iter().map(String::as_str).collect();
-            lab.juju().set_config(APPLICATION, &pairs(settings)?)?;
-            lab.juju().reset_config(APPLICATION, &reset)?;
+            lab.juju()
+                .set_config(lab.application(), &pairs(settings)?)?;
+            lab.juju().reset_config(lab.application(), &reset)?;
             Ok(Reply::text(""))
         }
     }

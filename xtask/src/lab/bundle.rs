@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use juju_standin::{Endpoint, RelationId};
 
 use super::network::{SERVICE_CIDR, etcd_addresses};
-use super::{Credentials, IMAGE_REGISTRY, Lab, Role, pki};
+use super::{Charm, Credentials, FLANNEL_RELEASE, IMAGE_REGISTRY, Lab, Role, pki};
 
-/// The name that the charm is deployed under.
+/// [`Lab::application`] in a lab of the calico charm.
 pub const APPLICATION: &str = "calico";
 /// The etcd application that every lab has.
 pub const ETCD_APPLICATION: &str = "etcd";
@@ -18,14 +18,18 @@ const UBUNTU_RELEASE: &str = "22.04";
 impl Lab {
     /// Packs the charm, once per process, and deploys it as [`Lab::deploy_archive`] does.
     pub fn deploy(&self) -> Result<()> {
-        self.deploy_archive(crate::packed_charm()?)
+        self.deploy_archive(self.charm.archive()?)
     }
 
-    /// Deploys a charm and relates it to etcd and both principals.
+    /// Deploys a charm, with the resources that it needs, and relates it to etcd and both principals.
     ///
     /// No hook has run on return, so the caller can still choose the leader and set options.
     pub fn deploy_archive(&self, archive: &Path) -> Result<()> {
-        self.juju().deploy(APPLICATION, archive)?;
+        self.juju().deploy(self.application(), archive)?;
+        if self.charm == Charm::Canal {
+            self.attach(&self.flannel_resource(FLANNEL_RELEASE)?)?;
+            self.attach(&self.calico_resource(self.charm.default_release())?)?;
+        }
         self.relate_principals()?;
         self.relate_etcd(ETCD_APPLICATION).map(drop)
     }
@@ -33,13 +37,13 @@ impl Lab {
     /// The charm's unit on a machine.
     pub fn unit(&self, machine: usize) -> Result<String> {
         let principal = &self.principal_units[machine];
-        self.juju().subordinate_of(principal, APPLICATION)
+        self.juju().subordinate_of(principal, self.application())
     }
 
     pub fn relate_principals(&self) -> Result<()> {
         for role in Role::ALL {
             let endpoint = format!("{}:cni", role.application());
-            self.juju().relate(APPLICATION, &endpoint)?;
+            self.juju().relate(self.application(), &endpoint)?;
         }
         (0..self.machines.len()).try_for_each(|machine| self.publish_principal(machine))
     }
@@ -66,7 +70,7 @@ impl Lab {
     }
 
     pub fn relate_etcd(&self, application: &str) -> Result<RelationId> {
-        let relation = self.juju().relate(APPLICATION, application)?;
+        let relation = self.juju().relate(self.application(), application)?;
         self.publish_etcd_members(application)?;
         self.renew_etcd_certificate(application)?;
         Ok(relation)

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use juju_standin::Version;
 
-/// The default is Juju 3.6, a control plane and a worker, and one etcd unit.
+use crate::Charm;
+
+/// The default is the calico charm, Juju 3.6, a control plane and a worker, and one etcd unit.
 #[derive(Clone, Debug)]
 pub struct Config {
+    pub charm: Charm,
     pub juju: Version,
     /// Numbered from 0, in this order.
     pub machines: Vec<MachineSpec>,
@@ -19,6 +22,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            charm: Charm::Calico,
             juju: Version::V3_6,
             machines: vec![MachineSpec::control_plane(), MachineSpec::worker()],
             etcd_units: 1,
@@ -28,6 +32,13 @@ impl Default for Config {
 }
 
 impl Config {
+    pub fn for_charm(charm: Charm) -> Self {
+        Self {
+            charm,
+            ..Self::default()
+        }
+    }
+
     /// Machine 0 is a control plane, and `count` workers follow.
     pub fn with_workers(count: usize) -> Self {
         let mut machines = vec![MachineSpec::control_plane()];

@@ -23,20 +23,22 @@ mod network;
 mod pki;
 mod pod;
 mod poll;
+mod resources;
 mod sandbox;
 mod wait;
 
 use std::panic::resume_unwind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, thread};
 
 use anyhow::Result;
 use calico_standin::Programs;
-pub use calico_standin::{Content, Entry, Image, START_DIES_AFTER};
+pub use calico_standin::{AGENT_IS_HELD, Content, Entry, Image, START_DIES_AFTER};
 use juju_standin::Model;
 pub use juju_standin::{Version, Workload};
 
+pub use crate::Charm;
 use crate::components::Components;
 pub use audit::{AuditEvent, AuditMark, AuditObject, AuditResponse, AuditUser};
 pub use bundle::{APPLICATION, ETCD_APPLICATION};
@@ -48,12 +50,13 @@ pub use machine::Machine;
 pub use network::{API_ADDRESS, SERVICE_CIDR, SUBNETS};
 pub use pki::Credentials;
 pub use pod::Pod;
+pub use resources::{FLANNEL_RELEASE, Resources};
 use sandbox::Sandbox;
 
 /// The registry that the principals announce. It is only a name: nothing is ever pulled.
 pub const IMAGE_REGISTRY: &str = "rocks.canonical.com:443/cdk";
-/// The release of Calico whose images every machine starts with.
-pub const CALICO_RELEASE: &str = "v3.29.3";
+/// The release of Calico whose images the machines of the calico charm start with.
+pub const CALICO_RELEASE: &str = Charm::Calico.default_release();
 
 /// containerd keeps images and containers apart by namespace.
 const KUBELET_NAMESPACE: &str = "k8s.io";
@@ -63,6 +66,7 @@ const HOST_NAMESPACE: &str = "default";
 ///
 /// Machines are named by their number. A method panics on a number that the lab does not have.
 pub struct Lab {
+    charm: Charm,
     sandbox: Arc<Sandbox>,
     components: &'static Components,
     etcd: Etcd,
@@ -73,8 +77,8 @@ pub struct Lab {
     principal_units: Vec<String>,
     /// Every etcd unit there has been, in the order of their addresses.
     etcd_units: Mutex<Vec<String>>,
-    /// The archives that a new machine imports.
-    images: Mutex<Vec<PathBuf>>,
+    /// The archives that a new machine imports, each with its namespace.
+    images: Mutex<Vec<(&'static str, PathBuf)>>,
 }
 
 impl Lab {
@@ -86,6 +90,7 @@ impl Lab {
         pki::create(&sandbox)?;
         Machine::prepare(&sandbox)?;
         let mut lab = Self {
+            charm: config.charm,
             etcd: Etcd::start(&sandbox)?,
             kubernetes: Kubernetes::launch(&sandbox)?,
             juju: Model::new("lab", config.juju, &components.juju_client),
@@ -102,7 +107,10 @@ impl Lab {
             Machine::create(&lab.sandbox, number, spec).map(Arc::new)
         })?;
         lab.load_image(BUSYBOX_IMAGE, &image::busybox())?;
-        lab.load_calico(IMAGE_REGISTRY, CALICO_RELEASE)?;
+        match lab.charm {
+            Charm::Calico => lab.load_calico(IMAGE_REGISTRY, CALICO_RELEASE)?,
+            Charm::Canal => lab.load_calico_for_services(lab.charm.default_release())?,
+        }
         lab.kubernetes.start_controllers(config.node_grace)?;
         in_parallel(&lab.machines, |machine| machine.join(&lab.kubernetes))?;
 
@@ -112,6 +120,15 @@ impl Lab {
             lab.add_principal_unit()?;
         }
         Ok(lab)
+    }
+
+    pub fn charm(&self) -> Charm {
+        self.charm
+    }
+
+    /// The name that the charm is deployed under.
+    pub fn application(&self) -> &'static str {
+        self.charm.name()
     }
 
     /// The stand-in for Juju, with its verbs. A change only makes hooks due; waiting runs them.
@@ -149,8 +166,8 @@ impl Lab {
     pub fn add_machine(&mut self, spec: MachineSpec) -> Result<usize> {
         let number = self.machines.len();
         let machine = Machine::create(&self.sandbox, number, spec)?;
-        for archive in lock(&self.images).iter() {
-            machine.import_image(KUBELET_NAMESPACE, archive)?;
+        for (namespace, archive) in lock(&self.images).iter() {
+            machine.import_image(namespace, archive)?;
         }
         machine.join(&self.kubernetes)?;
         self.machines.push(Arc::new(machine));
@@ -175,16 +192,12 @@ impl Lab {
 
     /// Loads an image on every machine, under its full name.
     pub fn load_image(&self, name: &str, image: &Image) -> Result<()> {
-        let archive = image::write_image(&self.sandbox, name, image)?;
-        self.import_image(KUBELET_NAMESPACE, &archive)?;
-        lock(&self.images).push(archive);
-        Ok(())
+        self.import_image(KUBELET_NAMESPACE, name, image)
     }
 
-    /// Loads an image on the present machines for a plain `ctr run`. The kubelet does not see it.
+    /// Loads an image on every machine for a plain `ctr run`. The kubelet does not see it.
     pub fn load_host_image(&self, name: &str, image: &Image) -> Result<()> {
-        let archive = image::write_image(&self.sandbox, name, image)?;
-        self.import_image(HOST_NAMESPACE, &archive)
+        self.import_image(HOST_NAMESPACE, name, image)
     }
 
     /// Writes an image as a gzipped `docker save` does, to attach as a resource.
@@ -202,9 +215,12 @@ impl Lab {
         Ok(path)
     }
 
-    fn import_image(&self, namespace: &str, archive: &Path) -> Result<()> {
-        let import = |machine: &Arc<Machine>| machine.import_image(namespace, archive);
-        in_parallel(&self.machines, import).map(drop)
+    fn import_image(&self, namespace: &'static str, name: &str, image: &Image) -> Result<()> {
+        let archive = image::write_image(&self.sandbox, name, image)?;
+        let import = |machine: &Arc<Machine>| machine.import_image(namespace, &archive);
+        in_parallel(&self.machines, import)?;
+        lock(&self.images).push((namespace, archive));
+        Ok(())
     }
 
     fn etcd_units(&self) -> MutexGuard<'_, Vec<String>> {

@@ -3,8 +3,8 @@
 use anyhow::{Result, anyhow};
 use juju_standin::{Level, Workload};
 
+use super::Lab;
 use super::poll::poll;
-use super::{APPLICATION, Lab};
 
 const LOG_LINES: usize = 60;
 
@@ -30,8 +30,8 @@ impl Lab {
 
     /// Whether the charm has units, and they and their application are in `state`.
     pub fn are_all(&self, state: Workload) -> Result<bool> {
-        let units = self.juju().units(APPLICATION);
-        let targets = units.iter().map(String::as_str).chain([APPLICATION]);
+        let units = self.juju().units(self.application());
+        let targets = units.iter().map(String::as_str).chain([self.application()]);
         let states = targets.map(|target| Ok(self.juju().status(target)?.state));
         let states = states.collect::<Result<Vec<_>>>()?;
         Ok(!units.is_empty() && states.iter().all(|found| *found == state))
