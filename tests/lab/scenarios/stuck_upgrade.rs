@@ -5,22 +5,20 @@
 use anyhow::Result;
 use juju_standin::{Level, RunKind};
 use serde_json::json;
-use xtask::lab::{APPLICATION, Config, Lab, Machine, Version, Workload};
+use xtask::lab::{Charm, Config, Lab, Version, Workload};
 
 use crate::support::juju::{self, CONTROLLER_DEPLOYED};
-use crate::support::workloads::{self, AGENT, CONTROLLER};
-use crate::support::{CONTROL_PLANE, WORKER, calico, converge, steps};
+use crate::support::workloads::{self, CONTROLLER};
+use crate::support::{CONTROL_PLANE, WORKER, agents, calico, converge, steps};
 
 const EARLIER_CHARMS_RECORD: &str = "calico-v3-completion-needed";
+const MACHINES: [usize; 2] = [CONTROL_PLANE, WORKER];
 const OUR_RECORD: &str = "/charm/calico/upgrade";
 
 #[test]
 fn completes_on_juju_2_9_through_calico_upgrade() -> Result<()> {
-    let lab = start(Version::V2_9)?;
-    let archive = lab.tarball("upgrade.tar.gz", &lab.calico().upgrade_resource()?)?;
-    for name in ["calico-upgrade", "calico-upgrade-arm64"] {
-        lab.juju().attach_resource(APPLICATION, name, &archive)?;
-    }
+    let lab = start(Charm::Calico, Version::V2_9)?;
+    lab.attach(&lab.upgrade_resource()?)?;
     completes_wherever_the_leader_sits(&lab)?;
 
     // Had the tool failed, the charm would have said so and set the flag itself.
@@ -35,18 +33,28 @@ fn completes_on_juju_2_9_through_calico_upgrade() -> Result<()> {
 
 #[test]
 fn completes_on_juju_3_6() -> Result<()> {
-    completes_wherever_the_leader_sits(&start(Version::V3_6)?)
+    completes_wherever_the_leader_sits(&start(Charm::Calico, Version::V3_6)?)
 }
 
 #[test]
 fn completes_on_juju_4_0_from_our_own_record() -> Result<()> {
-    completes_wherever_the_leader_sits(&start(Version::V4_0)?)
+    completes_wherever_the_leader_sits(&start(Charm::Calico, Version::V4_0)?)
 }
 
-fn start(juju: Version) -> Result<Lab> {
+#[test]
+fn completes_under_canal_on_juju_3_6() -> Result<()> {
+    completes_wherever_the_leader_sits(&start(Charm::Canal, Version::V3_6)?)
+}
+
+#[test]
+fn completes_under_canal_on_juju_4_0() -> Result<()> {
+    completes_wherever_the_leader_sits(&start(Charm::Canal, Version::V4_0)?)
+}
+
+fn start(charm: Charm, juju: Version) -> Result<Lab> {
     let lab = Lab::start(Config {
         juju,
-        ..Config::default()
+        ..Config::for_charm(charm)
     })?;
     lab.deploy()?;
     Ok(lab)
@@ -74,7 +82,9 @@ fn on_a_control_plane_by_the_timer_alone(lab: &Lab) -> Result<()> {
     lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
 
     // So that the hooks are over before any agent is up.
-    lab.machines().try_for_each(Machine::stop_kubelet)?;
+    MACHINES
+        .iter()
+        .try_for_each(|&at| agents::hold_back(lab, at))?;
     lab.juju().settle()?;
     assert_eq!(lab.etcd().datastore_ready()?, Some(false));
     juju::assert_all(
@@ -84,7 +94,9 @@ fn on_a_control_plane_by_the_timer_alone(lab: &Lab) -> Result<()> {
     )?;
 
     let hooks = lab.juju().runs().len();
-    lab.machines().try_for_each(Machine::restart_kubelet)?;
+    MACHINES
+        .iter()
+        .try_for_each(|&at| agents::let_go(lab, at))?;
     lab.watch_for("the timer has made every unit active", || {
         Ok(lab.are_all(Workload::Active)?.then_some(()))
     })?;
@@ -109,7 +121,7 @@ fn on_a_worker(lab: &Lab) -> Result<()> {
     lab.juju().set_leader(&lab.unit(WORKER)?)?;
     workloads::delete(lab, CONTROLLER)?;
     put_on_record(lab)?;
-    lab.juju().update_status(APPLICATION)?;
+    lab.juju().update_status(lab.application())?;
     converge(lab)?;
     assert_completed(lab)?;
     pod.wait_for_address().map(drop)
@@ -118,8 +130,8 @@ fn on_a_worker(lab: &Lab) -> Result<()> {
 fn with_leadership_moving_midway(lab: &Lab) -> Result<()> {
     let (first, second) = (lab.unit(WORKER)?, lab.unit(CONTROL_PLANE)?);
     lab.juju().pause_agent(&first)?;
-    workloads::delete(lab, AGENT)?;
-    lab.machine(CONTROL_PLANE).stop_kubelet()?;
+    agents::remove_all(lab)?;
+    agents::hold_back(lab, CONTROL_PLANE)?;
     lab.etcd().lock_datastore()?;
     put_on_record(lab)?;
 
@@ -127,10 +139,12 @@ fn with_leadership_moving_midway(lab: &Lab) -> Result<()> {
     lab.juju().resume_agent(&first)?;
     juju::update_status(lab)?;
     lab.juju().pause_agent(&first)?;
-    assert!(workloads::exists(lab, AGENT)?);
+    lab.watch_for("the first leader's own agent runs", || {
+        Ok(agents::on(lab.machine(WORKER))?.pop())
+    })?;
     assert_eq!(lab.etcd().datastore_ready()?, Some(false));
 
-    lab.machine(CONTROL_PLANE).restart_kubelet()?;
+    agents::let_go(lab, CONTROL_PLANE)?;
     workloads::delete(lab, CONTROLLER)?;
     lab.juju().set_leader(&second)?;
     lab.wait_until("the second leader has unlocked the datastore", || {
@@ -145,7 +159,7 @@ fn with_leadership_moving_midway(lab: &Lab) -> Result<()> {
 fn put_on_record(lab: &Lab) -> Result<()> {
     if lab.juju().version().has_leader_settings() {
         let record = [(EARLIER_CHARMS_RECORD, "True")];
-        return lab.juju().set_leader_settings(APPLICATION, &record);
+        return lab.juju().set_leader_settings(lab.application(), &record);
     }
     let record = json!({"version": 1, "since": jiff::Timestamp::now().to_string()});
     lab.etcd().put(OUR_RECORD, &record.to_string())

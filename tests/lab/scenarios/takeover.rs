@@ -6,13 +6,17 @@ use anyhow::Result;
 use juju_standin::Refresh;
 use serde_json::{Value, json};
 use xtask::lab::{
-    APPLICATION, CALICO_RELEASE, Config, IMAGE_REGISTRY, Lab, MachineSpec, Version, Workload,
+    APPLICATION, CALICO_RELEASE, Charm, Config, FLANNEL_RELEASE, IMAGE_REGISTRY, Lab, MachineSpec,
+    Version, Workload,
 };
 
 use crate::earlier::{self, Generation, reactive};
+use crate::support::agents::Agent;
 use crate::support::bystander::Bystander;
 use crate::support::workloads::{self, AGENT, CONTROLLER};
-use crate::support::{CONTROL_PLANE, WORKER, agents, calico, converge, juju};
+use crate::support::{
+    CONTROL_PLANE, WORKER, agents, calico, converge, flannel, for_both_charms, juju,
+};
 
 /// Calico goes no further than this in one step from a release before v3.15.
 const STEPPING_STONE: &str = "v3.27.4";
@@ -20,41 +24,42 @@ const OLD_SERVICE: &str = "/lib/systemd/system/calico-node.service";
 const ROUTER: &str = "10.99.0.250";
 const OPERATORS_LABEL: &str = "example.com/team";
 
-#[test]
-fn of_a_migration_left_locked_by_a_leader_with_no_kubelet() -> Result<()> {
-    from_an_unfinished_migration(CONTROL_PLANE)
+for_both_charms!(of_a_migration_left_locked_by_a_leader_with_no_kubelet);
+for_both_charms!(of_a_migration_left_locked_with_the_leader_now_on_a_worker);
+for_both_charms!(of_the_reactive_charm_led_from_a_control_plane);
+for_both_charms!(of_the_reactive_charm_led_from_a_worker);
+
+fn of_a_migration_left_locked_by_a_leader_with_no_kubelet(charm: Charm) -> Result<()> {
+    from_an_unfinished_migration(charm, CONTROL_PLANE)
 }
 
-#[test]
-fn of_a_migration_left_locked_with_the_leader_now_on_a_worker() -> Result<()> {
-    from_an_unfinished_migration(WORKER)
+fn of_a_migration_left_locked_with_the_leader_now_on_a_worker(charm: Charm) -> Result<()> {
+    from_an_unfinished_migration(charm, WORKER)
 }
 
-#[test]
-fn of_the_reactive_charm_led_from_a_control_plane() -> Result<()> {
-    with_a_lagging_unit(Generation::Reactive, CONTROL_PLANE)
+fn of_the_reactive_charm_led_from_a_control_plane(charm: Charm) -> Result<()> {
+    with_a_lagging_unit(charm, Generation::Reactive, CONTROL_PLANE)
 }
 
-#[test]
-fn of_the_reactive_charm_led_from_a_worker() -> Result<()> {
-    with_a_lagging_unit(Generation::Reactive, WORKER)
+fn of_the_reactive_charm_led_from_a_worker(charm: Charm) -> Result<()> {
+    with_a_lagging_unit(charm, Generation::Reactive, WORKER)
 }
 
 #[test]
 fn of_the_ops_charm_led_from_a_control_plane() -> Result<()> {
-    with_a_lagging_unit(Generation::Ops, CONTROL_PLANE)
+    with_a_lagging_unit(Charm::Calico, Generation::Ops, CONTROL_PLANE)
 }
 
 #[test]
 fn of_the_ops_charm_led_from_a_worker() -> Result<()> {
-    with_a_lagging_unit(Generation::Ops, WORKER)
+    with_a_lagging_unit(Charm::Calico, Generation::Ops, WORKER)
 }
 
 #[test]
 fn waits_for_options_that_match_and_can_keep_the_old_release() -> Result<()> {
     let (lab, release) = (
         &Lab::start(Config::default())?,
-        Generation::Reactive.release(),
+        Generation::Reactive.release(Charm::Calico),
     );
     earlier::deploy(lab, Generation::Reactive, WORKER, &[("ipip", "Always")])?;
     let bystander = Bystander::start(lab, WORKER)?;
@@ -83,14 +88,14 @@ fn waits_for_options_that_match_and_can_keep_the_old_release() -> Result<()> {
     bystander.assert_undisturbed(lab)
 }
 
-fn from_an_unfinished_migration(leader: usize) -> Result<()> {
+fn from_an_unfinished_migration(charm: Charm, leader: usize) -> Result<()> {
     let lab = &Lab::start(Config {
         juju: Version::V2_9,
         machines: vec![
             MachineSpec::control_plane().without_kubelet(),
             MachineSpec::worker(),
         ],
-        ..Config::default()
+        ..Config::for_charm(charm)
     })?;
     earlier::deploy(lab, Generation::Migrated, leader, &[])?;
     let bystander = Bystander::start(lab, WORKER)?;
@@ -110,6 +115,20 @@ fn from_an_unfinished_migration(leader: usize) -> Result<()> {
     stranded.wait_for_address()?;
 
     lab.juju().release_refresh(&lagging)?;
+    match charm {
+        Charm::Calico => the_next_release_waits_for_its_image(lab, leader, &old_agents)?,
+        Charm::Canal => the_leases_move_with_a_new_flannel(lab, other_than(leader), &bystander)?,
+    }
+    assert_taken_over(lab, &network, &bystander)?;
+    assert!(!juju::leader_data(lab)?.contains_key(reactive::COMPLETION_NEEDED));
+    Ok(())
+}
+
+fn the_next_release_waits_for_its_image(
+    lab: &Lab,
+    leader: usize,
+    old_agents: &[Vec<Agent>],
+) -> Result<()> {
     lab.wait_until("the leader says that an image cannot be had", || {
         let status = lab.juju().status(&lab.unit(leader)?)?;
         Ok(status.state == Workload::Blocked && status.message.contains(STEPPING_STONE))
@@ -124,16 +143,44 @@ fn from_an_unfinished_migration(leader: usize) -> Result<()> {
     lab.wait_until("the first step has finished", || {
         let record = lab.etcd().get_json(agents::ROLLOUT_RECORD)?;
         Ok(record["finished"]["release"] == STEPPING_STONE)
-    })?;
-    assert_taken_over(lab, &network, &bystander)?;
-    assert!(!juju::leader_data(lab)?.contains_key(reactive::COMPLETION_NEEDED));
-    Ok(())
+    })
 }
 
-fn with_a_lagging_unit(generation: Generation, leader: usize) -> Result<()> {
-    let lab = &Lab::start(Config::default())?;
+/// The refresh left the old `flannel` resource attached, so the leases are still in the v2 keyspace.
+fn the_leases_move_with_a_new_flannel(lab: &Lab, late: usize, bystander: &Bystander) -> Result<()> {
+    let subnets = flannel::subnets(lab)?;
+    wait_for_own_services(lab)?;
+    agents::wait_for(lab, lab.charm().default_release())?;
+    assert!(flannel::leases(lab)?.is_empty());
+
+    // For a time the two keyspaces are both in use.
+    let (unit, machine) = (lab.unit(late)?, lab.machine(late));
+    lab.juju().pause_agent(&unit)?;
+    lab.attach(&lab.flannel_resource(FLANNEL_RELEASE)?)?;
+    lab.wait_until("the first new flanneld has a lease", || {
+        Ok(flannel::leases(lab)?.len() == 1)
+    })?;
+    assert_eq!(flannel::release(machine)?, earlier::flannel::OLD_RELEASE);
+    bystander.assert_reachable(lab)?;
+
+    // A reboot would take it too. Only a lease can then give the machine its subnet.
+    machine.exec(&format!("rm {}", flannel::SUBNET_FILE))?;
+    lab.juju().resume_agent(&unit)?;
+    lab.wait_until("every machine has its subnet from a new flanneld", || {
+        flannel::are_held(lab, &subnets)
+    })
+}
+
+fn with_a_lagging_unit(charm: Charm, generation: Generation, leader: usize) -> Result<()> {
+    let lab = &Lab::start(Config::for_charm(charm))?;
     let peers = json!([{"address": ROUTER, "as-number": 65010}]).to_string();
-    let options = [("ipip", "Always"), ("global-bgp-peers", &peers)];
+    let (options, routers) = match charm {
+        Charm::Calico => (
+            vec![("ipip", "Always"), ("global-bgp-peers", &peers)],
+            vec![ROUTER],
+        ),
+        Charm::Canal => (vec![("cidr", "10.42.0.0/16")], vec![]),
+    };
     earlier::deploy(lab, generation, leader, &options)?;
     let bystander = Bystander::start(lab, WORKER)?;
     let label = format!("{OPERATORS_LABEL}=network");
@@ -146,8 +193,8 @@ fn with_a_lagging_unit(generation: Generation, leader: usize) -> Result<()> {
     let peers = calico::specs(lab, "BGPPeer")?;
     for machine in lab.machines() {
         let applies = |peer: &&Value| peer["node"].is_null() || peer["node"] == machine.hostname();
-        let routers = peers.values().filter(applies).map(|peer| &peer["peerIP"]);
-        assert_eq!(Vec::from_iter(routers), [ROUTER], "{peers:?}");
+        let found = peers.values().filter(applies).map(|peer| &peer["peerIP"]);
+        assert_eq!(Vec::from_iter(found), routers, "{peers:?}");
     }
     adopted_workloads_equal_fresh_ones(lab)
 }
@@ -172,33 +219,58 @@ fn nothing_shared_changes_while_a_unit_lags(lab: &Lab, machine: usize) -> Result
 }
 
 fn assert_taken_over(lab: &Lab, before: &Value, bystander: &Bystander) -> Result<()> {
-    agents::wait_for(lab, CALICO_RELEASE)?;
+    wait_for_own_services(lab)?;
+    agents::wait_for(lab, lab.charm().default_release())?;
     assert_eq!(&network(lab)?, before);
     bystander.assert_undisturbed(lab)?;
     for machine in lab.machines() {
-        assert!(!machine.has_file(OLD_SERVICE)?);
         let containers = machine.exec("ctr containers list --quiet")?;
-        assert_eq!(containers.is_empty(), machine.has_kubelet(), "{containers}");
+        let has_pod = machine.has_kubelet() && lab.charm() == Charm::Calico;
+        assert_eq!(containers.is_empty(), has_pod, "{containers}");
+    }
+    if lab.charm() == Charm::Canal {
+        assert!(flannel::are_held(lab, &flannel::subnets(lab)?)?);
     }
     // An agent that starts beside the old one finds the BGP port taken, and exits.
     let counts = "--output=jsonpath={.items[*].status.containerStatuses[*].restartCount}";
     let counts = workloads::kubectl(lab, &["get", "pods", "-l", "k8s-app=calico-node", counts])?;
-    assert!(counts.split(' ').all(|count| count == "0"), "{counts}");
+    assert!(
+        counts.split_whitespace().all(|count| count == "0"),
+        "{counts}"
+    );
     juju::assert_no_hook_failed(lab);
     Ok(())
 }
 
+fn wait_for_own_services(lab: &Lab) -> Result<()> {
+    let old = [
+        OLD_SERVICE,
+        earlier::flannel::SERVICE,
+        earlier::flannel::CREDENTIALS_DIR,
+    ];
+    for machine in lab.machines() {
+        for file in old {
+            lab.wait_until(&format!("{file} is gone"), || Ok(!machine.has_file(file)?))?;
+        }
+    }
+    Ok(())
+}
+
 fn adopted_workloads_equal_fresh_ones(lab: &Lab) -> Result<()> {
-    let (agent, mut controller) = (declared(lab, AGENT)?, declared(lab, CONTROLLER)?);
-    let labels = controller["labels"].as_object_mut();
+    let names: &[&str] = match lab.charm() {
+        Charm::Calico => &[CONTROLLER, AGENT],
+        Charm::Canal => &[CONTROLLER],
+    };
+    let read = || Result::<Vec<_>>::from_iter(names.iter().map(|name| declared(lab, name)));
+    let mut adopted = read()?;
+    let labels = adopted[0]["labels"].as_object_mut();
     let operators = labels.and_then(|labels| labels.remove(OPERATORS_LABEL));
     assert_eq!(operators, Some("network".into()));
 
-    workloads::kubectl(lab, &["delete", AGENT, CONTROLLER])?;
+    workloads::kubectl(lab, &[&["delete"], names].concat())?;
     juju::update_status(lab)?;
     converge(lab)?;
-    assert_eq!(agent, declared(lab, AGENT)?);
-    assert_eq!(controller, declared(lab, CONTROLLER)?);
+    assert_eq!(adopted, read()?);
     Ok(())
 }
 
@@ -223,11 +295,16 @@ fn network(lab: &Lab) -> Result<Value> {
     for (name, pool) in calico::specs(lab, "IPPool")? {
         network["pools"][name] = json!([pool["cidr"], pool["ipipMode"], pool["natOutgoing"]]);
     }
-    for (name, node) in calico::specs(lab, "Node")? {
-        let address = node["bgp"]["ipv4Address"].as_str().unwrap_or_default();
-        network["nodes"][name] = address.split('/').next().into();
+    if lab.charm() == Charm::Canal {
+        let subnets = flannel::subnets(lab)?;
+        network["subnets"] = subnets.iter().map(ToString::to_string).collect();
+    } else {
+        for (name, node) in calico::specs(lab, "Node")? {
+            let address = node["bgp"]["ipv4Address"].as_str().unwrap_or_default();
+            network["nodes"][name] = address.split('/').next().into();
+        }
     }
-    let file = "/etc/cni/net.d/10-calico.conflist";
+    let file = &format!("/etc/cni/net.d/10-{}.conflist", lab.charm().name());
     let cni: Value = serde_json::from_str(&lab.machine(WORKER).read_file(file)?)?;
     network["name"] = cni["name"].clone();
     Ok(network)
@@ -237,6 +314,7 @@ fn network(lab: &Lab) -> Result<Value> {
 fn shared_resources(lab: &Lab) -> Result<BTreeMap<String, u64>> {
     let mut revisions = lab.etcd().revisions("/calico/resources")?;
     revisions.retain(|key, _| !key.contains("/nodes/"));
+    revisions.extend(lab.etcd().revisions(flannel::CONFIG_KEY)?);
     Ok(revisions)
 }
 
@@ -247,8 +325,8 @@ fn refresh_all_but(lab: &Lab, machine: usize) -> Result<String> {
         held_units: vec![unit.clone()],
         ..Refresh::default()
     };
-    let charm = xtask::packed_charm()?;
-    lab.juju().refresh(APPLICATION, charm, &refresh)?;
+    let archive = lab.charm().archive()?;
+    lab.juju().refresh(lab.application(), archive, &refresh)?;
     Ok(unit)
 }
 

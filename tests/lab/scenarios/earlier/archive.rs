@@ -1,41 +1,35 @@
 //! The `.charm` of each generation. None has a peer endpoint.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use xtask::lab::{IMAGE_REGISTRY, Lab};
-use zip::ZipWriter;
-use zip::write::SimpleFileOptions;
+use xtask::lab::{Charm, IMAGE_REGISTRY, Lab};
 
 use super::Generation;
+use crate::support::archive;
 
-pub const DEFAULT_CIDR: &str = "192.168.0.0/16";
-
-pub fn write(lab: &Lab, generation: Generation) -> Result<PathBuf> {
-    let path = lab.path(&format!("{generation:?}.charm"));
-    let mut zip = ZipWriter::new(File::create(&path)?);
-    let base = json!({"name": "ubuntu", "channel": "22.04"});
-    for (name, content) in [
-        ("metadata.yaml", metadata(generation).to_string()),
-        ("config.yaml", config(generation).to_string()),
-        ("manifest.yaml", json!({"bases": [base]}).to_string()),
-        ("dispatch", dispatch(generation)),
-    ] {
-        zip.start_file(name, SimpleFileOptions::default().unix_permissions(0o755))?;
-        zip.write_all(content.as_bytes())?;
+pub fn default_cidr(charm: Charm) -> &'static str {
+    match charm {
+        Charm::Calico => "192.168.0.0/16",
+        Charm::Canal => "10.1.0.0/16",
     }
-    zip.finish()?;
-    Ok(path)
 }
 
-fn dispatch(generation: Generation) -> String {
-    let data = match generation {
-        Generation::Calico2 => format!("cidr={DEFAULT_CIDR}"),
-        Generation::Migrated => r#"cidr="$(config-get cidr)""#.into(),
-        _ => r#"cidr="$(config-get cidr)" cni-conf-file=10-calico.conflist"#.into(),
+pub fn write(lab: &Lab, generation: Generation) -> Result<PathBuf> {
+    let charm = lab.charm();
+    let (metadata, config) = (metadata(charm, generation), config(charm, generation));
+    archive::write(lab, &metadata, &config, &dispatch(charm, generation))
+}
+
+fn dispatch(charm: Charm, generation: Generation) -> String {
+    let data = match (charm, generation) {
+        (Charm::Calico, Generation::Calico2) => format!("cidr={}", default_cidr(charm)),
+        (_, Generation::Calico2 | Generation::Migrated) => r#"cidr="$(config-get cidr)""#.into(),
+        _ => format!(
+            r#"cidr="$(config-get cidr)" cni-conf-file=10-{}.conflist"#,
+            charm.name()
+        ),
     };
     format!(
         "#!/bin/sh -e\n\
@@ -44,21 +38,26 @@ fn dispatch(generation: Generation) -> String {
     )
 }
 
-fn metadata(generation: Generation) -> Value {
+fn metadata(charm: Charm, generation: Generation) -> Value {
     let mut names = vec!["calico", "calico-arm64"];
+    let mut provides = json!({});
+    if charm == Charm::Canal {
+        names.extend(["flannel", "flannel-arm64"]);
+        provides["nrpe-external-master"] =
+            json!({"interface": "nrpe-external-master", "scope": "container"});
+    }
     if matches!(generation, Generation::Migrated | Generation::Reactive) {
-        names.extend([
-            "calico-upgrade",
-            "calico-upgrade-arm64",
-            "calico-node-image",
-        ]);
+        names.push("calico-node-image");
+    }
+    if let (_, Generation::Migrated) | (Charm::Calico, Generation::Reactive) = (charm, generation) {
+        names.extend(["calico-upgrade", "calico-upgrade-arm64"]);
     }
     let resources = names.into_iter().map(|name| {
         let filename = format!("{}.tar.gz", name.trim_end_matches("-arm64"));
         (name.into(), json!({"type": "file", "filename": filename}))
     });
     json!({
-        "name": "calico",
+        "name": charm.name(),
         "summary": "Stand-in",
         "description": "Stand-in for an earlier charm",
         "subordinate": true,
@@ -66,11 +65,12 @@ fn metadata(generation: Generation) -> Value {
             "etcd": {"interface": "etcd"},
             "cni": {"interface": "kubernetes-cni", "scope": "container"},
         },
+        "provides": provides,
         "resources": Map::from_iter(resources),
     })
 }
 
-fn config(generation: Generation) -> Value {
+fn config(charm: Charm, generation: Generation) -> Value {
     let declare = |(name, default): (&str, Value)| {
         let kind = match default {
             Value::Bool(_) => "boolean",
@@ -80,21 +80,37 @@ fn config(generation: Generation) -> Value {
         };
         (name.into(), json!({"type": kind, "default": default}))
     };
-    json!({"options": Map::from_iter(defaults(generation).into_iter().map(declare))})
+    json!({"options": Map::from_iter(defaults(charm, generation).into_iter().map(declare))})
 }
 
-fn defaults(generation: Generation) -> Vec<(&'static str, Value)> {
+fn defaults(charm: Charm, generation: Generation) -> Vec<(&'static str, Value)> {
     let images = |registry: &str, controllers: &str| {
-        let node = format!("{registry}/calico/node:{}", generation.release());
+        let node = format!("{registry}/calico/node:{}", generation.release(charm));
         let policy = format!("{registry}/calico/kube-controllers:{controllers}");
         vec![
             ("calico-node-image", node.into()),
             ("calico-policy-image", policy.into()),
         ]
     };
+    let images = match generation {
+        Generation::Calico2 => images("quay.io", "v1.0.5"),
+        _ => images(IMAGE_REGISTRY, generation.release(charm)),
+    };
+    if charm == Charm::Canal {
+        let mut own = vec![
+            ("cidr", default_cidr(charm).into()),
+            ("iface", "".into()),
+            ("nagios_context", "juju".into()),
+            ("nagios_servicegroups", "".into()),
+        ];
+        if generation == Generation::Reactive {
+            own.push(("ignore-loose-rpf", false.into()));
+        }
+        return [images, own].concat();
+    }
     let nat = vec![("nat-outgoing", true.into())];
     let since_2019 = vec![
-        ("cidr", DEFAULT_CIDR.into()),
+        ("cidr", default_cidr(charm).into()),
         ("ipip", "Never".into()),
         ("manage-pools", true.into()),
         ("node-to-node-mesh", true.into()),
@@ -115,16 +131,10 @@ fn defaults(generation: Generation) -> Vec<(&'static str, Value)> {
         ("bgp-service-external-ips", "".into()),
         ("bgp-service-loadbalancer-ips", "".into()),
     ];
-    let own = images(IMAGE_REGISTRY, generation.release());
     match generation {
-        Generation::Calico2 => [
-            nat,
-            images("quay.io", "v1.0.5"),
-            vec![("ipip", false.into())],
-        ]
-        .concat(),
-        Generation::Migrated => [nat, since_2019, own].concat(),
-        Generation::Reactive => [nat, since_2019, since_2022, own].concat(),
+        Generation::Calico2 => [nat, images, vec![("ipip", false.into())]].concat(),
+        Generation::Migrated => [nat, since_2019, images].concat(),
+        Generation::Reactive => [nat, since_2019, since_2022, images].concat(),
         Generation::Ops => {
             let own = vec![
                 ("image-registry", IMAGE_REGISTRY.into()),

@@ -1,17 +1,18 @@
 //! The charm of Calico 2.6, whose data is in etcd's v2 keyspace.
 //!
 //! Its agent and policy controller only sleep. Its CNI plugin gives addresses from one block for
-//! each machine, and [`start_pod`] records them as Calico would. The real charm ran the agent under
+//! each machine, or under canal from Flannel's subnet, and [`start_pod`] records them as Calico
+//! would. The real charm ran the agent under
 //! Docker, which the lab lacks.
 
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use xtask::lab::{Image, Lab, Machine};
+use xtask::lab::{Charm, Image, Lab, Machine};
 
-use super::archive::DEFAULT_CIDR;
 use super::{Site, host, objects};
+use crate::support::flannel;
 
 pub const POLICY_CONTROLLER: &str = "calico-policy-controller";
 const BLOCK_SIZE: usize = 64;
@@ -27,7 +28,7 @@ pub(super) fn install(site: &Site) -> Result<()> {
         write_host(lab, machine)?;
         host::start_agent(site, machine, &[])?;
         if machine.has_kubelet() {
-            host::install_program(machine, "/opt/cni/bin/calico", plugin(number).as_bytes())?;
+            install_plugin(site, number)?;
             host::write_cni_file(site, machine, "/root/cdk/kubeconfig")?;
         }
     }
@@ -50,9 +51,10 @@ pub fn start_pod(lab: &Lab, name: &str, machine: usize) -> Result<Ipv4Addr> {
     let route = lab
         .machine(machine)
         .exec(&format!("ip route show {address}"))?;
+    let link = route.split(' ').nth(2).context("the pod has no route")?;
     let endpoint = json!({
         "state": "active",
-        "name": route.split(' ').nth(2).context("the pod has no route")?,
+        "name": link,
         "mac": "ee:ee:ee:ee:ee:ee",
         "profile_ids": ["k8s_ns.default"],
         "ipv4_nets": [format!("{address}/32")],
@@ -61,7 +63,13 @@ pub fn start_pod(lab: &Lab, name: &str, machine: usize) -> Result<Ipv4Addr> {
     });
     let key = format!("/calico/v1/host/{host}/workload/k8s/{id}/endpoint/eth0");
     set(lab, &key, &endpoint.to_string())?;
-    allocate(lab, machine, &id, usize::from(address.octets()[3]))?;
+    if lab.charm() == Charm::Calico {
+        allocate(lab, machine, &id, usize::from(address.octets()[3]))?;
+        // The stand-in gives the host's end an address, which Calico 3 would give to a pod.
+        lab.machine(machine).exec(&format!(
+            "ip -4 address flush dev {link}; ip route replace {address} dev {link}"
+        ))?;
+    }
     Ok(address)
 }
 
@@ -96,19 +104,19 @@ fn allocate(lab: &Lab, machine: usize, handle: &str, ordinal: usize) -> Result<(
 
 fn write_cluster(site: &Site) -> Result<()> {
     let mut pool = json!({
-        "cidr": DEFAULT_CIDR,
-        "masquerade": site.option("nat-outgoing"),
+        "cidr": site.cidr(),
+        "masquerade": site.option("nat-outgoing") != false,
         "ipam": true,
         "disabled": false,
     });
-    let ipip = site.option("ipip");
-    if ipip == true {
+    let ipip = site.option("ipip") == true;
+    if ipip {
         pool["ipip"] = "tunl0".into();
     }
-    let pool_key = format!("v1/ipam/v4/pool/{}", DEFAULT_CIDR.replace('/', "-"));
+    let pool_key = format!("v1/ipam/v4/pool/{}", site.cidr().replace('/', "-"));
     for (key, value) in [
         ("v1/Ready", "true"),
-        ("v1/config/CalicoVersion", site.generation.release()),
+        ("v1/config/CalicoVersion", site.release()),
         ("v1/config/ClusterGUID", "6d1f0c9a4b7e4f3a9c2d8e5b7a1f3c60"),
         ("v1/config/InterfacePrefix", "cali"),
         ("v1/config/IpInIpEnabled", &ipip.to_string()),
@@ -123,6 +131,9 @@ fn write_cluster(site: &Site) -> Result<()> {
 
 fn write_host(lab: &Lab, machine: &Machine) -> Result<()> {
     let (host, address) = (machine.hostname(), machine.address().to_string());
+    if lab.charm() == Charm::Canal {
+        return set(lab, &format!("/calico/v1/host/{host}/metadata"), "{}");
+    }
     set(lab, &format!("/calico/v1/host/{host}/bird_ip"), &address)?;
     let key = format!("/calico/bgp/v1/host/{host}/ip_addr_v4");
     set(lab, &key, &address)
@@ -136,10 +147,26 @@ fn block(machine: usize) -> String {
     format!("192.168.{machine}.0/26")
 }
 
-fn plugin(machine: usize) -> String {
-    let ipam = json!({"type": "host-local", "subnet": block(machine)});
-    let network = json!({"cniVersion": "0.3.1", "name": "stand-in", "type": "ptp", "ipam": ipam});
-    format!("#!/bin/sh\n# Stand-in for Calico 2's plugin.\necho '{network}' | /opt/cni/bin/ptp\n")
+fn install_plugin(site: &Site, number: usize) -> Result<()> {
+    let machine = site.lab.machine(number);
+    let (program, name, subnet) = match site.is_canal() {
+        true => (
+            "flannel",
+            host::CANAL_NETWORK,
+            flannel::subnet(machine)?.to_string(),
+        ),
+        false => ("calico", "stand-in", block(number)),
+    };
+    let ipam = json!({"type": "host-local", "subnet": subnet, "routes": [{"dst": "0.0.0.0/0"}]});
+    let network = json!({"cniVersion": "0.3.1", "name": name, "type": "ptp", "ipam": ipam});
+    let script = format!(
+        "#!/bin/sh\n# Stand-in for Calico 2's plugin.\necho '{network}' | /opt/cni/bin/ptp\n"
+    );
+    host::install_program(
+        machine,
+        &format!("/opt/cni/bin/{program}"),
+        script.as_bytes(),
+    )
 }
 
 fn sleeper(repository: &'static str) -> Image {

@@ -7,6 +7,10 @@ use super::{Generation, Site};
 use crate::support::calico::create;
 
 pub fn configure(site: &Site) -> Result<()> {
+    if site.is_canal() {
+        let spec = json!({"cidr": site.cidr(), "ipipMode": "Never", "natOutgoing": true});
+        return create(site.lab, "IPPool", "default", spec);
+    }
     write_pool(site)?;
     let bgp = json!({
         "asNumber": site.option("global-as-number"),

@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::lab::{Content, Entry, Machine};
 
-use super::Site;
+use super::{Generation, Site};
+use crate::support::flannel;
 
 /// By the variable that names it: the file in `/opt/calicoctl`, and the key on the etcd relation.
 pub const CREDENTIALS: [(&str, &str, &str); 3] = [
@@ -12,6 +13,9 @@ pub const CREDENTIALS: [(&str, &str, &str); 3] = [
     ("ETCD_CERT_FILE", "etcd-cert", "client_cert"),
     ("ETCD_KEY_FILE", "etcd-key", "client_key"),
 ];
+
+/// host-local files the addresses that it has given under this name.
+pub const CANAL_NETWORK: &str = "cdk-canal";
 
 const MOUNTS: [&str; 5] = [
     "/lib/modules",
@@ -70,17 +74,31 @@ pub fn install_calicoctl_wrapper(site: &Site, machine: &Machine) -> Result<()> {
 pub fn write_cni_file(site: &Site, machine: &Machine, kubeconfig: &str) -> Result<()> {
     let mut calico = json!({
         "type": "calico",
-        "ipam": {"type": "calico-ipam"},
         "policy": {"type": "k8s"},
         "kubernetes": {"kubeconfig": kubeconfig},
     });
     for (name, value) in etcd_environment(site) {
         calico[name.to_lowercase()] = Value::from(value);
     }
+    let first = if !site.is_canal() {
+        calico["ipam"] = json!({"type": "calico-ipam"});
+        calico
+    } else if site.generation == Generation::Calico2 {
+        json!({"type": "flannel", "delegate": calico})
+    } else {
+        // The host bits were cleared from 2023 on. Debian's host-local would refuse them.
+        calico["ipam"] =
+            json!({"type": "host-local", "subnet": flannel::subnet(machine)?.to_string()});
+        calico
+    };
     let ports = json!({"type": "portmap", "snat": true, "capabilities": {"portMappings": true}});
-    let network =
-        json!({"name": "calico-k8s-network", "cniVersion": "0.3.1", "plugins": [calico, ports]});
-    machine.write_file("/etc/cni/net.d/10-calico.conflist", network.to_string())
+    let (name, version) = match site.is_canal() {
+        true => (CANAL_NETWORK, "0.3.0"),
+        false => ("calico-k8s-network", "0.3.1"),
+    };
+    let network = json!({"name": name, "cniVersion": version, "plugins": [first, ports]});
+    let path = format!("/etc/cni/net.d/10-{}.conflist", site.lab.charm().name());
+    machine.write_file(&path, network.to_string())
 }
 
 /// Runs the agent's container from a service. It has no health port.
@@ -88,12 +106,13 @@ pub fn write_cni_file(site: &Site, machine: &Machine, kubeconfig: &str) -> Resul
 /// The real service removed the container through the charm's Python, which a refresh breaks. So
 /// here too, the container outlives a stop.
 pub fn start_agent(site: &Site, machine: &Machine, more: &[(&'static str, String)]) -> Result<()> {
+    let backend = if site.is_canal() { "none" } else { "bird" };
     let mut environment = etcd_environment(site);
     environment.extend([
         ("NODENAME", machine.hostname().into()),
         ("IP", machine.address().to_string()),
         ("NO_DEFAULT_POOLS", "true".into()),
-        ("CALICO_NETWORKING_BACKEND", "bird".into()),
+        ("CALICO_NETWORKING_BACKEND", backend.into()),
         ("FELIX_DEFAULTENDPOINTTOHOSTACTION", "ACCEPT".into()),
     ]);
     let variables = environment.iter().chain(more);

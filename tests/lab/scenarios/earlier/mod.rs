@@ -1,4 +1,4 @@
-//! Stand-ins for the earlier charms named `calico`.
+//! Stand-ins for the earlier charms named `calico` and `canal`.
 //!
 //! Each is an archive with that generation's endpoints, options and resources, whose hooks only
 //! publish the `cni` data and a status. What the real hooks left on the machines, in Kubernetes and
@@ -7,6 +7,7 @@
 mod archive;
 pub mod calico2;
 mod datastore;
+pub mod flannel;
 mod host;
 mod objects;
 pub mod ops;
@@ -14,7 +15,7 @@ pub mod reactive;
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
-use xtask::lab::{APPLICATION, Lab, Workload};
+use xtask::lab::{Charm, Lab, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Generation {
@@ -22,17 +23,18 @@ pub enum Generation {
     Calico2,
     /// The reactive charm of 2019, with Calico v3.10.1, on data that it migrated from Calico 2.
     Migrated,
-    /// The reactive charm of 2022, with Calico v3.21.4.
+    /// The reactive charm of 2022, with Calico v3.21.4. Or today's canal, still with v3.10.1.
     Reactive,
-    /// The charm on the ops framework, with Calico v3.27.4 as a DaemonSet.
+    /// The charm on the ops framework, with Calico v3.27.4 as a DaemonSet. Canal has none.
     Ops,
 }
 
 impl Generation {
-    pub fn release(self) -> &'static str {
+    pub fn release(self, charm: Charm) -> &'static str {
         match self {
             Self::Calico2 => "v2.6.12",
             Self::Migrated => "v3.10.1",
+            Self::Reactive if charm == Charm::Canal => "v3.10.1",
             Self::Reactive => "v3.21.4",
             Self::Ops => "v3.27.4",
         }
@@ -50,11 +52,14 @@ pub fn deploy(
 ) -> Result<()> {
     lab.deploy_archive(&archive::write(lab, generation)?)?;
     lab.juju().set_leader(&lab.unit(leader_machine)?)?;
-    lab.juju().set_config(APPLICATION, options)?;
+    lab.juju().set_config(lab.application(), options)?;
     lab.wait_until_all(Workload::Active)?;
 
     let site = Site::read(lab, generation)?;
     host::install_credentials(&site)?;
+    if site.is_canal() {
+        flannel::install(&site)?;
+    }
     match generation {
         Generation::Calico2 => calico2::install(&site),
         Generation::Migrated | Generation::Reactive => reactive::install(&site),
@@ -73,12 +78,12 @@ struct Site<'lab> {
 impl<'lab> Site<'lab> {
     fn read(lab: &'lab Lab, generation: Generation) -> Result<Self> {
         let juju = lab.juju();
-        let relation = juju.relation_between(APPLICATION, xtask::lab::ETCD_APPLICATION)?;
+        let relation = juju.relation_between(lab.application(), xtask::lab::ETCD_APPLICATION)?;
         let member = juju.units(xtask::lab::ETCD_APPLICATION).pop();
         Ok(Self {
             lab,
             generation,
-            options: juju.config(APPLICATION)?,
+            options: juju.config(lab.application())?,
             etcd: juju.relation_data(relation, &member.context("etcd has no unit")?)?,
         })
     }
@@ -90,6 +95,19 @@ impl<'lab> Site<'lab> {
 
     fn text(&self, option: &str) -> &str {
         self.option(option).as_str().unwrap_or_default()
+    }
+
+    fn is_canal(&self) -> bool {
+        self.lab.charm() == Charm::Canal
+    }
+
+    fn release(&self) -> &'static str {
+        self.generation.release(self.lab.charm())
+    }
+
+    fn cidr(&self) -> &str {
+        let given = self.option("cidr").as_str();
+        given.unwrap_or(archive::default_cidr(self.lab.charm()))
     }
 
     fn endpoints(&self) -> &str {

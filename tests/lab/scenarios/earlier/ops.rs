@@ -26,7 +26,7 @@ const HOST_PATHS: [(&str, &str, &str); 8] = [
 ];
 
 pub(super) fn install(site: &Site) -> Result<()> {
-    let (lab, release) = (site.lab, site.generation.release());
+    let (lab, release) = (site.lab, site.release());
     lab.load_calico(IMAGE_REGISTRY, release)?;
     let mut programs = lab.calico().calico_resource(release)?;
     programs.retain(|program| program.path == "calicoctl");
@@ -57,7 +57,7 @@ fn manifest(site: &Site) -> Result<Vec<Value>> {
         let labels = &mut object["metadata"]["labels"];
         labels["juju.io/application"] = APPLICATION.into();
         labels["juju.io/manifest"] = "calico".into();
-        labels["juju.io/manifest-version"] = format!("calico-{}", site.generation.release()).into();
+        labels["juju.io/manifest-version"] = format!("calico-{}", site.release()).into();
     }
     Ok(manifest)
 }
@@ -198,10 +198,7 @@ fn workload(kind: &str, name: &str, pod: Value) -> Value {
 }
 
 fn image(site: &Site, name: &str) -> String {
-    format!(
-        "{IMAGE_REGISTRY}/calico/{name}:{}",
-        site.generation.release()
-    )
+    format!("{IMAGE_REGISTRY}/calico/{name}:{}", site.release())
 }
 
 fn etcd_environment() -> Vec<Value> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::lab::{APPLICATION, Lab, Machine};
+use xtask::lab::{Lab, Machine};
 
 use super::objects::{self, CONTROLLERS};
 use super::{Generation, Site, datastore, host};
@@ -11,7 +11,7 @@ pub const COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
 const OWN_KUBECONFIG: &str = "/opt/calicoctl/kubeconfig";
 
 pub(super) fn install(site: &Site) -> Result<()> {
-    let (lab, release) = (site.lab, site.generation.release());
+    let (lab, release) = (site.lab, site.release());
     let calico = lab.calico();
     lab.load_host_image(site.text("calico-node-image"), &calico.node_image(release)?)?;
     let controllers = calico.controllers_image(release)?;
@@ -21,13 +21,22 @@ pub(super) fn install(site: &Site) -> Result<()> {
     let programs = calico.calico_resource(release)?;
     for machine in lab.machines() {
         host::install_programs(machine, &programs)?;
-        host::install_calicoctl_wrapper(site, machine)?;
+        if !site.is_canal() {
+            host::install_calicoctl_wrapper(site, machine)?;
+        }
         set_up(site, machine)?;
     }
     objects::apply(lab, &[], &manifest(site))?;
-    let settings = [("calico-v3-data-ready", "True")];
-    lab.juju().set_leader_settings(APPLICATION, &settings)?;
-    host::wait_for_agents(site, "test -S /var/run/calico/bird.ctl")?;
+    if !site.is_canal() || site.generation == Generation::Migrated {
+        let settings = [("calico-v3-data-ready", "True")];
+        lab.juju()
+            .set_leader_settings(lab.application(), &settings)?;
+    }
+    let has_started = match site.is_canal() {
+        true => "test -f /var/lib/calico/nodename",
+        false => "test -S /var/run/calico/bird.ctl",
+    };
+    host::wait_for_agents(site, has_started)?;
     objects::wait_for(lab, &format!("deployment/{CONTROLLERS}"))
 }
 
@@ -35,17 +44,23 @@ pub(super) fn install(site: &Site) -> Result<()> {
 /// is done but the last, which waits for a flag that only workers set. All units stay active.
 pub fn leave_migration_unfinished(lab: &Lab) -> Result<()> {
     let etcd = lab.etcd();
-    let version = Generation::Calico2.release();
+    let version = Generation::Calico2.release(lab.charm());
     etcd.v2(&["set", "/calico/v1/config/CalicoVersion", version])?;
     etcd.v2(&["set", "/calico/v1/Ready", "false"])?;
     etcd.lock_datastore()?;
     let settings = [(COMPLETION_NEEDED, "True")];
-    lab.juju().set_leader_settings(APPLICATION, &settings)?;
+    lab.juju()
+        .set_leader_settings(lab.application(), &settings)?;
     lab.juju().settle().map(drop)
 }
 
+/// Canal's half for Calico has not changed since.
+fn is_as_in_2019(site: &Site) -> bool {
+    site.generation == Generation::Migrated || site.is_canal()
+}
+
 fn set_up(site: &Site, machine: &Machine) -> Result<()> {
-    if site.generation == Generation::Migrated {
+    if is_as_in_2019(site) {
         if machine.has_kubelet() {
             host::write_cni_file(site, machine, "/root/cdk/kubeconfig")?;
         }
@@ -65,7 +80,7 @@ fn set_up(site: &Site, machine: &Machine) -> Result<()> {
 fn manifest(site: &Site) -> Vec<Value> {
     let mut manifest = objects::controllers_account();
     let mut pod = objects::pod_with_host_credentials(site, CONTROLLERS);
-    let agent = if site.generation == Generation::Migrated {
+    let agent = if is_as_in_2019(site) {
         manifest.extend(objects::grant(
             "namespace-reader",
             "nodes-namespace-reader",

@@ -1,7 +1,9 @@
 //! The agents that run, as processes on the machines.
 
 use anyhow::Result;
-use xtask::lab::{Lab, Machine};
+use xtask::lab::{AGENT_IS_HELD, Charm, Lab, Machine};
+
+use super::workloads::{self, AGENT};
 
 pub const ROLLOUT_RECORD: &str = "/charm/calico/rollout";
 
@@ -45,6 +47,31 @@ pub fn disturbed_since(lab: &Lab, before: &[Vec<Agent>]) -> Result<Vec<usize>> {
 /// Whether the machine has one agent, and that of this release.
 pub fn runs(machine: &Machine, release: &str) -> Result<bool> {
     Ok(matches!(&on(machine)?[..], [agent] if agent.release == release))
+}
+
+/// Keeps an agent that is not running yet from starting, until [`let_go`].
+pub fn hold_back(lab: &Lab, machine: usize) -> Result<()> {
+    match lab.charm() {
+        Charm::Calico => lab.machine(machine).stop_kubelet(),
+        Charm::Canal => lab.machine(machine).write_file(AGENT_IS_HELD, ""),
+    }
+}
+
+pub fn let_go(lab: &Lab, machine: usize) -> Result<()> {
+    let machine = lab.machine(machine);
+    match lab.charm() {
+        Charm::Calico => machine.restart_kubelet(),
+        Charm::Canal => machine.exec(&format!("rm {AGENT_IS_HELD}")).map(drop),
+    }
+}
+
+/// Takes away what runs the agents, for the charm to put back.
+pub fn remove_all(lab: &Lab) -> Result<()> {
+    if lab.charm() == Charm::Calico {
+        return workloads::delete(lab, AGENT);
+    }
+    let remove = "systemctl disable --now calico-node; rm /etc/systemd/system/calico-node.service";
+    lab.machines().try_for_each(|at| at.exec(remove).map(drop))
 }
 
 /// Runs hooks until every machine runs this release, no rollout is left, and all are active.

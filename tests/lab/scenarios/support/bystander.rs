@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::lab::Lab;
+use xtask::lab::{Charm, Lab};
+
+use super::flannel;
 
 pub struct Bystander {
     machine: usize,
@@ -28,7 +30,14 @@ impl Bystander {
         lab.watch_for("the two pods reach each other", || {
             lab.pod(NAME).exec(&ping).map(Some)
         })?;
-        Ok(())
+        self.assert_reachable(lab)
+    }
+
+    /// From the other machines, if Flannel carries the traffic. Calico's stand-in has no tunnels.
+    pub fn assert_reachable(&self, lab: &Lab) -> Result<()> {
+        let others = (0..lab.machines().len()).filter(|at| *at != self.machine);
+        let mut others = others.filter(|_| lab.charm() == Charm::Canal);
+        others.try_for_each(|machine| flannel::assert_reaches(lab, machine, &lab.pod(NAME)))
     }
 }
 

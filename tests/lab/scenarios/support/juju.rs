@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use juju_standin::{Bag, Level, RunKind, Status};
 use serde_json::{Map, Value};
-use xtask::lab::{APPLICATION, CALICO_RELEASE, Lab, Workload};
+use xtask::lab::{Lab, Workload};
 
 pub const LEADER: &str = "calico/leader";
 pub const CONTROLLER_DEPLOYED: &str = "calico.npc.deployed";
@@ -20,13 +20,13 @@ const REPEATABLE_HOOKS: [&str; 7] = [
 ];
 
 pub fn update_status(lab: &Lab) -> Result<()> {
-    lab.juju().update_status(APPLICATION)?;
+    lab.juju().update_status(lab.application())?;
     lab.juju().settle().map(drop)
 }
 
 /// Runs each hook again on each unit, as `juju exec` lets an operator do.
 pub fn repeat_hooks(lab: &Lab) -> Result<()> {
-    for unit in lab.juju().units(APPLICATION) {
+    for unit in lab.juju().units(lab.application()) {
         for hook in REPEATABLE_HOOKS {
             let run = lab.juju().exec(&unit, &format!("hooks/{hook}"))?;
             assert_eq!(run.exit_code, Some(0), "{hook} on {unit}: {}", run.stderr);
@@ -48,8 +48,8 @@ pub fn assert_no_hook_failed(lab: &Lab) {
 
 /// Of every unit, then of the application.
 pub fn statuses(lab: &Lab) -> Result<Vec<Status>> {
-    let mut targets = lab.juju().units(APPLICATION);
-    targets.push(APPLICATION.into());
+    let mut targets = lab.juju().units(lab.application());
+    targets.push(lab.application().into());
     targets.iter().map(|at| lab.juju().status(at)).collect()
 }
 
@@ -66,7 +66,7 @@ pub fn assert_all(lab: &Lab, state: Workload, words: &[&str]) -> Result<()> {
 }
 
 pub fn leader_message(lab: &Lab) -> Result<String> {
-    let leader = lab.juju().leader(APPLICATION).context("no leader")?;
+    let leader = lab.juju().leader(lab.application()).context("no leader")?;
     Ok(lab.juju().status(&leader)?.message)
 }
 
@@ -74,16 +74,18 @@ pub fn leader_message(lab: &Lab) -> Result<String> {
 pub fn leader_data(lab: &Lab) -> Result<Bag> {
     let juju = lab.juju();
     if juju.version().has_leader_settings() {
-        return juju.leader_settings(APPLICATION);
+        return juju.leader_settings(lab.application());
     }
-    let peers = juju.relations(&format!("{APPLICATION}:peers")).pop();
-    juju.relation_data(peers.context("no peer relation")?, APPLICATION)
+    let peers = juju
+        .relations(&format!("{}:peers", lab.application()))
+        .pop();
+    juju.relation_data(peers.context("no peer relation")?, lab.application())
 }
 
 /// What the unit on a machine tells its principal.
 pub fn cni_data(lab: &Lab, machine: usize) -> Result<Bag> {
     let principal = lab.machine(machine).role().application();
-    let relation = lab.juju().relation_between(APPLICATION, principal)?;
+    let relation = lab.juju().relation_between(lab.application(), principal)?;
     lab.juju().relation_data(relation, &lab.unit(machine)?)
 }
 
@@ -104,11 +106,7 @@ pub fn refusal(lab: &Lab, unit: &str, action: &str, params: Value) -> Result<Str
 }
 
 pub fn attach_calicoctl(lab: &Lab) -> Result<()> {
-    let entries = lab.calico().calico_resource(CALICO_RELEASE)?;
-    let archive = lab.tarball("calico.tar.gz", &entries)?;
-    for name in ["calico", "calico-arm64"] {
-        lab.juju().attach_resource(APPLICATION, name, &archive)?;
-    }
+    lab.attach(&lab.calico_resource(lab.charm().default_release())?)?;
     lab.juju().settle().map(drop)
 }
 

@@ -1,14 +1,16 @@
 //! What the scenarios share. It knows the charm only from outside, as an operator does.
 
 pub mod agents;
+pub mod archive;
 pub mod bystander;
 pub mod calico;
+pub mod flannel;
 pub mod juju;
 pub mod silence;
 pub mod workloads;
 
 use anyhow::Result;
-use xtask::lab::{APPLICATION, Config, Lab, Workload};
+use xtask::lab::{Config, Lab, Workload};
 
 /// The machines of [`Config::default`].
 pub const CONTROL_PLANE: usize = 0;
@@ -25,6 +27,26 @@ macro_rules! steps {
 }
 pub(crate) use steps;
 
+/// Makes a test for each charm out of a function that takes one.
+macro_rules! for_both_charms {
+    ($scenario:ident) => {
+        mod $scenario {
+            use xtask::lab::Charm;
+
+            #[test]
+            fn calico() -> anyhow::Result<()> {
+                super::$scenario(Charm::Calico)
+            }
+
+            #[test]
+            fn canal() -> anyhow::Result<()> {
+                super::$scenario(Charm::Canal)
+            }
+        }
+    };
+}
+pub(crate) use for_both_charms;
+
 /// A lab with the charm deployed and at rest. The unit on machine 0 leads.
 pub fn deployed(config: Config, options: &[(&str, &str)]) -> Result<Lab> {
     let lab = Lab::start(config)?;
@@ -36,11 +58,11 @@ pub fn deployed(config: Config, options: &[(&str, &str)]) -> Result<Lab> {
 
 /// Sets options, and waits until they have had their effect.
 pub fn configure(lab: &Lab, options: &[(&str, &str)]) -> Result<()> {
-    lab.juju().set_config(APPLICATION, options)?;
+    lab.juju().set_config(lab.application(), options)?;
     converge(lab)
 }
 
-/// Runs hooks until both workloads are rolled out and the units and the application are active.
+/// Runs hooks until the workloads are rolled out and the units and the application are active.
 pub fn converge(lab: &Lab) -> Result<()> {
     // Together, since the workloads also look rolled out while new images are being fetched.
     lab.wait_until("the workloads are rolled out and all are active", || {

@@ -38,7 +38,9 @@ pub fn assert_silent(lab: &Lab, action: impl FnOnce() -> Result<()>) -> Result<(
 
 fn revisions(lab: &Lab) -> Result<BTreeMap<String, u64>> {
     let mut revisions = lab.etcd().revisions("/calico")?;
-    revisions.extend(lab.etcd().revisions("/charm")?);
+    for prefix in ["/charm", "/coreos.com"] {
+        revisions.extend(lab.etcd().revisions(prefix)?);
+    }
     Ok(revisions)
 }
 

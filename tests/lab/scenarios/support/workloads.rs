@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde_json::Value;
-use xtask::lab::{AuditEvent, AuditMark, Lab};
+use xtask::lab::{AuditEvent, AuditMark, Charm, Lab};
 
 pub const AGENT: &str = "daemonset/calico-node";
 pub const CONTROLLER: &str = "deployment/calico-kube-controllers";
@@ -36,9 +36,8 @@ pub fn delete(lab: &Lab, object: &str) -> Result<()> {
     })
 }
 
-/// Whether every machine with a unit has an agent, and both workloads are up to date and available.
+/// Whether the workloads are up to date and available, and a DaemonSet has an agent for each unit.
 pub fn are_rolled_out(lab: &Lab) -> Result<bool> {
-    let both = lab.kubernetes().get(&[NAMESPACE, AGENT, CONTROLLER])?;
     let has = |workload: &Value, counts: [&str; 3], wanted: usize| {
         let status = &workload["status"];
         status["observedGeneration"] == workload["metadata"]["generation"]
@@ -50,7 +49,11 @@ pub fn are_rolled_out(lab: &Lab) -> Result<bool> {
         "numberAvailable",
     ];
     let controllers = ["replicas", "updatedReplicas", "availableReplicas"];
-    let units = lab.juju().units(xtask::lab::APPLICATION).len();
+    if lab.charm() == Charm::Canal {
+        return Ok(has(&get(lab, CONTROLLER)?, controllers, 1));
+    }
+    let both = lab.kubernetes().get(&[NAMESPACE, AGENT, CONTROLLER])?;
+    let units = lab.juju().units(lab.application()).len();
     Ok(has(&both["items"][0], agents, units) && has(&both["items"][1], controllers, 1))
 }
 
