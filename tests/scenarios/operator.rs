@@ -3,23 +3,34 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::{State as Workload, Status};
 use serde_json::{Value, json};
 
 use crate::model::effect::{Effect, Record};
 use crate::model::etcd::Server;
 use crate::model::machine::{Machine, Role};
-use crate::model::{Model, State, Unit};
+use crate::model::{Model, State, Unit, flannel};
 use crate::promises::{self, trace};
 
+pub const FLAVORS: [Flavor; 2] = [Flavor::Calico, Flavor::Canal];
 pub const JUJU_VERSIONS: [u32; 3] = [2, 3, 4];
 pub const UNITS: [Unit; 3] = [0, 1, 2];
 pub const AGENT: &str = "DaemonSet/calico-node";
 pub const PULLER: &str = "DaemonSet/calico-image-pull";
 
-/// Machines and an etcd, with the charm's first hooks owed and none run.
 pub fn fresh(juju: u32, leader: Unit, units: &[Unit]) -> Model {
-    let model = Model::new(State::new(juju));
+    fresh_as(Flavor::Calico, juju, leader, units)
+}
+
+/// Machines and an etcd, with the charm's first hooks owed and none run.
+pub fn fresh_as(flavor: Flavor, juju: u32, leader: Unit, units: &[Unit]) -> Model {
+    let model = Model::new(State::new(flavor, juju));
+    if flavor == Flavor::Canal {
+        let flanneld = archive("flanneld", &program(AMD64, flannel::RELEASE));
+        model.edit().juju.attach("flannel", &flanneld);
+        model.edit().juju.attach("calico", &plugins());
+    }
     model.edit().juju.leader = Some(leader);
     model.add_etcd(Server::new("etcd", "https://10.0.5.1:2379"));
     for &unit in units {
@@ -29,18 +40,22 @@ pub fn fresh(juju: u32, leader: Unit, units: &[Unit]) -> Model {
     model
 }
 
-/// Three active units under default options. Each such cluster is deployed once and then copied.
 pub fn deployed_on(juju: u32, leader: Unit) -> Model {
-    static CLUSTERS: [[OnceLock<State>; 3]; 3] = [const { [const { OnceLock::new() }; 3] }; 3];
+    deployed_as(Flavor::Calico, juju, leader)
+}
+
+/// Three active units under default options. Each such cluster is deployed once and then copied.
+pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
+    static CLUSTERS: [[OnceLock<State>; 3]; 6] = [const { [const { OnceLock::new() }; 3] }; 6];
     let deploy = || {
-        let model = fresh(juju, leader, &UNITS);
+        let model = fresh_as(flavor, juju, leader, &UNITS);
         model.settle();
         model.assert_active();
         let mut state = model.state().clone();
         state.juju.log.clear();
         state
     };
-    let cluster = &CLUSTERS[juju as usize - 2][leader as usize];
+    let cluster = &CLUSTERS[3 * flavor as usize + juju as usize - 2][leader as usize];
     Model::new(cluster.get_or_init(deploy).clone())
 }
 
@@ -60,6 +75,19 @@ pub fn archive(path: &str, contents: &[u8]) -> Vec<u8> {
     let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     let mut builder = tar::Builder::new(gzip);
     builder.append(&header, contents).unwrap();
+    builder.into_inner().unwrap().finish().unwrap()
+}
+
+/// A `calico` resource.
+pub fn plugins() -> Vec<u8> {
+    let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let mut builder = tar::Builder::new(gzip);
+    for name in ["calico", "calico-ipam", "calicoctl"] {
+        let (mut header, contents) = (tar::Header::new_gnu(), program(AMD64, name));
+        header.set_size(contents.len() as u64);
+        header.set_mode(0o755);
+        builder.append_data(&mut header, name, &*contents).unwrap();
+    }
     builder.into_inner().unwrap().finish().unwrap()
 }
 
@@ -83,6 +111,10 @@ impl Model {
             0 => Role::ControlPlane,
             _ => Role::Worker,
         };
+        self.add_unit_on(unit, role);
+    }
+
+    pub fn add_unit_on(&self, unit: Unit, role: Role) {
         let mut state = self.edit();
         state.machines.insert(unit, Machine::new(unit, role));
         state.juju.add_unit(unit, role);
@@ -90,7 +122,9 @@ impl Model {
 
     pub fn add_etcd(&self, server: Server) {
         let mut state = self.edit();
-        state.juju.relate_etcd(&server.application, &server.bag());
+        state
+            .juju
+            .relate_with_bag("etcd", &server.application, &server.bag());
         state.etcds.push(server);
     }
 

@@ -1,5 +1,6 @@
 //! What must hold at every step of every scenario.
 
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::{Event, State::Active, State::Blocked, Subject};
 
 use crate::model::calico::{key, range_of};
@@ -171,6 +172,8 @@ fn why_not_active(state: &State, unit: Unit) -> Option<&'static str> {
         Some("the node's agent is not ready")
     } else if !pods.any(|pod| pod.workload == CONTROLLER && pod.ready) {
         Some("no policy controller is available")
+    } else if state.flavor() == Flavor::Canal && !state.flannel_works(unit) {
+        Some("Flannel does not carry the node's traffic")
     } else {
         None
     }

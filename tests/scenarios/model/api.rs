@@ -82,7 +82,7 @@ impl Server {
         self.revision += u64::from(self.objects.remove(path).is_some());
     }
 
-    fn apply(&mut self, path: &str, body: &Value) -> Result<bool, Fault> {
+    pub(super) fn apply(&mut self, path: &str, body: &Value) -> Result<bool, Fault> {
         let live = self.get(path).unwrap_or_default();
         let fixed = &live["spec"]["selector"];
         if live["spec"]["template"].is_object() && *fixed != body["spec"]["selector"] {

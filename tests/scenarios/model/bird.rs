@@ -85,7 +85,7 @@ impl Topology {
 impl State {
     fn runs_bird(&self, machine: Unit) -> bool {
         let host = &self.machines[&machine];
-        host.up && !host.agent_crashes && self.agent_on(machine).is_some_and(|at| at.env.is_some())
+        host.up && !host.agent_crashes && self.agent_on(machine).is_some_and(|at| at.runs_bird())
     }
 
     pub fn bgp_sessions(&self, machine: Unit) -> Vec<Session> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use calico_charm::flavor::Flavor;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
@@ -159,7 +160,7 @@ impl State {
         }
         let guesses = pod.var("IP") == "autodetect"
             || (pod.var("IP").is_empty() && stored["spec"]["bgp"]["ipv4Address"].is_null());
-        if guesses {
+        if guesses && pod.runs_bird() {
             spec["bgp"]["ipv4Address"] = super::machine::BRIDGE.into();
         }
         etcd.save("Node", &name, &json!({"spec": spec}));
@@ -219,6 +220,9 @@ impl State {
 
     /// What the CNI plugin answers for a new pod. Here each pod takes a block of its own.
     pub fn network_a_pod(&mut self, machine: Unit) -> Result<IpAddr, &'static str> {
+        if self.flavor() == Flavor::Canal {
+            return self.network_a_canal_pod(machine);
+        }
         let agent = self.agent_on(machine).ok_or("no CNI plugin")?;
         let etcd = self.etcd_of(agent).ok_or("etcd is unreachable")?;
         let node = self.calico_name(machine);

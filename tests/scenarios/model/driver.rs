@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use calico_charm::charm::dispatch;
-use calico_charm::flavor::Flavor;
 use calico_charm::host::paths::UnitFiles;
 use calico_charm::juju::{Bag, Context, Event, RelationId, Values};
 use calico_charm::world::Ports;
@@ -12,7 +11,7 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::effect::{Kill, Run, RunState};
-use super::juju::{APPLICATION, Hook, action_params, unit_name};
+use super::juju::{APPLICATION, Hook, unit_name};
 use super::{Model, State, Unit, logbook};
 use crate::promises;
 
@@ -48,7 +47,7 @@ impl Model {
     }
 
     pub fn action(&self, unit: Unit, name: &str, params: Value) -> ActionResult {
-        let params = action_params(name, &params);
+        let params = self.state().juju.action_params(name, &params);
         self.run(unit, &Hook::named(name), Some(params)).result
     }
 
@@ -172,7 +171,7 @@ impl Model {
                 None => Event::Hook(hook.name.clone()),
             },
             unit: unit_name(unit).parse().unwrap(),
-            flavor: Flavor::Calico,
+            flavor: juju.flavor,
             juju_major: juju.major,
             relation: hook.relation.map(|number| RelationId {
                 number,

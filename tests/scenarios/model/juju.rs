@@ -3,21 +3,47 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
 
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::{Bag, Status, Values};
 use serde_json::Value;
 
 use super::Unit;
 use super::machine::Role;
 
+/// Of either charm: an application can be deployed under any name.
 pub const APPLICATION: &str = "calico";
 const PEERS: u64 = 0;
 
-pub static OPTIONS: LazyLock<Value> = LazyLock::new(|| {
-    let config: Value = serde_yaml::from_str(include_str!("../../../config.yaml")).unwrap();
-    config["options"].clone()
-});
-static ACTIONS: LazyLock<Value> =
-    LazyLock::new(|| serde_yaml::from_str(include_str!("../../../actions.yaml")).unwrap());
+/// What a charm's archive tells Juju.
+struct Declared {
+    options: Value,
+    actions: Value,
+}
+
+impl Declared {
+    fn by(flavor: Flavor) -> &'static Self {
+        static CALICO: LazyLock<Declared> = LazyLock::new(|| {
+            let config = include_str!("../../../config.yaml");
+            Declared::parse(config, include_str!("../../../actions.yaml"))
+        });
+        static CANAL: LazyLock<Declared> = LazyLock::new(|| {
+            let config = include_str!("../../../canal/config.yaml");
+            Declared::parse(config, include_str!("../../../canal/actions.yaml"))
+        });
+        match flavor {
+            Flavor::Calico => &CALICO,
+            Flavor::Canal => &CANAL,
+        }
+    }
+
+    fn parse(config: &str, actions: &str) -> Self {
+        let config: Value = serde_yaml::from_str(config).unwrap();
+        Self {
+            options: config["options"].clone(),
+            actions: serde_yaml::from_str(actions).unwrap(),
+        }
+    }
+}
 
 pub fn unit_name(unit: Unit) -> String {
     format!("{APPLICATION}/{unit}")
@@ -61,6 +87,7 @@ pub struct Agent {
 
 #[derive(Clone)]
 pub struct Controller {
+    pub flavor: Flavor,
     pub major: u32,
     pub leader: Option<Unit>,
     pub agents: BTreeMap<Unit, Agent>,
@@ -86,7 +113,7 @@ fn assign(values: &mut Values, schema: &Value, changes: &Value) {
     for (name, value) in changes.as_object().expect("a map of values") {
         let fits = match schema[name]["type"].as_str() {
             Some("string") => value.is_string(),
-            Some("int") => value.is_i64(),
+            Some("int" | "integer") => value.is_i64(),
             Some("boolean") => value.is_boolean(),
             _ => panic!("Juju refuses the unknown name {name}"),
         };
@@ -98,13 +125,6 @@ fn assign(values: &mut Values, schema: &Value, changes: &Value) {
     }
 }
 
-pub(super) fn action_params(action: &str, given: &Value) -> Values {
-    let schema = &ACTIONS.get(action).expect("no such action")["params"];
-    let mut params = defaults(schema);
-    assign(&mut params, schema, given);
-    params
-}
-
 /// An empty value deletes its key.
 pub(super) fn merge_into(bag: &mut Bag, changes: &Bag) {
     bag.extend(changes.clone());
@@ -112,12 +132,13 @@ pub(super) fn merge_into(bag: &mut Bag, changes: &Bag) {
 }
 
 impl Controller {
-    pub(super) fn new(major: u32) -> Self {
+    pub(super) fn new(flavor: Flavor, major: u32) -> Self {
         let relation = |endpoint| Relation {
             endpoint,
             ..Relation::default()
         };
         Self {
+            flavor,
             major,
             leader: None,
             agents: BTreeMap::new(),
@@ -125,13 +146,21 @@ impl Controller {
                 .zip(["peers", "cni", "cni"].map(relation))
                 .collect(),
             leader_settings: Bag::new(),
-            config: defaults(&OPTIONS),
+            config: defaults(&Declared::by(flavor).options),
             resources: BTreeMap::new(),
             secrets: BTreeMap::new(),
             status: None,
             workload_version: None,
             log: Vec::new(),
         }
+    }
+
+    pub(super) fn action_params(&self, action: &str, given: &Value) -> Values {
+        let actions = &Declared::by(self.flavor).actions;
+        let schema = &actions.get(action).expect("no such action")["params"];
+        let mut params = defaults(schema);
+        assign(&mut params, schema, given);
+        params
     }
 
     /// There is one `cni` relation for each principal application.
@@ -275,11 +304,16 @@ impl Controller {
         self.queue(unit, Hook::named("leader-elected"));
     }
 
-    pub fn relate_etcd(&mut self, application: &str, bag: &Bag) -> u64 {
+    /// To an application of one unit that has nothing to say. Gives the relation's number.
+    pub fn relate(&mut self, endpoint: &'static str, application: &str) -> u64 {
+        self.relate_with_bag(endpoint, application, &Bag::new())
+    }
+
+    pub fn relate_with_bag(&mut self, endpoint: &'static str, application: &str, bag: &Bag) -> u64 {
         let id = self.relations.len() as u64;
         let member = format!("{application}/0");
         let relation = Relation {
-            endpoint: "etcd",
+            endpoint,
             bags: BTreeMap::from([(member.clone(), bag.clone())]),
             members: BTreeSet::from([member.clone()]),
         };
@@ -291,7 +325,7 @@ impl Controller {
         id
     }
 
-    /// The relation with an etcd application.
+    /// The relation with another application.
     pub fn relation_with(&self, application: &str) -> u64 {
         let member = format!("{application}/0");
         let mut relations = self.relations.iter();
@@ -342,7 +376,11 @@ impl Controller {
     }
 
     pub fn configure(&mut self, changes: &Value) {
-        assign(&mut self.config, &OPTIONS, changes);
+        assign(
+            &mut self.config,
+            &Declared::by(self.flavor).options,
+            changes,
+        );
         self.queue_for_all("config-changed");
     }
 

@@ -148,6 +148,7 @@ impl State {
     pub(super) fn probe(&mut self, pod: &Pod) -> bool {
         match self.etcd_of(pod) {
             _ if names_any(&self.pods.unready_images, pod.image()) => false,
+            Some(_) if pod.is_agent() && !pod.runs_bird() => true,
             Some(_) if pod.is_agent() => {
                 let sessions = self.bgp_sessions(pod.machine);
                 sessions.is_empty() || sessions.iter().any(|at| at.established)

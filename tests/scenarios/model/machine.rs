@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Bound::{Included, Unbounded};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 
 use super::effect::{Effect, Run};
 use super::services::{CTR, Services};
-use super::{Unit, api};
+use super::{Unit, api, flannel};
 
 pub const KUBECONFIG: &str = "/root/.kube/config";
 /// Every machine has this address too, and an agent that has to guess picks it.
@@ -50,10 +51,12 @@ pub struct Machine {
     pub agent_crashes: bool,
     pub disk_is_full: bool,
     pub files: BTreeMap<PathBuf, File>,
-    /// Those that were made with nothing in them.
-    pub folders: BTreeSet<PathBuf>,
+    /// Those that were made with nothing in them, and when.
+    pub folders: BTreeMap<PathBuf, Timestamp>,
     pub active_services: BTreeSet<String>,
     pub services: Services,
+    pub flanneld: Option<flannel::Daemon>,
+    pub(super) subnets_drawn: usize,
     writes: i64,
 }
 
@@ -74,8 +77,10 @@ impl Machine {
             disk_is_full: false,
             files: BTreeMap::new(),
             active_services: BTreeSet::new(),
-            folders: BTreeSet::new(),
+            folders: BTreeMap::new(),
             services: Services::default(),
+            flanneld: None,
+            subnets_drawn: 0,
             writes: 0,
         };
         machine.put(CHARM_PROGRAM, b"the charm", 0o755);
@@ -84,6 +89,16 @@ impl Machine {
         machine.put(CTR, b"containerd's", 0o755);
         machine.write_kubeconfig();
         machine
+    }
+
+    pub(super) fn interfaces(&self) -> Vec<Interface> {
+        let on = |name: &str, address| Interface {
+            name: name.into(),
+            address,
+        };
+        let bound = self.addresses.iter().map(|address| on("eth0", *address));
+        let bridge = on("lxdbr0", BRIDGE.parse().unwrap());
+        bound.chain([bridge]).collect()
     }
 
     pub fn uninstall_kubelet(&mut self) {
@@ -111,7 +126,7 @@ impl Machine {
 
     pub fn remove(&mut self, path: impl AsRef<Path>) {
         self.files.retain(|at, _| !at.starts_with(&path));
-        self.folders.retain(|at| !at.starts_with(&path));
+        self.folders.retain(|at, _| !at.starts_with(&path));
     }
 
     pub fn file(&self, path: impl AsRef<Path>) -> Option<&File> {
@@ -129,6 +144,11 @@ impl Run {
     }
 }
 
+fn first_under<'a, T>(all: &'a BTreeMap<PathBuf, T>, path: &Path) -> Option<(&'a PathBuf, &'a T)> {
+    let mut onwards = all.range::<Path, _>((Included(path), Unbounded));
+    onwards.next().filter(|at| at.0.starts_with(path))
+}
+
 fn disk_error() -> io::Error {
     io::Error::other("Input/output error (os error 5)")
 }
@@ -140,15 +160,15 @@ impl Host for Run {
 
     fn stat(&self, path: &Path) -> io::Result<Option<Stat>> {
         Ok(self.on_machine(|machine| {
-            if machine.folders.iter().any(|at| at.starts_with(path)) {
+            if let Some((_, made)) = first_under(&machine.folders, path) {
                 return Some(Stat {
                     size: 0,
                     mode: 0o755,
-                    modified: Timestamp::UNIX_EPOCH,
+                    modified: *made,
                 });
             }
             // Any other folder exists for as long as it holds a file.
-            let (found, file) = machine.files.iter().find(|at| at.0.starts_with(path))?;
+            let (found, file) = first_under(&machine.files, path)?;
             Some(Stat {
                 size: file.contents.len() as u64,
                 mode: if found == path { file.mode } else { 0o755 },
@@ -199,15 +219,7 @@ impl Host for Run {
     }
 
     fn interfaces(&self) -> io::Result<Vec<Interface>> {
-        let on = |name: &str, address| Interface {
-            name: name.into(),
-            address,
-        };
-        let bound = self.on_machine(|machine| machine.addresses.clone());
-        let bound = bound.into_iter().map(|address| on("eth0", address));
-        Ok(bound
-            .chain([on("lxdbr0", BRIDGE.parse().unwrap())])
-            .collect())
+        Ok(self.on_machine(Machine::interfaces))
     }
 
     fn architecture(&self) -> Architecture {

@@ -8,8 +8,10 @@ pub mod api;
 mod bird;
 pub mod calico;
 mod driver;
+pub mod earlier;
 pub mod effect;
 pub mod etcd;
+pub mod flannel;
 mod hook_tools;
 pub mod juju;
 mod kubelet;
@@ -26,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::rc::Rc;
 
+use calico_charm::flavor::Flavor;
 use calico_charm::remote::Fault;
 use jiff::Timestamp;
 
@@ -58,10 +61,10 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(juju_major: u32) -> Self {
+    pub fn new(flavor: Flavor, juju_major: u32) -> Self {
         Self {
             now: Timestamp::constant(1_800_000_000, 0),
-            juju: juju::Controller::new(juju_major),
+            juju: juju::Controller::new(flavor, juju_major),
             etcds: Vec::new(),
             api: api::Server::default(),
             machines: BTreeMap::new(),
@@ -72,6 +75,10 @@ impl State {
             journal: Vec::new(),
             seed: None,
         }
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.juju.flavor
     }
 
     pub fn machine(&mut self, unit: Unit) -> &mut machine::Machine {

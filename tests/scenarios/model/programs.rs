@@ -4,6 +4,7 @@ use calico_charm::host::{Command, Failure};
 use serde_json::Value;
 
 use super::effect::{Effect, Run};
+use super::flannel::DEVICE;
 use super::{State, Unit};
 
 /// How `calico-upgrade complete` behaves.
@@ -35,6 +36,10 @@ impl Run {
             Some("systemctl") => |state, unit, command| state.systemctl(unit, &args(command)),
             Some("journalctl") => |state, unit, command| state.journalctl(unit, &args(command)),
             Some("ctr") if is_installed => |state, unit, command| state.ctr(unit, &args(command)),
+            Some("ip") => |state, unit, command| state.ip(unit, &args(command)),
+            Some("flanneld") if is_installed => {
+                |state, unit, command| state.flanneld_version(unit, &command.program)
+            }
             Some("calicoctl") if is_installed => State::calicoctl,
             Some("calico-upgrade") if is_installed => State::calico_upgrade,
             _ => return Err(failure(None, "No such file or directory (os error 2)")),
@@ -44,7 +49,9 @@ impl Run {
             ["is-active" | "show", ..]
             | ["images" | "containers", "list", ..]
             | ["tasks", "exec", ..] => Some(run(&mut self.model.edit())),
-            _ if command.program == "journalctl" => Some(run(&mut self.model.edit())),
+            _ if command.program == "journalctl" || command.program.ends_with("/flanneld") => {
+                Some(run(&mut self.model.edit()))
+            }
             _ => self.perform(Effect::Command(command.to_string()), run),
         };
         let exit = exit.ok_or_else(|| failure(None, "did not end in time"))?;
@@ -79,6 +86,16 @@ impl State {
         let certificate = self.machines[&unit].text(cert_file).unwrap_or_default();
         let etcd = self.dial(endpoints, &certificate);
         etcd.map_err(|fault| fault.to_string())
+    }
+
+    fn ip(&mut self, unit: Unit, args: &[&str]) -> Exit {
+        let ["link", "delete", .., "flannel.1"] = args else {
+            panic!("the stand-in lacks ip {args:?}");
+        };
+        let device = self.machine(unit).file(format!("{DEVICE}/address"));
+        device.ok_or("Cannot find device \"flannel.1\"")?;
+        self.lose_flannel_device(unit);
+        Ok(String::new())
     }
 
     /// Its version is never the cluster's.

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::machine::Machine;
 use super::programs::Exit;
 use super::workloads::Pod;
-use super::{State, Unit};
+use super::{State, Unit, flannel};
 
 pub const CTR: &str = "/usr/bin/ctr";
 /// What stands for the owner of a container that is no pod.
@@ -54,6 +54,11 @@ impl Machine {
         Ok(text)
     }
 
+    pub(super) fn fail_service(&mut self, name: &str, last_words: &str) {
+        let failures = &mut self.services.failures;
+        failures.insert(name.into(), last_words.into());
+    }
+
     fn reload(&mut self) {
         for name in std::mem::take(&mut self.services.loaded).keys() {
             drop(self.load(name));
@@ -86,6 +91,9 @@ impl State {
             [verb, ref names @ ..] => {
                 for name in names {
                     self.control(unit, verb, now, name)?;
+                    if verb.ends_with("start") && !args.contains(&"--no-block") {
+                        self.await_notice(unit, name)?;
+                    }
                 }
             }
             [] => return Err("Too few arguments.".into()),
@@ -107,27 +115,52 @@ impl State {
         // A container is containerd's child, so only a command of the unit's ends it.
         if stops && machine.active_services.remove(name) {
             machine.services.failures.remove(name);
-            commands(&text, "ExecStop").for_each(|words| self.execute(unit, &words));
+            machine.flanneld.take_if(|daemon| daemon.service == name);
+            commands(&text, "ExecStop").for_each(|words| self.execute(unit, name, &words));
         }
         if starts && self.machine(unit).active_services.insert(name.into()) {
-            self.launch(unit, &text);
+            self.launch(unit, name, &text);
         }
         Ok(())
     }
 
-    fn launch(&mut self, unit: Unit, text: &str) {
-        let all = commands(text, "ExecStartPre").chain(commands(text, "ExecStart"));
-        all.for_each(|words| self.execute(unit, &words));
+    /// The start of a service that notifies lasts until flanneld has its lease.
+    fn await_notice(&mut self, unit: Unit, name: &str) -> Result<(), String> {
+        if !self.machine(unit).load(name)?.contains("Type=notify") {
+            return Ok(());
+        }
+        self.run_flanneld(unit);
+        let lease = self.lease_of(unit);
+        lease.map(drop).ok_or("did not end in time".into())
     }
 
-    fn execute(&mut self, unit: Unit, words: &[&str]) {
-        let machine = self.machine(unit);
+    pub(super) fn main_process_ended(&mut self, unit: Unit, name: &str, cleanly: bool) {
+        let text = self.machine(unit).load(name).unwrap_or_default();
+        match commands(&text, "Restart").last().as_deref() {
+            Some(["always"]) => self.launch(unit, name, &text),
+            Some(["on-failure"]) if !cleanly => self.launch(unit, name, &text),
+            _ => drop(self.machine(unit).active_services.remove(name)),
+        }
+    }
+
+    fn launch(&mut self, unit: Unit, name: &str, text: &str) {
+        let all = commands(text, "ExecStartPre").chain(commands(text, "ExecStart"));
+        all.for_each(|words| self.execute(unit, name, &words));
+    }
+
+    fn execute(&mut self, unit: Unit, service: &str, words: &[&str]) {
+        let (now, machine) = (self.now, self.machine(unit));
         match words {
             ["/bin/rm", "-rf", path] => machine.remove(path),
             ["/bin/mkdir", "-p", paths @ ..] => {
-                machine.folders.extend(paths.iter().map(Into::into));
+                for path in paths {
+                    machine.folders.entry(path.into()).or_insert(now);
+                }
             }
             [CTR, args @ ..] => drop(self.ctr(unit, args)),
+            [program, ..] if program.ends_with("/flanneld") => {
+                self.start_flanneld(unit, service, words);
+            }
             // A script runs in the background, and the driver rings the charm's timer.
             _ => {}
         }
@@ -144,11 +177,16 @@ impl State {
             ["containers", "list", "--quiet", "id==calico-node"] => {
                 listed(services.container.is_some(), CONTAINER)
             }
-            ["tasks", "exec", "--exec-id", _, CONTAINER, ..] => match &services.container {
-                Some(container) if container.ready => Ok(String::new()),
-                Some(_) => Err("calico/node is not ready".into()),
-                None => Err("container \"calico-node\": not found".into()),
-            },
+            ["tasks", "exec", "--exec-id", _, CONTAINER, ref probe @ ..] => {
+                match &services.container {
+                    Some(container) if !container.runs_bird() && probe.contains(&"-bird-ready") => {
+                        Err("calico/node is not ready: BIRD is not ready".into())
+                    }
+                    Some(container) if container.ready => Ok(String::new()),
+                    Some(_) => Err("calico/node is not ready".into()),
+                    None => Err("container \"calico-node\": not found".into()),
+                }
+            }
             ["tasks", "delete", "--force", CONTAINER] => {
                 let container = services.container.as_mut().ok_or("not found")?;
                 (container.env, container.ready) = (None, false);
@@ -193,6 +231,8 @@ impl State {
     pub fn reboot(&mut self, unit: Unit) {
         let machine = self.machine(unit);
         machine.remove("/run");
+        machine.remove(flannel::DEVICE);
+        machine.flanneld = None;
         machine.active_services.clear();
         machine.reload();
         drop(self.ctr(unit, &["tasks", "delete", "--force", CONTAINER]));
@@ -206,7 +246,7 @@ impl State {
         let mut moved = false;
         let up = self.machines.iter().filter(|(_, machine)| machine.up);
         for unit in Vec::from_iter(up.map(|(unit, _)| *unit)) {
-            moved |= self.run_scripts(unit) | self.run_container(unit);
+            moved |= self.run_scripts(unit) | self.run_flanneld(unit) | self.run_container(unit);
         }
         moved
     }

@@ -56,6 +56,10 @@ impl Pod {
         value.map_or("", String::as_str)
     }
 
+    pub fn runs_bird(&self) -> bool {
+        self.env.is_some() && self.var("CALICO_NETWORKING_BACKEND") != "none"
+    }
+
     pub fn is_agent(&self) -> bool {
         ["DaemonSet/calico-node", HOST].contains(&self.workload.as_str())
     }
