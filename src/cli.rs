@@ -40,15 +40,20 @@ enum Task {
         /// A unit on this machine, such as calico/0
         unit: UnitName,
     },
+    /// Record for Nagios whether Calico's datastore is ready. A systemd timer of canal's runs this.
+    CheckDatastore,
 }
 
 pub fn main() -> ExitCode {
     let outcome = match event() {
         Some(event) => run_under_juju(event),
         None => {
-            let Task::Wake { unit } = Arguments::parse().command;
+            let task = Arguments::parse().command;
             env_logger::init();
-            timer::wake(&LocalHost, &unit)
+            match task {
+                Task::Wake { unit } => timer::wake(&LocalHost, &unit),
+                Task::CheckDatastore => crate::nrpe::check_datastore(&LocalHost, connect_to_etcd),
+            }
         }
     };
     log::logger().flush();
@@ -102,13 +107,17 @@ fn flavor() -> Result<Flavor, String> {
         .map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
+fn connect_to_etcd(access: &Access) -> Result<Box<dyn Etcd>, Fault> {
+    Ok(Box::new(GrpcEtcd::connect(access, ALLOWANCE)?))
+}
+
 struct Network {
     unit: UnitName,
 }
 
 impl Connector for Network {
     fn etcd(&self, access: &Access) -> Result<Box<dyn Etcd>, Fault> {
-        Ok(Box::new(GrpcEtcd::connect(access, ALLOWANCE)?))
+        connect_to_etcd(access)
     }
 
     fn api_server(&self, kubeconfig: &Secret) -> Result<Box<dyn ApiServer>, Fault> {

@@ -19,6 +19,7 @@ pub mod host;
 pub mod juju;
 pub mod kubernetes;
 pub mod monitoring;
+pub mod nrpe;
 pub mod reactive;
 pub mod remote;
 pub mod secret;

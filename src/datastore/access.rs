@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use http::Uri;
 
+use crate::host::{Host, paths};
 use crate::juju::Bag;
 use crate::secret::Secret;
 
@@ -16,6 +17,20 @@ pub struct Access {
 }
 
 impl Access {
+    pub const ENDPOINTS_VARIABLE: &str = "ETCD_ENDPOINTS";
+
+    /// The credentials on disk, for when there is no relation to ask.
+    pub fn installed(host: &dyn Host) -> Option<Self> {
+        let read = |path: &str| String::from_utf8(host.read(path.as_ref()).ok()??).ok();
+        let (env, name) = (read(paths::CALICOCTL_ENV)?, Self::ENDPOINTS_VARIABLE);
+        let (_, endpoints) = env
+            .lines()
+            .find_map(|line| line.split_once(&format!("{name}=")))?;
+        let (ca, certificate) = (read(paths::ETCD_CA)?, read(paths::ETCD_CERT)?);
+        let key = read(paths::ETCD_KEY)?;
+        Self::new(endpoints.trim_matches('\''), &ca, &certificate, &key).ok()
+    }
+
     /// Reads the bag of one etcd unit. `None` while it is incomplete.
     pub fn from_bag(bag: &Bag) -> Option<Result<Self, String>> {
         let field = |name: &str| {

@@ -44,6 +44,7 @@ pub enum Flag {
     #[strum(to_string = "flannel.binaries.unpacked")] FlanneldUnpacked,
     #[strum(to_string = "flannel.service.started")] FlannelStarted,
     #[strum(to_string = "canal.cni.configured")] CanalCniConfigured,
+    #[strum(to_string = "nrpe-external-master.initial-config")] NrpeConfigured,
 
     #[strum(to_string = "flannel.network.configured")] NetworkConfigured,
     #[strum(to_string = "calico.pool.configured")] PoolsConfigured,
@@ -67,7 +68,7 @@ impl reactive::Flag for Flag {
             TimerInstalled | CniConfigured | CredentialsInstalled | PeersConfigured
             | NodeConfigured | ImagePulled | AgentStarted | CniInstalled | VersionPublished
             | MonitoringConfigured | CalicoctlInstalled | FlanneldUnpacked | FlannelStarted
-            | CanalCniConfigured => Kind::Unit,
+            | CanalCniConfigured | NrpeConfigured => Kind::Unit,
             NetworkConfigured | PoolsConfigured | FelixConfigured | PasswordsDeployed
             | BgpConfigured | SettingsDeployed | AgentDeployed | NpcDeployed
             | DatastoreAnnounced | RolloutAnnounced => Kind::Leader,

@@ -31,12 +31,7 @@ pub fn configure_cni(world: &World) -> Seen<Plan> {
         ),
     ]);
     let relations = world.cni_relations()?.iter();
-    let behind = relations.filter(|relation| {
-        bag.iter()
-            .any(|(key, value)| relation.ours.get(key) != Some(value))
-    });
-    Ok(Plan::for_inputs(&bag)
-        .repair(behind.map(|relation| Effect::Publish(relation.id.clone(), bag.clone()))))
+    Ok(Plan::for_inputs(&bag).repair(relations.filter_map(|relation| relation.publish(&bag))))
 }
 
 pub fn install_credentials(world: &World) -> Seen<Plan> {

@@ -10,6 +10,7 @@ mod machine;
 mod migration;
 mod monitoring;
 pub mod node;
+mod nrpe;
 mod pools;
 pub mod removal;
 mod report;
@@ -170,6 +171,10 @@ pub const TABLE: &[&Handler] = &[
     &Handler {
         name: "configure-monitoring", plan: monitoring::configure, sets: Some(MonitoringConfigured),
         guard: Guard::when(&[]),
+    },
+    &Handler {
+        name: "configure-nrpe", plan: nrpe::configure, sets: Some(NrpeConfigured),
+        guard: Guard::when(&[Canal, ConfigAvailable]),
     },
     &Handler {
         name: "install-calicoctl", plan: machine::install_calicoctl, sets: Some(CalicoctlInstalled),

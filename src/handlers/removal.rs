@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use log::{info, warn};
 
-use super::{agent, flannel, monitoring, node};
+use super::{agent, flannel, monitoring, node, nrpe};
 use crate::calico::cni;
 use crate::calico::manifests::ADMISSION_LABEL;
 use crate::datastore::records::{self, Report};
@@ -23,6 +23,7 @@ pub fn leave(world: &mut World, is_last_chance: bool) {
     step(world, agent::remove_fetch);
     step(world, agent::remove_service);
     if !world.flavor().is_calico() {
+        step(world, nrpe::uninstall);
         step(world, flannel::uninstall);
     }
     // Until then the key is kept for another try at etcd.

@@ -24,8 +24,6 @@ const OVERLAY_DEVICES: [&str; 9] = [
     "kube-ipvs",
 ];
 
-const ENDPOINTS: &str = "ETCD_ENDPOINTS";
-
 pub(super) fn file_trouble(verb: &str, path: &Path, error: &io::Error) -> Condition {
     Reason::HostFailure.with(format!("cannot {verb} {}: {error}", path.display()))
 }
@@ -151,30 +149,12 @@ impl World {
             ("DATASTORE_TYPE", "etcdv3"),
             ("ETCD_CA_CERT_FILE", paths::ETCD_CA),
             ("ETCD_CERT_FILE", paths::ETCD_CERT),
-            (ENDPOINTS, &endpoints),
+            (Access::ENDPOINTS_VARIABLE, &endpoints),
             ("ETCD_KEY_FILE", paths::ETCD_KEY),
         ];
         Ok(pairs
             .map(|(name, value)| (name.into(), value.into()))
             .into())
-    }
-
-    /// The credentials on disk, for when the relation is gone.
-    pub(super) fn installed_etcd_access(&self) -> Option<Access> {
-        let read = |path| self.read_text(path).ok().flatten();
-        let env = read(paths::CALICOCTL_ENV)?;
-        let endpoints = env
-            .lines()
-            .find_map(|line| line.split_once(&format!("{ENDPOINTS}=")))?
-            .1;
-        let (ca, certificate) = (read(paths::ETCD_CA)?, read(paths::ETCD_CERT)?);
-        Access::new(
-            endpoints.trim_matches('\''),
-            &ca,
-            &certificate,
-            &read(paths::ETCD_KEY)?,
-        )
-        .ok()
     }
 
     /// The file of this architecture's variant of a resource. `None` for none, or a placeholder.

@@ -25,7 +25,7 @@ use log::warn;
 pub use calico::Member;
 pub use effect::{Effect, Impact};
 pub use migration::{OLD_CONTROLLER, OLD_MIGRATION_NEEDED};
-pub use relations::CniRelation;
+pub use relations::LocalRelation;
 pub use service::{AgentService, CALICO_RESOURCE, CNI_PLUGINS};
 pub use settings::Settings;
 pub use upgrade::OLD_COMPLETION_NEEDED;
@@ -86,7 +86,7 @@ struct Facts {
     options: Fact<Values>,
     settings: Fact<Settings>,
     bgp_passwords: Fact<BTreeMap<String, Secret>>,
-    cni: Fact<Vec<CniRelation>>,
+    cni: Fact<Vec<LocalRelation>>,
     collectors: Fact<Vec<RelationId>>,
     binding: Fact<Vec<Address>>,
     etcd: Fact<(Access, Datastore)>,

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::{Fact, World, etcd_trouble};
+use super::{Effect, Fact, World, etcd_trouble};
 use crate::datastore::{Access, Datastore};
 use crate::health::{Condition, Reason, Seen};
 use crate::juju::leader_data::PEER_ENDPOINT;
@@ -12,12 +12,23 @@ const ETCD: &str = "etcd";
 const CNI: &str = "cni";
 const COS_AGENT: &str = "cos-agent";
 
-pub struct CniRelation {
+/// One with another unit on this machine.
+pub struct LocalRelation {
     pub id: RelationId,
     /// What this unit has published.
     pub ours: Bag,
-    /// Empty until the principal has joined.
-    pub principal: Bag,
+    /// Empty until the other has joined.
+    pub theirs: Bag,
+}
+
+impl LocalRelation {
+    /// `None` if all of it is published already.
+    pub fn publish(&self, bag: &Bag) -> Option<Effect> {
+        let is_behind = bag
+            .iter()
+            .any(|(key, value)| self.ours.get(key) != Some(value));
+        is_behind.then(|| Effect::Publish(self.id.clone(), bag.clone()))
+    }
 }
 
 impl World {
@@ -29,25 +40,27 @@ impl World {
         Ok(ids)
     }
 
-    pub fn cni_relations(&self) -> Seen<&[CniRelation]> {
+    fn local_relations(&self, endpoint: &str) -> Seen<Vec<LocalRelation>> {
         let read = |id: RelationId| {
             let bag_of = |unit| self.juju().relation_get(&id, Owner::Unit(unit));
-            let principals = self.juju().relation_list(&id)?;
-            let principal = principals
-                .first()
-                .map(bag_of)
-                .transpose()?
-                .unwrap_or_default();
-            Ok(CniRelation {
+            let others = self.juju().relation_list(&id)?;
+            let theirs = others.first().map(bag_of).transpose()?.unwrap_or_default();
+            Ok(LocalRelation {
                 ours: bag_of(self.unit())?,
-                principal,
+                theirs,
                 id,
             })
         };
-        self.facts
-            .cni
-            .get(|| self.relations(CNI)?.into_iter().map(read).collect())
-            .map(Vec::as_slice)
+        self.relations(endpoint)?.into_iter().map(read).collect()
+    }
+
+    pub fn cni_relations(&self) -> Seen<&[LocalRelation]> {
+        let relations = self.facts.cni.get(|| self.local_relations(CNI));
+        relations.map(Vec::as_slice)
+    }
+
+    pub fn nrpe_relations(&self) -> Seen<Vec<LocalRelation>> {
+        self.local_relations(crate::nrpe::ENDPOINT)
     }
 
     /// The relations with whatever collects this machine's metrics.
@@ -63,7 +76,7 @@ impl World {
         let relations = self.cni_relations().unwrap_or_default();
         let told = relations
             .iter()
-            .filter_map(|relation| relation.principal.get("service-cidr"));
+            .filter_map(|relation| relation.theirs.get("service-cidr"));
         told.flat_map(|text| text.split(','))
             .filter_map(|range| range.trim().parse().ok())
             .collect()
@@ -96,10 +109,7 @@ impl World {
 
     /// A departing unit's relations are gone before its last hooks run.
     pub fn fall_back_on_installed_credentials(&mut self) {
-        if let Some(Ok(etcd)) = self
-            .installed_etcd_access()
-            .map(|access| self.connect(access))
-        {
+        if let Some(Ok(etcd)) = Access::installed(self.host()).map(|access| self.connect(access)) {
             self.facts.etcd = Fact::known(etcd);
         }
     }

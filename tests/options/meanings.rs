@@ -1,7 +1,7 @@
 //! Each case in `cases.yaml` gets its verdict, and the resources that it means.
 
 use calico_charm::calico::resource::Resource;
-use calico_charm::config::{self, Config, Problem};
+use calico_charm::config::{Config, Problem};
 use serde_json::Value;
 
 use crate::cases::{self, Advertised, Case, Meaning, Node, Peer, Pool, Verdict};
