@@ -7,6 +7,7 @@ mod verbs;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use calico_standin::{REAL_DIR_VARIABLE, RealDir};
 use clap::Parser;
 use xtask::Charm;
 use xtask::command::Run;
@@ -57,15 +58,35 @@ fn pack() -> Result<()> {
 
 fn test(filter: Option<&str>) -> Result<()> {
     println!("{}", Components::get()?);
-    let mut scenarios = cargo();
+    let mut archives = Vec::new();
     for charm in Charm::ALL {
-        scenarios.env(charm.variable(), charm.archive()?);
+        archives.push((charm.variable(), charm.archive()?));
     }
-    if filter.is_none() {
-        let quick_tests = ["test", "--workspace", "--exclude", SCENARIOS];
-        cargo().args(quick_tests).show()?;
+    let has_real_programs = RealDir::from_environment().is_some();
+    let quick_tests = || {
+        let mut tests = cargo();
+        tests.args(["test", "--workspace", "--exclude", SCENARIOS]);
+        tests
+    };
+    let scenarios = || {
+        // Starting a lab keeps a core busy, and a scenario then mostly waits.
+        let mut tests = cargo();
+        tests.args(["test", "--package", SCENARIOS, "--", "--test-threads=2"]);
+        tests.envs(archives.iter().copied());
+        tests
+    };
+    if let Some(filter) = filter {
+        let conformance_too = has_real_programs.then_some("--include-ignored");
+        return scenarios().arg(filter).args(conformance_too).show();
     }
-    // Starting a lab keeps a core busy, and a scenario then mostly waits.
-    scenarios.args(["test", "--package", SCENARIOS, "--", "--test-threads=2"]);
-    scenarios.args(filter).show()
+    quick_tests().show()?;
+    // Some of these need faults and releases that only the stand-ins can play.
+    scenarios().env_remove(REAL_DIR_VARIABLE).show()?;
+    if !has_real_programs {
+        println!("The conformance tests were not run: {REAL_DIR_VARIABLE} is not set");
+        return Ok(());
+    }
+    let conformance = ["--ignored", "conformance"];
+    quick_tests().arg("--").args(conformance).show()?;
+    scenarios().args(conformance).show()
 }

@@ -1,1 +1,45 @@
+//! The charm against Calico's and Flannel's own programs. `docs/conformance.md` says how to run these.
 
+mod agent;
+mod bgp;
+mod calicoctl;
+mod canal;
+mod cases;
+mod migration;
+mod options;
+mod refusals;
+mod traffic;
+
+use anyhow::{Context, Result};
+use calico_standin::{REAL_DIR_VARIABLE, RealDir};
+use xtask::lab::{CALICO_RELEASE, IMAGE_REGISTRY};
+
+/// What Calico's three images and its resource are made of.
+const CALICO: [&str; 8] = [
+    "calico",
+    "calico-ipam",
+    "calico-node",
+    "calicoctl",
+    "check-status",
+    "install",
+    "kube-controllers",
+    "node-root",
+];
+
+/// A real Felix would otherwise try to report to its makers.
+const NO_USAGE_REPORTS: (&str, &str) = ("felix-settings", "{usageReportingEnabled: false}");
+
+/// Fails unless all these are there, since the lab would put a stand-in in the place of any other.
+fn require(names: &[&str]) -> Result<RealDir> {
+    let unset = || format!("{REAL_DIR_VARIABLE} is not set");
+    let real = RealDir::from_environment().with_context(unset)?;
+    for name in names {
+        real.require(name)?;
+    }
+    Ok(real)
+}
+
+/// An image loaded under this name takes the place of the stand-in's.
+fn node_image_name() -> String {
+    format!("{IMAGE_REGISTRY}/calico/node:{CALICO_RELEASE}")
+}

@@ -4,12 +4,13 @@ mod services;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
+use ipnet::{IpNet, Ipv6Net};
 use juju_standin::Interface;
 
 use super::config::{MachineSpec, Role};
@@ -36,6 +37,7 @@ struct Boot {
     /// The parent of systemd, which dies with it.
     supervisor: Daemon,
     systemd: Process,
+    ipv6: Option<Ipv6Net>,
 }
 
 impl Machine {
@@ -103,6 +105,16 @@ impl Machine {
 
     pub fn address(&self) -> Ipv4Addr {
         self.port.address.addr()
+    }
+
+    /// Gives it an IPv6 address too, until it reboots. That reaches only its own subnet.
+    pub fn add_ipv6_address(&self) -> Result<()> {
+        let [.., subnet, host] = self.address().octets().map(u16::from);
+        let address = Ipv6Net::new(Ipv6Addr::new(0xfd99, subnet, 0, 0, 0, 0, 0, host), 64)?;
+        let interface = Port::INTERFACE;
+        self.exec(&format!("ip address add {address} dev {interface} nodad"))?;
+        self.boot().ipv6 = Some(address);
+        Ok(())
     }
 
     /// Runs `program` on the machine as root, with the environment of a login.
@@ -194,6 +206,7 @@ impl Boot {
         Ok(Self {
             systemd: systemd.with_context(|| supervisor.log_tail())?,
             supervisor,
+            ipv6: None,
         })
     }
 }
@@ -214,10 +227,11 @@ impl juju_standin::Machine for Machine {
     }
 
     fn interfaces(&self, _endpoint: &str) -> Vec<Interface> {
+        let ipv6 = self.boot().ipv6.map(IpNet::from);
         vec![Interface {
             name: Port::INTERFACE.into(),
             mac_address: self.port.mac_address(),
-            addresses: vec![self.port.address.into()],
+            addresses: [self.port.address.into()].into_iter().chain(ipv6).collect(),
         }]
     }
 }

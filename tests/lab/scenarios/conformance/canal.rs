@@ -1,0 +1,128 @@
+//! Canal with no stand-in: flanneld carries the traffic, and Felix, as a service, polices it.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use calico_standin::RealDir;
+use ipnet::{IpNet, Ipv4Net};
+use serde_json::json;
+use xtask::command::Run;
+use xtask::lab::{CALICO_RELEASE, Charm, Config, Lab, Machine, MachineSpec};
+
+use super::traffic::{
+    self, a_network_policy_stops_all_but_those_it_names, pods_reach_what_has_no_route_to_them,
+};
+use super::{CALICO, NO_USAGE_REPORTS, calicoctl, cases, node_image_name, require};
+use crate::support::flannel::{self, CONFIG_KEY, DEVICE};
+use crate::support::silence::assert_silent;
+use crate::support::{CONTROL_PLANE, WORKER, configure, converge, juju, steps};
+
+#[test]
+#[ignore = "needs CALICO_BIN_DIR"]
+fn pods_talk_until_a_policy_stops_them() -> Result<()> {
+    let real = require(&[&CALICO[..], &["flanneld"]].concat())?;
+    let lab = Lab::start(Config {
+        machines: vec![
+            MachineSpec::control_plane(),
+            MachineSpec::worker().on_subnet(1),
+        ],
+        ..Config::for_charm(Charm::Canal)
+    })?;
+    lab.load_calico_for_services(CALICO_RELEASE)?;
+    lab.load_host_image(&node_image_name(), &real.node_image()?)?;
+    lab.machines().try_for_each(|it| lend_iptables(it, &real))?;
+    lab.deploy()?;
+    lab.attach(&lab.calico_resource(CALICO_RELEASE)?)?;
+    lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
+    configure(&lab, &[("release", CALICO_RELEASE), NO_USAGE_REPORTS])?;
+    steps!(
+        &lab,
+        [
+            pods_get_addresses_of_their_subnets_and_talk_over_vxlan,
+            pods_reach_what_has_no_route_to_them,
+            a_network_policy_stops_all_but_those_it_names,
+            the_charm_has_nothing_to_mend_in_what_they_wrote,
+            a_deleted_lease_and_a_deleted_device_come_back,
+            flanneld_and_calicoctl_take_every_accepted_case,
+        ]
+    );
+    Ok(())
+}
+
+/// Machines have none, and flanneld needs it to masquerade.
+fn lend_iptables(machine: &Machine, real: &RealDir) -> Result<()> {
+    let mut copy = Command::new("cp");
+    let root = juju_standin::Machine::root(machine).join("opt/node-root");
+    copy.arg("-a").arg(real.require("node-root")?).arg(root);
+    copy.read()?;
+    for suffix in ["", "-restore", "-save"] {
+        let path = format!("/usr/local/sbin/iptables{suffix}");
+        let program = format!("/usr/sbin/iptables-nft{suffix}");
+        let script = format!("#!/bin/sh\nexec chroot /opt/node-root {program} \"$@\"\n");
+        machine.write_file(&path, script)?;
+        machine.exec(&format!("chmod +x {path}"))?;
+    }
+    Ok(())
+}
+
+fn pods_get_addresses_of_their_subnets_and_talk_over_vxlan(lab: &Lab) -> Result<()> {
+    let subnets = flannel::subnets(lab)?;
+    assert!(flannel::are_held(lab, &subnets)?);
+    for (address, subnet) in traffic::start_pods(lab)?.iter().zip(subnets) {
+        let subnet = IpNet::from(subnet);
+        assert!(subnet.contains(address), "{address} is not in {subnet}");
+    }
+    traffic::assert_carried_by(lab, DEVICE)
+}
+
+fn the_charm_has_nothing_to_mend_in_what_they_wrote(lab: &Lab) -> Result<()> {
+    assert_silent(lab, || juju::repeat_hooks(lab))
+}
+
+fn a_deleted_lease_and_a_deleted_device_come_back(lab: &Lab) -> Result<()> {
+    let subnets = flannel::subnets(lab)?;
+    lab.etcd().delete(&flannel::lease_key(subnets[WORKER]))?;
+    lab.watch_for("flanneld has its lease again", || {
+        Ok(flannel::are_held(lab, &subnets)?.then_some(()))
+    })?;
+    traffic::wait_until_open(lab, true)?;
+
+    lab.machine(WORKER).exec(&format!("ip link del {DEVICE}"))?;
+    traffic::wait_until_open(lab, false)?;
+    juju::update_status(lab)?;
+    converge(lab)?;
+    assert!(flannel::are_held(lab, &subnets)?);
+    traffic::assert_carried_by(lab, DEVICE)
+}
+
+fn flanneld_and_calicoctl_take_every_accepted_case(lab: &Lab) -> Result<()> {
+    lab.kubernetes().kubectl(&["delete", "pods", "--all"])?;
+    let cases = cases::accepted(Charm::Canal)?;
+    for case in &cases {
+        let mut options = case["options"].clone();
+        options["release"] = CALICO_RELEASE.into();
+        options[NO_USAGE_REPORTS.0] = NO_USAGE_REPORTS.1.into();
+        let take = || {
+            cases::set_only(lab, &options)?;
+            move_to_configured_range(lab)?;
+            calicoctl::round_trip(lab)
+        };
+        take().with_context(|| format!("case {}", case["id"]))?;
+    }
+    println!("{} cases", cases.len());
+    Ok(())
+}
+
+fn move_to_configured_range(lab: &Lab) -> Result<()> {
+    let cidr = lab.juju().config(lab.application())?["cidr"].clone();
+    if lab.etcd().get_json(CONFIG_KEY)?["Network"] != cidr {
+        let leader = lab.unit(CONTROL_PLANE)?;
+        juju::run(lab, &leader, "change-cidr", json!({"cidr": cidr}))?;
+    }
+    let range: Ipv4Net = cidr.as_str().context("cidr is not text")?.parse()?;
+    lab.wait_until(&format!("every flanneld has a lease in {range}"), || {
+        let subnets = flannel::subnets(lab)?;
+        Ok(subnets.iter().all(|it| range.contains(it)) && flannel::are_held(lab, &subnets)?)
+    })?;
+    converge(lab)
+}
