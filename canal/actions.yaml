@@ -75,3 +75,35 @@ resume-refresh:
 list-images:
   description: Lists the images in use and those of the steps ahead, for mirroring. Changes nothing.
   additionalProperties: false
+check-connectivity:
+  description: |
+    Starts a probe pod on each node, sends small and full-size packets between
+    them over TCP and UDP, reports by node pair, and removes the pods. It fails
+    if any path does.
+  params:
+    nodes:
+      type: string
+      default: ""
+      description: Only these Kubernetes nodes, parted by spaces or commas. With none, a sample of at most max-nodes.
+    max-nodes:
+      type: integer
+      default: 10
+      minimum: 2
+      maximum: 30
+      description: The size of the sample. It has this unit's node, and is spread over the nodes' subnets.
+    timeout:
+      type: integer
+      default: 60
+      minimum: 5
+      maximum: 300
+      description: Seconds to wait for the pods to start. A node whose pod does not is reported, and the rest are tested.
+    image:
+      type: string
+      default: ""
+      description: The probe pods' image. Any will do, as they run the charm's own program. With none, one that each node has.
+  additionalProperties: false
+ipam-report:
+  description: |
+    Shows the use of each node's subnet, pods outside every subnet, addresses in
+    use twice, and where this node's allocations and pods disagree. Changes nothing.
+  additionalProperties: false

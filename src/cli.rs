@@ -1,5 +1,6 @@
 //! From the process's name, arguments and environment to the charm, with the real world plugged in.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::{env, fs};
 
 use clap::{Parser, Subcommand};
 
+use crate::actions::{self, probe};
 use crate::charm::{self, Occasion};
 use crate::datastore::{Access, Etcd, GrpcEtcd};
 use crate::flavor::Flavor;
@@ -42,6 +44,17 @@ enum Task {
     },
     /// Record for Nagios whether Calico's datastore is ready. A systemd timer of canal's runs this.
     CheckDatastore,
+    /// Be one end of a connectivity check. The pods of the check-connectivity action run this.
+    #[command(subcommand)]
+    Probe(Probe),
+}
+
+#[derive(Subcommand)]
+enum Probe {
+    /// Answer senders, until killed
+    Respond,
+    /// Try each responder, and leave the findings as the container's termination message
+    Send { targets: Vec<IpAddr> },
 }
 
 pub fn main() -> ExitCode {
@@ -53,6 +66,8 @@ pub fn main() -> ExitCode {
             match task {
                 Task::Wake { unit } => timer::wake(&LocalHost, &unit),
                 Task::CheckDatastore => crate::nrpe::check_datastore(&LocalHost, connect_to_etcd),
+                Task::Probe(Probe::Respond) => probe::respond(),
+                Task::Probe(Probe::Send { targets }) => probe::send(&targets),
             }
         }
     };
@@ -86,8 +101,13 @@ fn run_under_juju(event: Event) -> Result<(), String> {
     }
     let context = Context::new(event, flavor()?, |name| env::var(name).ok())?;
     juju::log::init();
+    let longer = match &context.event {
+        Event::Action(name) => actions::allowance(name),
+        Event::Hook(_) => None,
+    };
     let connector = Box::new(Network {
         unit: context.unit.clone(),
+        allowance: longer.unwrap_or(ALLOWANCE),
     });
     let ports = Ports {
         juju: Box::new(HookTools),
@@ -113,16 +133,20 @@ fn connect_to_etcd(access: &Access) -> Result<Box<dyn Etcd>, Fault> {
 
 struct Network {
     unit: UnitName,
+    allowance: Duration,
 }
 
 impl Connector for Network {
     fn etcd(&self, access: &Access) -> Result<Box<dyn Etcd>, Fault> {
         connect_to_etcd(access)
+        Ok(Box::new(GrpcEtcd::connect(access, self.allowance)?))
     }
 
     fn api_server(&self, kubeconfig: &Secret) -> Result<Box<dyn ApiServer>, Fault> {
         Ok(Box::new(KubeClient::new(
-            kubeconfig, &self.unit, ALLOWANCE,
+            kubeconfig,
+            &self.unit,
+            self.allowance,
         )?))
     }
 }

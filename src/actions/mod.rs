@@ -1,5 +1,7 @@
 //! Actions. They plan with the handlers' own code, and only the same effects change anything.
 
+mod addresses;
+mod connectivity;
 mod flannel;
 mod plan;
 mod refresh;
@@ -7,7 +9,11 @@ mod resources;
 mod show_state;
 mod upgrade_complete;
 
+use std::time::Duration;
+
 use log::info;
+
+pub use connectivity::probe;
 
 use crate::calico::Release;
 use crate::health::Condition;
@@ -44,6 +50,8 @@ pub fn run(name: &str, mut world: World) -> Result<(), juju::Error> {
             params.get("check-health-of-refreshed-units") != Some(&false.into()),
         ),
         "change-cidr" => flannel::change_cidr(&mut world, &params),
+        "check-connectivity" => connectivity::run(&mut world, &params),
+        "ipam-report" => addresses::run(&world),
         "list-images" => refresh::list_images(&world),
         "show-state" => Ok(show_state::run(&world)),
         "plan" => plan::run(&mut world, text(&params, "options")),
@@ -61,6 +69,13 @@ pub fn run(name: &str, mut world: World) -> Result<(), juju::Error> {
         Ok(results) => world.juju().action_set(&results),
         Err(Failure(message)) => world.juju().action_fail(&message),
     }
+}
+
+/// The time on each server that an action needs, if a hook's is too short for it.
+pub fn allowance(name: &str) -> Option<Duration> {
+    ["check-connectivity", "ipam-report"]
+        .contains(&name)
+        .then_some(Duration::from_secs(120))
 }
 
 fn text<'a>(params: &'a Values, name: &str) -> &'a str {

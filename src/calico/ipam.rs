@@ -35,9 +35,29 @@ struct Attributes {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allocation {
     pub address: IpAddr,
-    /// As `namespace/name`. Tunnels and load balancers have none.
-    pub pod: Option<String>,
-    pub node: Option<String>,
+    pub holder: Holder,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// As `namespace/name`.
+    Pod(String),
+    /// A node's tunnel or a load balancer, by Calico's word for its type.
+    Other(String),
+    /// Early releases kept no record.
+    Unknown,
+}
+
+impl Holder {
+    fn of(fields: &BTreeMap<String, String>) -> Self {
+        let field = |name: &str| fields.get(name).map_or("", String::as_str);
+        match (field("pod"), field("type")) {
+            _ if fields.is_empty() => Self::Unknown,
+            ("", "") => Self::Other("reservation".into()),
+            ("", kind) => Self::Other(kind.into()),
+            (pod, _) => Self::Pod(format!("{}/{pod}", field("namespace"))),
+        }
+    }
 }
 
 /// `None` for a block that cannot be read.
@@ -48,13 +68,8 @@ pub fn allocations(entry: &Entry) -> Option<Vec<Allocation>> {
     let taken = addresses_in(range).zip(block.allocations);
     let allocation = |(address, index): (IpAddr, Option<usize>)| {
         let holder = attributes.get(index?).and_then(|at| at.secondary.as_ref());
-        let field = |name: &str| holder?.get(name).cloned();
-        let namespace = field("namespace").unwrap_or_default();
-        Some(Allocation {
-            address,
-            pod: field("pod").map(|name| format!("{namespace}/{name}")),
-            node: field("node"),
-        })
+        let holder = holder.map_or(Holder::Unknown, Holder::of);
+        Some(Allocation { address, holder })
     };
     Some(taken.filter_map(allocation).collect())
 }
@@ -119,7 +134,8 @@ impl Usage {
             self.others += 1;
             return;
         };
-        let pods = allocations.iter().filter(|at| at.pod.is_some()).count();
+        let is_pods = |at: &&Allocation| matches!(at.holder, Holder::Pod(_));
+        let pods = allocations.iter().filter(is_pods).count();
         self.pods += pods;
         self.others += allocations.len() - pods;
     }
@@ -175,8 +191,7 @@ mod tests {
             };
             let expected = Allocation {
                 address: address.parse().unwrap(),
-                pod: Some("shop/web".into()),
-                node: Some("n1".into()),
+                holder: Holder::Pod("shop/web".into()),
             };
             assert_eq!(allocations(&entry), Some(vec![expected]));
         }

@@ -1,6 +1,6 @@
-//! The container runtime, from the distribution's packages.
+//! The container runtime, BIRD and Prometheus, from the distribution's packages.
 //!
-//! They are unpacked, because installing containerd would start it on the host.
+//! They are unpacked, because installing them would start them on the host.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,16 +11,19 @@ use anyhow::{Result, ensure};
 use super::cached;
 use crate::command::Run;
 
-const PACKAGES: [&str; 4] = [
+const PACKAGES: [&str; 6] = [
+    // Version 1.6, which Calico's is a fork of.
+    "bird",
     "busybox-static",
     "containerd",
     "containernetworking-plugins",
+    "prometheus",
     "runc",
 ];
 
 /// The `usr` tree of the packages.
 pub(super) fn usr() -> Result<PathBuf> {
-    let dir = cached("container-runtime", |dir| {
+    let dir = cached("debian-packages", |dir| {
         ensure!(
             which::which("apt-get").is_ok(),
             "the lab needs apt-get, as on Debian or Ubuntu"
@@ -38,6 +41,10 @@ pub(super) fn usr() -> Result<PathBuf> {
         if unmerged_busybox.exists() {
             fs::rename(unmerged_busybox, dir.join("usr/bin/busybox"))?;
         }
+        ensure!(
+            dir.join("usr/bin/promtool").exists(),
+            "no package has promtool"
+        );
         Ok(fs::remove_dir_all(downloads)?)
     })?;
     Ok(dir.join("usr"))
@@ -55,5 +62,7 @@ fn download(dir: &Path) -> Result<()> {
     };
     apt().arg("update").read()?;
     apt().arg("download").args(PACKAGES).read()?;
+    // Newer distributions have split it from the prometheus package. Older ones do not know it.
+    let _ = apt().args(["download", "promtool"]).read();
     Ok(())
 }

@@ -20,7 +20,8 @@ pub(crate) use servers::go_architecture;
 pub struct Components {
     pub etcd: Suite,
     pub kubernetes: Suite,
-    /// A tree that a machine lays over the host's `/usr`: containerd, runc, busybox, CNI plugins.
+    /// A tree that a machine lays over the host's `/usr`: containerd, runc, busybox, CNI plugins,
+    /// BIRD and Prometheus.
     pub usr: PathBuf,
     /// The hook tools of the Juju stand-in.
     pub juju_client: PathBuf,

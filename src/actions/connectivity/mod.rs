@@ -1,0 +1,238 @@
+//! `check-connectivity`: real packets between real pods.
+//!
+//! Each node gets a responder, and once those have addresses, a sender that is told them all. Both
+//! run the charm's own program from the node's disk, so no image has to be fetched.
+
+mod pods;
+pub mod probe;
+mod report;
+mod sites;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1 as core;
+use serde_json::Value;
+
+use super::{Failure, Results, results, text};
+use crate::config;
+use crate::health::{Seen, name_some};
+use crate::juju::Values;
+use crate::kubernetes::views::Named;
+use crate::kubernetes::{Change, Kind, Object, Query};
+use crate::world::World;
+use pods::{ProbePod, Template};
+use report::Report;
+use sites::{Images, Site};
+
+/// Paths grow with its square, and a sender's findings must fit in a termination message.
+const MAX_NODES: usize = 30;
+/// More than a sender takes, once started, with every path dead.
+const SENDING: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_secs(1);
+
+pub fn run(world: &mut World, params: &Values) -> Results {
+    let number = |name: &str| {
+        let value = params.get(name).and_then(Value::as_u64);
+        value.ok_or_else(|| Failure(format!("{name} must be a positive number")))
+    };
+    let timeout = Duration::from_secs(number("timeout")?);
+    let mut report = Report::default();
+    let named = config::words(&text(params, "nodes").to_lowercase()).map_err(Failure)?;
+    let (sites, total) = choose(world, &named, number("max-nodes")? as usize, &mut report)?;
+
+    remove_pods(world)?;
+    let image = text(params, "image").trim();
+    let outcome = examine(world, &sites, image, timeout, &mut report);
+    let removal = remove_pods(world).map_err(|trouble| {
+        Failure(format!(
+            "Kubernetes will remove the probe pods at their deadline. {trouble}"
+        ))
+    });
+    outcome?;
+
+    let failure = report.failure();
+    let (tested, paths) = (sites.len(), report.passed.len());
+    let summary = failure
+        .clone()
+        .unwrap_or_else(|| format!("All {paths} paths work, among {tested} of {total} nodes"));
+    world.juju().action_set(&results([
+        ("result", vec![summary]),
+        ("passed", report.passed),
+        ("failed", report.failed),
+        ("untested", report.untested),
+    ]))?;
+    failure.map_or(removal.map(|()| Default::default()), |it| Err(Failure(it)))
+}
+
+/// The nodes to test, and how many the cluster has.
+fn choose(
+    world: &World,
+    named: &[String],
+    size: usize,
+    report: &mut Report,
+) -> Result<(Vec<Site>, usize), Failure> {
+    let nodes = Vec::from_iter(world.nodes()?.iter().filter(|node| node.runs_linux()));
+    let is_node = |name: &&String| nodes.iter().any(|node| node.name() == *name);
+    let unknown = Vec::from_iter(named.iter().filter(|name| !is_node(name)).cloned());
+    if !unknown.is_empty() {
+        return Err(Failure(format!(
+            "No Linux node is named {}",
+            name_some(&unknown)
+        )));
+    }
+    if named.len() > MAX_NODES {
+        return Err(Failure(format!("Name at most {MAX_NODES} nodes")));
+    }
+    // A machine that was given a new unit may still have the report of its old one.
+    let mut reports = world.reports()?;
+    reports.sort_by_key(|report| report.unit.number);
+    let with_unit = reports.iter().filter_map(Site::of);
+    let mut with_unit = BTreeMap::from_iter(with_unit.map(|site| (site.node.clone(), site)));
+
+    let mut sites = Vec::new();
+    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|at| at == name);
+    for node in nodes.iter().filter(|node| is_wanted(node.name())) {
+        match with_unit.remove(node.name()) {
+            _ if node.is_down() => report.leave_out(node.name(), "its kubelet does not report"),
+            None => report.leave_out(node.name(), "no unit has reported from it"),
+            Some(site) => sites.push(site),
+        }
+    }
+    if sites.is_empty() && report.untested.is_empty() {
+        return Err(Failure("The cluster has no node yet".into()));
+    }
+    let size = if named.is_empty() { size } else { MAX_NODES };
+    let own = world.kubernetes_node().ok().map(|node| node.name());
+    Ok((sites::sample(sites, own, size.min(MAX_NODES)), nodes.len()))
+}
+
+fn examine(
+    world: &mut World,
+    sites: &[Site],
+    image: &str,
+    timeout: Duration,
+    report: &mut Report,
+) -> Seen<()> {
+    let images = sites.iter().map(|site| image_for(world, site, image));
+    let images = images.collect::<Seen<Vec<_>>>()?;
+    let template = start_keeper(world, 2 * (timeout + SENDING))?;
+
+    let places = sites.iter().zip(&images).enumerate();
+    let responders =
+        places.map(|(index, (site, image))| (index, template.responder(index, site, image)));
+    let (mut targets, mut reachable) = (Vec::<(String, IpAddr)>::new(), Vec::new());
+    for (index, outcome) in run_pods(world, responders.collect(), timeout, ProbePod::addresses)? {
+        let node = &sites[index].node;
+        match outcome {
+            Ok(addresses) => {
+                targets.extend(addresses.into_iter().map(|address| (node.clone(), address)));
+                reachable.push(index);
+            }
+            Err(cause) => report.leave_out(node, &cause),
+        }
+    }
+
+    let addresses = Vec::from_iter(targets.iter().map(|(_, address)| *address));
+    let sender = |index| {
+        (
+            index,
+            template.sender(index, &sites[index], &images[index], &addresses),
+        )
+    };
+    let senders = reachable.into_iter().map(sender).collect();
+    let whole = |pod: &ProbePod| {
+        pod.findings()
+            .filter(|it| it.paths.len() == addresses.len())
+    };
+    for (index, outcome) in run_pods(world, senders, timeout + SENDING, whole)? {
+        match outcome {
+            Ok(findings) => report.add(&sites[index].node, &targets, &findings),
+            Err(cause) => report.leave_out(&sites[index].node, &cause),
+        }
+    }
+    Ok(())
+}
+
+fn image_for(world: &World, site: &Site, asked: &str) -> Seen<String> {
+    if !asked.is_empty() {
+        return Ok(asked.into());
+    }
+    let held: Option<Images> = world.view(&Kind::of::<core::Node>().named(&site.node))?;
+    Ok(held
+        .unwrap_or_default()
+        .choose(&world.rollout()?.active.images.node))
+}
+
+fn start_keeper(world: &mut World, lifetime: Duration) -> Seen<Template> {
+    // New names each time, or the teardown of an earlier run's pod could take this one's link.
+    let name = format!("calico-probe-{:08x}", uuid::Uuid::new_v4().as_fields().0);
+    let keeper = pods::keeper(&name, world.unit(), lifetime);
+    world.change(&Change::Apply(keeper.clone()))?;
+    let stored = world.object(&keeper.id)?.unwrap_or_default();
+    Ok(Template {
+        unit: world.unit().clone(),
+        keeper: name,
+        keeper_uid: stored["metadata"]["uid"]
+            .as_str()
+            .unwrap_or_default()
+            .into(),
+    })
+}
+
+/// Starts the pods, and gives what `read` makes of each, or why it made nothing in time.
+fn run_pods<T>(
+    world: &mut World,
+    pods: Vec<(usize, Object)>,
+    timeout: Duration,
+    read: impl Fn(&ProbePod) -> Option<T>,
+) -> Seen<Vec<(usize, Result<T, String>)>> {
+    for (_, pod) in &pods {
+        world.change(&Change::Apply(pod.clone()))?;
+    }
+    let started = Instant::now();
+    let ours = pods::made_by(world.unit(), Kind::of::<core::Pod>());
+    loop {
+        let listed: Vec<ProbePod> = world.list(&ours)?;
+        let find = |pod: &Object| listed.iter().find(|at| at.metadata.name == pod.id.name);
+        let is_busy = |pod: &ProbePod| read(pod).is_none() && !pod.has_ended();
+        if pods.iter().filter_map(|(_, pod)| find(pod)).any(is_busy) && started.elapsed() < timeout
+        {
+            thread::sleep(POLL);
+            continue;
+        }
+        let outcome = |pod: &Object| {
+            let pod = find(pod).ok_or("something deleted its probe pod")?;
+            read(pod).ok_or_else(|| explain(world, pod, timeout))
+        };
+        return Ok(pods
+            .iter()
+            .map(|(index, pod)| (*index, outcome(pod)))
+            .collect());
+    }
+}
+
+fn explain(world: &World, pod: &ProbePod, timeout: Duration) -> String {
+    let last_warning = || {
+        let about = format!("involvedObject.name={},type=Warning", pod.metadata.name);
+        let events = world.list::<Value>(&Query::all(Kind::of::<core::Event>()).with_fields(about));
+        Some(events.ok()?.pop()?["message"].as_str()?.to_owned())
+    };
+    match pod.complaint().map(str::to_owned).or_else(last_warning) {
+        Some(cause) => format!("its probe pod failed: {cause}"),
+        None => format!("its probe pod was not done in {} s", timeout.as_secs()),
+    }
+}
+
+/// Also those that a killed run left.
+fn remove_pods(world: &mut World) -> Seen<()> {
+    for kind in [Kind::of::<core::Pod>(), Kind::of::<Job>()] {
+        for object in world.list::<Named>(&pods::made_by(world.unit(), kind))? {
+            world.change(&Change::Delete(kind.named(&object.metadata.name)))?;
+        }
+    }
+    Ok(())
+}
