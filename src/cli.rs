@@ -138,7 +138,6 @@ struct Network {
 
 impl Connector for Network {
     fn etcd(&self, access: &Access) -> Result<Box<dyn Etcd>, Fault> {
-        connect_to_etcd(access)
         Ok(Box::new(GrpcEtcd::connect(access, self.allowance)?))
     }
 
