@@ -72,7 +72,7 @@ fn test(filter: Option<&str>) -> Result<()> {
         // Starting a lab keeps a core busy, and a scenario then mostly waits.
         let mut tests = cargo();
         tests.args(["test", "--package", SCENARIOS, "--", "--test-threads=2"]);
-        tests.envs(archives.iter().copied());
+        tests.envs(archives.iter().cloned());
         tests
     };
     if let Some(filter) = filter {
