@@ -97,3 +97,6 @@ ipam-report:
     Shows the use of each pool, addresses that belong to no pod, pods whose
     address is not allocated, and addresses in use twice. Changes nothing.
   additionalProperties: false
+diagnose:
+  description: Runs every check on this unit, and lists them worst first, each with its evidence and cure. Changes nothing.
+  additionalProperties: false

@@ -164,3 +164,7 @@ options:
     type: int
     default: 1
     description: How many nodes restart their agent at once, after the first has succeeded alone.
+  grace-period:
+    type: string
+    default: 5m
+    description: How long trouble that may pass by itself is shown as waiting before it is shown as blocked, such as 90s or 1h.

@@ -106,4 +106,6 @@ ipam-report:
   description: |
     Shows the use of each node's subnet, pods outside every subnet, addresses in
     use twice, and where this node's allocations and pods disagree. Changes nothing.
+diagnose:
+  description: Runs every check on this unit, and lists them worst first, each with its evidence and cure. Changes nothing.
   additionalProperties: false

@@ -65,3 +65,7 @@ options:
     type: string
     default: ""
     description: Nagios service groups for the checks, parted by commas. Empty means nagios_context.
+  grace-period:
+    type: string
+    default: 5m
+    description: How long trouble that may pass by itself is shown as waiting before it is shown as blocked, such as 90s or 1h.

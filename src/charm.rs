@@ -2,7 +2,7 @@
 
 use log::{debug, error, warn};
 
-use crate::handlers::{self, RESOURCES, Run, TABLE};
+use crate::handlers::{self, RESOURCES, Run};
 use crate::health::{self, Condition, Reason, Verdict};
 use crate::juju::leader_data::PEER_ENDPOINT;
 use crate::juju::{self, Context, Event, State, Status, Subject};
@@ -78,7 +78,8 @@ pub fn dispatch(context: Context, ports: Ports) -> Result<(), juju::Error> {
             .for_each(|name| world.forget_resource(name)),
         Occasion::Converge | Occasion::LeaderDataChanged => {}
     }
-    let run = reactive::converge(&mut world, TABLE);
+    let table = handlers::table_for(&world);
+    let run = reactive::converge(&mut world, table);
     report(&mut world, &run)
 }
 
@@ -125,33 +126,37 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
     }
     let mut unit = verdict(world, run);
     unit.conditions.extend(
-        [world.save_leader_data().err(), world.save_store().err()]
-            .into_iter()
-            .flatten(),
+        [
+            world.save_leader_data().err(),
+            world.save_store().err(),
+            world.save_history(false).err(),
+        ]
+        .into_iter()
+        .flatten(),
     );
     // A status is soon replaced. The log keeps what needed a person.
     let needs_a_person =
-        |at: &&Condition| at.reason.state() == State::Blocked || at.reason == Reason::ConfigWarning;
+        |at: &&Condition| unit.state_of(at) == State::Blocked || at.reason == Reason::ConfigWarning;
     unit.ranked()
         .into_iter()
         .filter(needs_a_person)
         .for_each(|condition| warn!("{condition}"));
-    let application = (world.is_leader() == Ok(true)).then(|| {
-        let mut application = unit.clone();
-        application
-            .conditions
-            .extend(health::examine_cluster(world));
-        application
-    });
+    let application = (world.is_leader() == Ok(true)).then(|| unit.clone().with_cluster(world));
+    let whole = application.as_ref().unwrap_or(&unit);
+    if let Some(Ok(Some(effect))) = application.as_ref().map(|it| it.handover(world))
+        && let Err(failure) = world.carry_out(&effect)
+    {
+        warn!("a new leader would not know since when conditions have held: {failure}");
+    }
 
     // The alarm is set before the status and cleared after it, so that a kill in between leaves a
     // timer to set the status.
-    let pending = pending(application.as_ref().unwrap_or(&unit));
+    let pending = pending(whole);
     if !pending.is_empty() {
         set_alarm(world, &pending);
     }
     world.juju().status_set(Subject::Unit, &unit.status())?;
-    if let Some(Err(error)) = application.map(|verdict| {
+    if let Some(Err(error)) = application.as_ref().map(|verdict| {
         world
             .juju()
             .status_set(Subject::Application, &verdict.status())
@@ -161,6 +166,9 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
     }
     if pending.is_empty() {
         set_alarm(world, &pending);
+    }
+    if let Err(failure) = whole.remember(world).and(world.save_last_hook()) {
+        warn!("the timer cannot follow this unit's health: {failure}");
     }
     Ok(())
 }
@@ -174,6 +182,8 @@ fn pending(verdict: &Verdict) -> Vec<Condition> {
     conditions
         .into_iter()
         .filter(|at| at.reason.is_pending() && !is_stuck)
+        // Past its grace period it waits for a person, and the timer's own check sees it end.
+        .filter(|at| verdict.state_of(at) == at.reason.state() || at.reason.needs_juju())
         .cloned()
         .collect()
 }

@@ -18,6 +18,7 @@ use crate::kubernetes::{ApiServer, KubeClient};
 use crate::remote::Fault;
 use crate::secret::Secret;
 use crate::timer;
+use crate::watch::{self, Look};
 use crate::world::{Connector, Ports};
 
 /// The time that a hook may spend on each of the two servers. A hook holds the lock of the whole
@@ -37,7 +38,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
-    /// Enter the charm if a unit's pending work is due. The charm's systemd timer runs this.
+    /// Check a unit's health, and enter the charm if that has changed or work is due. The charm's systemd timer runs this.
     Wake {
         /// A unit on this machine, such as calico/0
         unit: UnitName,
@@ -64,7 +65,7 @@ pub fn main() -> ExitCode {
             let task = Arguments::parse().command;
             env_logger::init();
             match task {
-                Task::Wake { unit } => timer::wake(&LocalHost, &unit),
+                Task::Wake { unit } => timer::wake(&LocalHost, &unit, || look(&unit)),
                 Task::CheckDatastore => crate::nrpe::check_datastore(&LocalHost, connect_to_etcd),
                 Task::Probe(Probe::Respond) => probe::respond(),
                 Task::Probe(Probe::Send { targets }) => probe::send(&targets),
@@ -115,6 +116,17 @@ fn run_under_juju(event: Event) -> Result<(), String> {
         connector,
     };
     charm::dispatch(context, ports).map_err(|error| error.to_string())
+}
+
+fn look(unit: &UnitName) -> Result<Look, String> {
+    watch::look(
+        Box::new(LocalHost),
+        Box::new(Network {
+            unit: unit.clone(),
+            allowance: ALLOWANCE,
+        }),
+        unit,
+    )
 }
 
 fn flavor() -> Result<Flavor, String> {

@@ -33,6 +33,13 @@ impl Flavor {
         *self == Self::Calico
     }
 
+    pub fn other(self) -> Self {
+        match self {
+            Self::Calico => Self::Canal,
+            Self::Canal => Self::Calico,
+        }
+    }
+
     /// From the charm's `metadata.yaml`. An application can be deployed under any name.
     pub fn of_metadata(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]

@@ -25,4 +25,5 @@ pub mod remote;
 pub mod secret;
 mod timer;
 mod versioned;
+pub mod watch;
 pub mod world;

@@ -1,7 +1,7 @@
-//! Moves pending work on between hooks, which `update-status` is too slow for.
+//! Enters the charm between hooks, which `update-status` is too slow for.
 //!
-//! A hook that ends with work pending leaves an alarm file. A systemd service, which a timer also
-//! starts twice a minute, enters the charm when the alarm is due. With no alarm it exits at once.
+//! A systemd timer starts a service twice a minute, which checks health. A hook that ends with work
+//! pending also leaves an alarm file, and the service enters the charm when that is due.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use crate::host::{Command, Host};
 use crate::juju::{State, UnitName};
 use crate::reactive::Digest;
 use crate::versioned;
+use crate::watch::{self, Look};
 use crate::world::{Effect, World};
 
 pub const HOOK: &str = "tick";
@@ -29,6 +30,7 @@ const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(2);
 const LONGEST_WAIT_WHILE_LOCKED: SignedDuration = SignedDuration::from_secs(10);
 
 const VERSION: u32 = 1;
+const ORIGINAL_MEMO: &str = "program";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Alarm {
@@ -82,18 +84,23 @@ pub fn install(world: &World) -> Seen<Plan> {
     let (unit, program) = (world.unit(), world.files().program());
     let (service, timer) = (unit_name(unit, "service"), unit_name(unit, "timer"));
     let service_text = format!(
-        "[Unit]\nDescription=Pending work of the Juju unit {unit}\nStartLimitInterval=0\n\n\
+        "[Unit]\nDescription=Health and pending work of the Juju unit {unit}\nStartLimitInterval=0\n\n\
          [Service]\nType=oneshot\nExecStart={} wake {unit}\n",
         program.display()
     );
     let timer_text = format!(
-        "[Unit]\nDescription=Look for pending work of the Juju unit {unit}\n\n\
+        "[Unit]\nDescription=Check the health of the Juju unit {unit}\n\n\
          [Timer]\nOnActiveSec={period}\nOnUnitInactiveSec={period}\nAccuracySec=1\n\n\
          [Install]\nWantedBy=timers.target\n",
         period = PERIOD.as_secs()
     );
     let lost = |error| Reason::HostFailure.with(format!("cannot find the charm's binary: {error}"));
-    let original = world.host().own_program().map_err(lost)?;
+    let original = match world.host().own_program().map_err(lost)? {
+        // Between hooks it is the copy that runs.
+        running if running == program => world.memo(ORIGINAL_MEMO).unwrap_or(running),
+        running => running,
+    };
+    world.set_memo(ORIGINAL_MEMO, &original);
     let copy = Effect::CopyFile {
         from: original.clone(),
         to: program.clone(),
@@ -160,8 +167,19 @@ pub fn schedule(world: &World, pending: &[Condition]) -> Seen<Vec<Effect>> {
     ])
 }
 
-/// The service. It stays only while the alarm is due before the timer's next start.
-pub fn wake(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
+/// The service.
+pub fn wake(
+    host: &dyn Host,
+    unit: &UnitName,
+    look: impl Fn() -> Result<Look, String>,
+) -> Result<(), String> {
+    ring_alarms(host, unit)?;
+    watch::round(look, || enter_charm(host, unit))?;
+    ring_alarms(host, unit)
+}
+
+/// Stays only while the alarm is due before the timer's next start.
+fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
     let mut last_rung = None;
     while let Some(Alarm { due, .. }) = Alarm::read(host, unit) {
         let wait = due.duration_since(host.now());

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod connectivity;
+mod diagnose;
 mod flannel;
 mod plan;
 mod refresh;
@@ -53,6 +54,7 @@ pub fn run(name: &str, mut world: World) -> Result<(), juju::Error> {
         "check-connectivity" => connectivity::run(&mut world, &params),
         "ipam-report" => addresses::run(&world),
         "list-images" => refresh::list_images(&world),
+        "diagnose" => Ok(diagnose::run(&world)),
         "show-state" => Ok(show_state::run(&world)),
         "plan" => plan::run(&mut world, text(&params, "options")),
         "list-versions" => Ok(results([(

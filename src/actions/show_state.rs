@@ -4,13 +4,13 @@ use strum::IntoEnumIterator;
 
 use super::results;
 use crate::charm;
-use crate::handlers::{Flag, Run, TABLE};
+use crate::handlers::{Flag, Run, table_for};
 use crate::juju::Bag;
 use crate::reactive::{Flag as _, Kind, Machine, Outcome, survey};
 use crate::world::World;
 
 pub fn run(world: &World) -> Bag {
-    let run = survey(world, TABLE);
+    let run = survey(world, table_for(world));
     let verdict = charm::verdict(world, &run);
     let flags = [Kind::Observed, Kind::Unit, Kind::Leader].map(|kind| {
         let lines = Flag::iter()
@@ -25,7 +25,7 @@ pub fn run(world: &World) -> Bag {
     let conditions = verdict
         .ranked()
         .into_iter()
-        .map(|at| format!("{}: {at}", at.reason.state()));
+        .map(|at| format!("{}: {at}", verdict.state_of(at)));
     let rest = [
         ("status".into(), vec![verdict.status().to_string()]),
         ("conditions".into(), conditions.collect()),
@@ -50,6 +50,7 @@ fn wait(outcome: &Outcome<World>) -> Option<String> {
         Outcome::Guarded(unmet) => Some(format!("waits for {unmet}")),
         Outcome::Waiting(trouble) | Outcome::Failed(trouble) => Some(trouble.to_string()),
         Outcome::Unsettled(what) => Some(what.clone()),
+        Outcome::Due(effects, _) if effects.is_empty() => Some("is due to set its flag".into()),
         Outcome::Due(effects, _) => Some(format!(
             "is due to {}",
             Vec::from_iter(effects.iter().map(ToString::to_string)).join(", ")

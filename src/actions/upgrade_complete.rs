@@ -4,7 +4,7 @@ use super::{Failure, Results, carry_out, require_leader, results};
 use crate::calico::manifests::{AGENT, CONTROLLER};
 use crate::calico::readiness::Readiness;
 use crate::charm;
-use crate::handlers::{Flag, Run, TABLE, upgrade};
+use crate::handlers::{Flag, Run, table_for, upgrade};
 use crate::health::{Reason, name_some};
 use crate::reactive::converge;
 use crate::world::World;
@@ -15,9 +15,10 @@ const ATTEMPTS: usize = 3;
 pub fn run(world: &mut World, force: bool) -> Results {
     require_leader(world)?;
     let was_locked = world.readiness() == Ok(Readiness::Locked);
-    let before = converge(world, TABLE);
+    let table = table_for(world);
+    let before = converge(world, table);
     let outcome = unlock(world, &before, force);
-    let after = converge(world, TABLE);
+    let after = converge(world, table);
     charm::report(world, &after)?;
     let result = if was_locked {
         "The datastore is unlocked"

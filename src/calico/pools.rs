@@ -124,7 +124,7 @@ fn is_unwanted(pool: &Resource, wanted: &[Pool]) -> bool {
     is_ours(pool) && Pool::of(pool).is_some_and(|pool| wanted.iter().all(|at| at.cidr != pool.cidr))
 }
 
-fn is_disabled(pool: &Resource) -> bool {
+pub fn is_disabled(pool: &Resource) -> bool {
     pool.get("disabled") == Some(true)
 }
 

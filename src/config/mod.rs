@@ -3,6 +3,7 @@
 mod bgp;
 mod canal;
 mod felix;
+mod grace;
 mod images;
 mod network;
 mod selector;
@@ -97,6 +98,7 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
         flavor,
         warnings: RefCell::default(),
     };
+    options.read(GRACE_PERIOD, grace::read)?;
     let release = options.read("release", images::release)?;
     let felix = options.read("felix-settings", |text| {
         felix::read(text, release.unwrap_or(flavor.default_release()))
@@ -123,6 +125,21 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
         config,
         warnings: options.warnings.into_inner(),
     })
+}
+
+const GRACE_PERIOD: &str = "grace-period";
+
+/// Apart from the other options, as it is needed most when they cannot be checked against the cluster.
+pub fn grace_period(values: &Values, flavor: Flavor) -> jiff::SignedDuration {
+    let options = Options {
+        values,
+        application: "",
+        flavor,
+        warnings: RefCell::default(),
+    };
+    options
+        .read(GRACE_PERIOD, grace::read)
+        .unwrap_or(grace::DEFAULT)
 }
 
 fn pause(text: &str) -> Result<Pause, String> {

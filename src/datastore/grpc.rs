@@ -15,7 +15,7 @@ use tonic::Code;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Access, Entry, Etcd, Purge, Tree, Write, range_of, tls, v2};
+use super::{Access, Entry, Epoch, Etcd, Purge, Tree, Write, range_of, tls, v2};
 use crate::remote::{Caller, Fault};
 
 /// How long each member has to answer before the next one is tried as well.
@@ -41,13 +41,7 @@ impl GrpcEtcd {
             Box::pin(async move {
                 tokio::time::sleep(HEAD_START * place).await;
                 let channel = open(host.into(), port, tls).await?;
-                let probe = wire::RangeRequest {
-                    key: b"/calico".into(),
-                    ..Default::default()
-                };
-                unary::<_, wire::RangeResponse>(&channel, RANGE, probe)
-                    .await
-                    .map(|_| channel)
+                read_epoch(&channel).await.map(|_| channel)
             })
         });
         let attempts: Vec<_> = attempts.collect();
@@ -96,6 +90,19 @@ async fn open(host: String, port: u16, tls: TlsConnector) -> Result<Channel, Fau
         .map_err(|error| Fault::of_transport(&error))
 }
 
+async fn read_epoch(channel: &Channel) -> Result<Epoch, Fault> {
+    let any_read = wire::RangeRequest {
+        key: b"/calico".into(),
+        ..Default::default()
+    };
+    let response: wire::RangeResponse = unary(channel, RANGE, any_read).await?;
+    let header = response.header.unwrap_or_default();
+    Ok(Epoch {
+        cluster: header.cluster_id,
+        revision: header.revision,
+    })
+}
+
 async fn unary<Q, A>(channel: &Channel, method: &'static str, request: Q) -> Result<A, Fault>
 where
     Q: prost::Message + 'static,
@@ -128,6 +135,10 @@ fn fault_of(status: &tonic::Status) -> Fault {
 }
 
 impl Etcd for GrpcEtcd {
+    fn epoch(&self) -> Result<Epoch, Fault> {
+        self.caller.call(read_epoch(&self.channel))
+    }
+
     fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault> {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         let request = wire::RangeRequest {
@@ -195,7 +206,17 @@ mod wire {
     }
 
     #[derive(Message)]
+    pub struct ResponseHeader {
+        #[prost(uint64, tag = "1")]
+        pub cluster_id: u64,
+        #[prost(int64, tag = "3")]
+        pub revision: i64,
+    }
+
+    #[derive(Message)]
     pub struct RangeResponse {
+        #[prost(message, optional, tag = "1")]
+        pub header: Option<ResponseHeader>,
         #[prost(message, repeated, tag = "2")]
         pub kvs: Vec<KeyValue>,
     }

@@ -5,6 +5,7 @@ mod grpc;
 pub mod records;
 mod tls;
 mod v2;
+mod validity;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,6 +14,7 @@ use std::rc::Rc;
 pub use access::Access;
 pub use grpc::GrpcEtcd;
 pub use v2::Tree;
+pub use validity::Validity;
 
 use crate::remote::Fault;
 
@@ -48,7 +50,15 @@ pub struct Purge {
     pub if_revision: i64,
 }
 
+/// Which etcd cluster this is, and how far its history has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Epoch {
+    pub cluster: u64,
+    pub revision: i64,
+}
+
 pub trait Etcd {
+    fn epoch(&self) -> Result<Epoch, Fault>;
     /// The first `limit` entries from `start` up to, and not including, `end`.
     fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault>;
     /// `false` when the key had changed, and nothing was written.
@@ -84,6 +94,10 @@ impl Datastore {
             .remembered((key.into(), just_after(key)))?
             .first()
             .cloned())
+    }
+
+    pub fn epoch(&self) -> Result<Epoch, Fault> {
+        self.etcd.epoch()
     }
 
     pub fn list(&self, prefix: &str) -> Result<Rc<[Entry]>, Fault> {

@@ -14,6 +14,7 @@ use super::{Entry, Write};
 use crate::calico::network::Family;
 use crate::calico::rollout::{Fetch, Progress};
 use crate::calico::steps::Stage;
+use crate::flavor::Flavor;
 use crate::juju::{UnitName, Values};
 use crate::reactive::Digest;
 use crate::versioned;
@@ -23,6 +24,7 @@ const VERSION: u32 = 1;
 pub const LAST_GOOD: &str = "/charm/calico/config";
 pub const UPGRADE: &str = "/charm/calico/upgrade";
 pub const ROLLOUT: &str = "/charm/calico/rollout";
+pub const CONDITIONS: &str = "/charm/calico/conditions";
 pub const REPORTS: &str = "/charm/calico/units/";
 
 pub fn report_key(unit: &UnitName) -> String {
@@ -114,6 +116,8 @@ pub struct ServiceReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Rollout {
+    /// The one whose cluster this is.
+    pub charm: Flavor,
     /// The last stage that reached every node that was up.
     pub finished: Option<Stage>,
     /// What agents are started at.
@@ -249,7 +253,8 @@ mod tests {
     fn a_rollout_of_version_1_opens_whole() {
         let stage = |release| json!({"release": release, "images": {"node": "n", "cni": "c", "controller": "k"}});
         let mut stored = json!({
-            "finished": stage("v3.21.4"),
+            "charm": "calico",
+        "finished": stage("v3.21.4"),
             "active": stage("v3.29.3"),
             "fetching": {"stage": stage("v3.30.7"), "since": "2026-01-02T03:04:05Z"},
             "cni-network": "calico-k8s-network",

@@ -94,7 +94,7 @@ impl Machine for World {
             Flag::MigrationPending => self.migration_is_pending() != Ok(false),
             Flag::UpgradeRecorded => self.upgrade_on_record() == Ok(true),
             Flag::Adopted => self.is_adopted() == Ok(true),
-            Flag::AgentReady => crate::health::agent(self).is_ok(),
+            Flag::AgentReady => crate::health::agent_is_ready(self),
             Flag::AgentsUp => self.agents_are_up() == Ok(true),
             Flag::NpcInherited => {
                 self.config().is_err()
@@ -130,6 +130,14 @@ impl Machine for World {
 
     fn perform(&mut self, effect: &Effect) -> Seen<Performed> {
         self.carry_out(effect)
+    }
+
+    fn may_redo(&self, effects: &[Effect]) -> Seen<()> {
+        self.check_repair(effects)
+    }
+
+    fn will_redo(&mut self, effects: &[Effect]) {
+        self.count_repair(effects);
     }
 }
 

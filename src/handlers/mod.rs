@@ -32,6 +32,14 @@ pub type Handler = reactive::Handler<World>;
 pub type Plan = reactive::Plan<World>;
 pub type Run = reactive::Run<World>;
 
+/// Beside another charm's Calico only the first handler runs, as its timer tells when that has gone.
+pub fn table_for(world: &World) -> &'static [&'static Handler] {
+    match crate::health::other_owner(world) {
+        Some(_) => &TABLE[..1],
+        None => TABLE,
+    }
+}
+
 /// In the order they are tried: what ends an outage comes before what is merely due.
 #[rustfmt::skip]
 pub const TABLE: &[&Handler] = &[
@@ -163,6 +171,10 @@ pub const TABLE: &[&Handler] = &[
     &Handler {
         name: "report", plan: report::publish, sets: None,
         guard: Guard::when(&[EtcdAvailable]),
+    },
+    &Handler {
+        name: "clear-departed", plan: removal::clear_departed, sets: None,
+        guard: Guard::when(&[IsLeader, EtcdAvailable, Adopted]).unless(&[MigrationPending]),
     },
     &Handler {
         name: "publish-version", plan: machine::publish_version, sets: Some(VersionPublished),

@@ -1,15 +1,17 @@
 //! A departing unit takes away what is its own, and nothing that is shared or the principal's.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use log::{info, warn};
 
-use super::{agent, flannel, monitoring, node, nrpe};
+use super::{Plan, agent, flannel, monitoring, node, nrpe};
 use crate::calico::cni;
 use crate::calico::manifests::ADMISSION_LABEL;
 use crate::datastore::records::{self, Report};
-use crate::health::Seen;
+use crate::health::{self, Seen};
 use crate::host::paths;
+use crate::juju::UnitName;
 use crate::timer;
 use crate::world::{Effect, World};
 
@@ -18,6 +20,12 @@ pub fn leave(world: &mut World, is_last_chance: bool) {
     world.fall_back_on_installed_credentials();
     step(world, timer::uninstall);
     step(world, monitoring::uninstall);
+    if health::other_owner(world).is_some() {
+        step(world, |world| {
+            Ok(vec![Effect::RemoveFile(world.files().folder())])
+        });
+        return;
+    }
     let left_datastore = step(world, datastore_entries);
     step(world, admission);
     step(world, agent::remove_fetch);
@@ -55,10 +63,32 @@ fn datastore_entries(world: &World) -> Seen<Vec<Effect>> {
     if !world.has_file(paths::ETCD_KEY)? {
         return Ok(Vec::new());
     }
+    entries_of(world, world.unit())
+}
+
+/// For the leader: what units that were removed by force could not take away.
+pub fn clear_departed(world: &World) -> Seen<Plan> {
+    let mut gone = BTreeSet::from_iter(world.reports()?.into_iter().map(|report| report.unit));
+    for unit in world.known_units()? {
+        gone.remove(&unit);
+    }
+    if gone.is_empty() {
+        return Ok(Plan::default());
+    }
+    // A new unit can report before the peer relation shows it.
+    let staying = world.juju().goal_state()?;
+    gone.retain(|unit| staying.contains(world.unit()) && !staying.contains(unit));
+    gone.iter().try_fold(Plan::default(), |plan, unit| {
+        Ok(plan.repair(entries_of(world, unit)?))
+    })
+}
+
+/// The report goes last, since it is what shows that there is anything to remove.
+fn entries_of(world: &World, unit: &UnitName) -> Seen<Vec<Effect>> {
     let report = world
-        .record_at::<Report>(&records::report_key(world.unit()))?
+        .record_at::<Report>(&records::report_key(unit))?
         .delete();
-    let peers = node::peers_made_for(world, world.unit())?;
+    let peers = node::peers_made_for(world, unit)?;
     Ok(peers
         .into_iter()
         .map(Effect::Delete)

@@ -78,6 +78,7 @@ fn origin(world: &World) -> Seen<Rollout> {
         finished,
         active,
         fetching: None,
+        charm: world.flavor(),
         cni_network: network.into(),
         first_credentials: credentials.clone(),
         takeover: (!is_ours).then(|| Takeover::Lagging(String::new())),

@@ -1,10 +1,12 @@
 //! Whether Flannel can carry this node's pods. Canal alone asks.
 
+use std::net::IpAddr;
 use std::path::Path;
 
-use super::{Condition, Reason, Seen, name_some};
+use super::{Reason, Seen, name_some};
 use crate::calico::cni;
 use crate::host::paths;
+use crate::kubernetes::views::Pod;
 use crate::world::World;
 
 /// flanneld runs, and its lease, its file, its device and the CNI file agree. Gives the words of a
@@ -28,14 +30,22 @@ pub fn network(world: &World) -> Seen<String> {
 }
 
 /// Pods that kept an address which this node has lost. No other node routes it here.
-pub fn stranded_pods(world: &World) -> Seen<()> {
-    let (Ok((file, _)), Some(node)) = (world.own_subnet(), world.local_node()?) else {
-        return Ok(());
+pub fn stranded_pods(world: &World) -> Seen<String> {
+    let Ok((file, _)) = world.own_subnet() else {
+        return Ok("this node has no subnet to compare with".into());
     };
     let subnet = file.subnet();
-    let pods = world.pods_at(Some(node.name()), |address| !subnet.contains(&address))?;
-    let stranded = || -> Condition {
-        Reason::PodsStranded.with(format!("{} (not in {subnet})", name_some(&pods)))
-    };
-    pods.is_empty().then_some(()).ok_or_else(stranded)
+    let is_outside = |address| matches!(address, IpAddr::V4(address) if !subnet.contains(&address));
+    let pods = world.pods_here(None)?;
+    let stranded = Vec::from_iter(
+        pods.iter()
+            .filter(|pod| pod.addresses().any(is_outside))
+            .map(Pod::path),
+    );
+    match stranded.is_empty() {
+        true => Ok(format!("no pod here has an address outside {subnet}")),
+        false => {
+            Err(Reason::PodsStranded.with(format!("{} (not in {subnet})", name_some(&stranded))))
+        }
+    }
 }

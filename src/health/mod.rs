@@ -1,16 +1,31 @@
 //! Conditions, and the one function that turns them into a status.
 
 mod checks;
+mod clock;
+mod cluster;
 mod condition;
+mod datastore;
+mod explain;
 mod flannel;
+mod machine;
+mod routing;
+mod workloads;
 
-pub use checks::{Healthy, agent, examine, examine_cluster};
-pub use condition::{Condition, Reason, Seen, name_some};
+use jiff::Timestamp;
+
+pub use checks::{Healthy, examine};
+use clock::Clock;
+pub use condition::{Condition, Reason, Seen, minute, name_some};
+pub use machine::other_owner;
+pub use workloads::agent_is_ready;
 
 use crate::juju::{State, Status};
+use crate::reactive::Digest;
+use crate::world::World;
 
-/// A status is a line of a table. The whole of each condition is in `show-state`.
-const MAX_MESSAGE: usize = 400;
+/// A status is a line of a table. The whole of each condition is in `diagnose`.
+const MAX_DETAIL: usize = 320;
+const MAX_MESSAGE: usize = 640;
 
 /// All that was found in one hook.
 #[derive(Clone)]
@@ -18,9 +33,32 @@ pub struct Verdict {
     /// Active needs this, whatever the conditions are.
     pub health: Seen<Healthy>,
     pub conditions: Vec<Condition>,
+    /// By name: the evidence of each that passed, or one of `conditions`.
+    pub checks: Vec<(&'static str, Seen<String>)>,
+    clock: Clock,
 }
 
 impl Verdict {
+    /// For the application's status.
+    pub fn with_cluster(mut self, world: &World) -> Self {
+        let agents = cluster::agents(world, &self.conditions);
+        self.conditions.extend(agents.clone().err());
+        self.checks.push(("all-agents", agents));
+        self
+    }
+
+    pub fn since(&self, reason: Reason) -> Timestamp {
+        self.clock.since(reason)
+    }
+
+    /// Trouble that has not passed within the grace period needs a person.
+    pub fn state_of(&self, condition: &Condition) -> State {
+        match condition.reason.state() {
+            State::Waiting if self.clock.has_outlasted_grace(condition.reason) => State::Blocked,
+            state => state,
+        }
+    }
+
     /// Worst first, and each once.
     pub fn ranked(&self) -> Vec<&Condition> {
         let mut ranked = Vec::new();
@@ -36,35 +74,73 @@ impl Verdict {
     pub fn status(&self) -> Status {
         let ranked = self.ranked();
         let worst = ranked
-            .first()
-            .map_or(State::Active, |condition| condition.reason.state());
+            .iter()
+            .map(|at| self.state_of(at))
+            .min()
+            .unwrap_or(State::Active);
         let state = if self.health.is_ok() {
             worst
         } else {
             worst.min(State::Waiting)
         };
         // What else needs a person must not hide behind the first. What waits mostly follows from it.
-        let shown = if [State::Waiting, State::Maintenance].contains(&state) {
-            1
-        } else {
-            ranked.len()
+        let first = ranked.first().map(|at| at.reason.state());
+        let shown = match first {
+            Some(State::Waiting | State::Maintenance) => 1,
+            _ => ranked.len(),
         };
-        let same_state = ranked
-            .iter()
-            .filter(|condition| condition.reason.state() == worst);
-        let mut parts = Vec::from_iter(
-            self.health
+        let mut chosen = Vec::from_iter(
+            ranked
                 .iter()
-                .filter(|_| state == State::Active)
-                .map(Healthy::greeting),
+                .filter(|at| Some(at.reason.state()) == first)
+                .take(shown),
         );
-        parts.extend(same_state.take(shown).map(ToString::to_string));
-        let mut message = parts.join(". ");
-        if message.len() > MAX_MESSAGE {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-            message.push_str("... (see show-state)");
+        // A new cause does not excuse an old trouble.
+        if chosen.iter().all(|at| self.state_of(at) != worst) {
+            chosen.extend(ranked.iter().find(|at| self.state_of(at) == worst));
         }
-        Status { state, message }
+        let healthy = self.health.iter().filter(|_| state == State::Active);
+        let mut parts = Vec::from_iter(healthy.map(|it| it.greeting.clone()));
+        parts.extend(chosen.into_iter().map(|at| self.describe(at)));
+        Status {
+            state,
+            message: cut(&parts.join(". "), MAX_MESSAGE),
+        }
+    }
+
+    fn describe(&self, condition: &Condition) -> String {
+        let (reason, state) = (condition.reason, self.state_of(condition));
+        let mut text = reason.with(cut(&condition.detail, MAX_DETAIL)).account();
+        if state <= State::Waiting {
+            text += &format!(" (since {})", minute(self.since(reason)));
+        }
+        if state != State::Waiting && !reason.cure().is_empty() {
+            text += &format!("; {}", reason.cure());
+        }
+        text
+    }
+
+    /// Leaves out the numbers in the details, since times and counts differ from one look to the next.
+    pub fn gist(&self) -> Digest {
+        let gist = |at: &Condition| {
+            let words = at
+                .detail
+                .split(' ')
+                .filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+            (
+                at.reason,
+                self.state_of(at).to_string(),
+                String::from_iter(words),
+            )
+        };
+        Digest::of(&Vec::from_iter(self.ranked().into_iter().map(gist)))
+    }
+}
+
+fn cut(text: &str, length: usize) -> String {
+    match text.split_at(text.floor_char_boundary(length)) {
+        (whole, "") => whole.into(),
+        (start, _) => format!("{start}... (see diagnose)"),
     }
 }
 
@@ -76,6 +152,8 @@ mod tests {
         Verdict {
             health,
             conditions: reasons.iter().map(|&reason| reason.into()).collect(),
+            checks: Vec::new(),
+            clock: Clock::starting_now(),
         }
         .status()
     }

@@ -42,6 +42,15 @@ impl Host for LocalHost {
         }))
     }
 
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let entries = optional(fs::read_dir(folder))?.into_iter().flatten();
+        let mut names = entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect::<io::Result<Vec<_>>>()?;
+        names.sort();
+        Ok(names)
+    }
+
     fn write(&self, path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
         let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
         fs::create_dir_all(folder)?;

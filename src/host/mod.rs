@@ -22,6 +22,8 @@ pub trait Host {
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>>;
     /// `None` when there is no such file.
     fn stat(&self, path: &Path) -> io::Result<Option<Stat>>;
+    /// The names in a folder, sorted. Empty when there is no such folder.
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
     /// Replaces the file in one step, and makes its folder if need be.
     fn write(&self, path: &Path, contents: &[u8], mode: u32) -> io::Result<()>;
     /// Removes a file, or a folder with all that it holds. Already gone is success.

@@ -49,6 +49,22 @@ impl UnitFiles {
         self.0.join("alarm.json")
     }
 
+    pub fn conditions(&self) -> PathBuf {
+        self.0.join("conditions.json")
+    }
+
+    pub fn last_hook(&self) -> PathBuf {
+        self.0.join("last-hook.json")
+    }
+
+    pub fn datastore_mark(&self) -> PathBuf {
+        self.0.join("datastore.json")
+    }
+
+    pub fn last_entry(&self) -> PathBuf {
+        self.0.join("last-entry.json")
+    }
+
     pub fn proxy(&self) -> PathBuf {
         self.0.join("proxy.env")
     }

@@ -91,6 +91,8 @@ pub struct Context {
     pub event: Event,
     pub flavor: Flavor,
     pub unit: UnitName,
+    pub model_name: String,
+    pub model_uuid: String,
     pub juju_major: u32,
     pub relation: Option<RelationId>,
     /// In a relation hook, whether it is about a unit rather than an application's bag.
@@ -125,6 +127,8 @@ impl Context {
             event,
             flavor,
             unit,
+            model_name: var("JUJU_MODEL_NAME").unwrap_or_default(),
+            model_uuid: var("JUJU_MODEL_UUID").unwrap_or_default(),
             juju_major: major.ok_or_else(|| format!("JUJU_VERSION {version:?} is no version"))?,
             relation: var("JUJU_RELATION_ID").map(|id| id.parse()).transpose()?,
             about_a_unit: var("JUJU_REMOTE_UNIT").is_some(),

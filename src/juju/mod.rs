@@ -1,5 +1,6 @@
 //! The boundary with Juju: the hook's environment, the hook tools, leader-data and the log.
 
+mod answers;
 mod env;
 pub mod leader_data;
 pub mod log;
@@ -14,6 +15,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde_json::Value;
 
+pub use answers::{Answers, Recorder};
 pub use env::{Context, Event, UnitName};
 pub use tools::HookTools;
 
@@ -97,7 +99,7 @@ impl fmt::Display for RelationId {
 }
 
 /// An address that an endpoint is bound to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Address {
     pub interface: String,
     pub ip: IpAddr,

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use http::header::{HeaderValue, USER_AGENT};
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, VersionMatch};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use serde_json::Value;
@@ -12,6 +12,11 @@ use crate::remote::{Caller, Fault};
 use crate::secret::Secret;
 
 const PAGE: u32 = 200;
+
+/// Enough to reach past the stack traces that a Go program prints as it dies.
+const LOG_LINES: i64 = 300;
+const LOG_BYTES: i64 = 256 << 10;
+const LOG_DEADLINE: Duration = Duration::from_secs(1);
 
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
@@ -125,6 +130,10 @@ impl ApiServer for KubeClient {
             continue_token: from.map(str::to_owned),
             ..ListParams::default()
         };
+        let params = match query.is_cached && from.is_none() {
+            true => params.at("0").matching(VersionMatch::NotOlderThan),
+            false => params,
+        };
         // An API server that is too old for a kind has none of it.
         let request = collection(query.kind, query.namespace.as_deref()).list(&params);
         let mut list = self.send(request, &[NOT_FOUND])?.unwrap_or_default();
@@ -140,6 +149,22 @@ impl ApiServer for KubeClient {
             items: items.unwrap_or_default(),
             next,
         })
+    }
+
+    fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
+        let params = LogParams {
+            container: Some(container.into()),
+            previous,
+            tail_lines: Some(LOG_LINES),
+            limit_bytes: Some(LOG_BYTES),
+            ..LogParams::default()
+        };
+        let request = collection_of(pod).logs(&pod.name, &params).ok()?;
+        let read = async {
+            let answer = tokio::time::timeout(LOG_DEADLINE, self.client.request_text(request));
+            Ok(answer.await.ok().and_then(Result::ok))
+        };
+        self.caller.call(read).ok().flatten()
     }
 
     fn change(&self, change: &Change) -> Result<bool, Fault> {

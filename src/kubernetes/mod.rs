@@ -26,6 +26,8 @@ pub struct Query {
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
+    /// Whether an answer that is a moment old will do.
+    pub is_cached: bool,
 }
 
 impl Query {
@@ -37,6 +39,23 @@ impl Query {
             namespace,
             labels: None,
             fields: None,
+            is_cached: false,
+        }
+    }
+
+    pub fn within(self, namespace: &str) -> Self {
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
+    }
+
+    /// Answered from the API server's cache, which has pods indexed by node. Otherwise, before
+    /// Kubernetes 1.31, etcd is read for every pod of the cluster.
+    pub fn cached(self) -> Self {
+        Self {
+            is_cached: true,
+            ..self
         }
     }
 
@@ -92,6 +111,9 @@ pub trait ApiServer {
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault>;
     /// `false` when the object has changed or gone since it was read, and nothing was written.
     fn change(&self, change: &Change) -> Result<bool, Fault>;
+    /// The end of a container's log. It comes from the kubelet, so that having none says nothing
+    /// about the API server.
+    fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String>;
 }
 
 /// Reads each object once per hook, and again after the charm has changed it.
@@ -115,6 +137,10 @@ impl Kubernetes {
         let object = self.server.get(id)?.map(Rc::new);
         self.objects.borrow_mut().insert(id.clone(), object.clone());
         Ok(object)
+    }
+
+    pub fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
+        self.server.log_tail(pod, container, previous)
     }
 
     pub fn minor_version(&self) -> Result<u16, Fault> {

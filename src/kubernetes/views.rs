@@ -2,16 +2,22 @@
 //!
 //! A leader holds one of these for every node and agent, which whole objects are too large for.
 
+mod pod;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 use serde::Deserialize;
 
+pub use pod::{Ailment, Pod};
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: String,
+    pub namespace: String,
+    pub uid: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub generation: i64,
@@ -30,6 +36,7 @@ pub struct Named {
 struct Condition {
     r#type: String,
     status: String,
+    message: String,
 }
 
 fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a str> {
@@ -43,7 +50,20 @@ fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a str> {
 #[serde(default)]
 pub struct Node {
     pub metadata: Meta,
+    spec: NodeSpec,
     status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,6 +96,10 @@ impl Node {
         condition(&self.status.conditions, "Ready") == Some("Unknown")
     }
 
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == key)
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.status
             .addresses
@@ -84,127 +108,12 @@ impl Node {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Pod {
-    pub metadata: Meta,
-    spec: PodSpec,
-    status: PodStatus,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_name: String,
-    init_containers: Vec<Container>,
-    containers: Vec<Container>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    name: String,
-    image: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodStatus {
-    conditions: Vec<Condition>,
-    init_container_statuses: Vec<ContainerStatus>,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    name: String,
-    #[serde(rename = "imageID")]
-    image_id: String,
-    state: ContainerState,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ContainerState {
-    waiting: Option<Waiting>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Waiting {
-    reason: String,
-    message: String,
-}
-
 /// One version of a DaemonSet's template.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Revision {
     pub metadata: Meta,
     pub revision: i64,
-}
-
-impl Pod {
-    pub fn node(&self) -> &str {
-        &self.spec.node_name
-    }
-
-    pub fn image_of(&self, container: &str) -> Option<&str> {
-        self.spec
-            .containers
-            .iter()
-            .find(|at| at.name == container)
-            .map(|at| at.image.as_str())
-    }
-
-    fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
-        self.status
-            .init_container_statuses
-            .iter()
-            .chain(&self.status.container_statuses)
-    }
-
-    fn status_with(&self, image: &str) -> Option<&ContainerStatus> {
-        let container = self
-            .spec
-            .init_containers
-            .iter()
-            .chain(&self.spec.containers)
-            .find(|at| at.image == image)?;
-        self.statuses().find(|status| status.name == container.name)
-    }
-
-    pub fn has_pulled(&self, image: &str) -> bool {
-        self.status_with(image)
-            .is_some_and(|status| !status.image_id.is_empty())
-    }
-
-    /// The reason and the message, if the container with this image is waiting.
-    pub fn waiting_with(&self, image: &str) -> Option<(&str, &str)> {
-        let waiting = self.status_with(image)?.state.waiting.as_ref()?;
-        Some((&waiting.reason, &waiting.message))
-    }
-
-    /// Why it will not get ready by waiting, once the kubelet has tried more than once.
-    pub fn failure(&self) -> Option<String> {
-        self.statuses().find_map(|status| {
-            let waiting = status
-                .state
-                .waiting
-                .as_ref()
-                .filter(|it| it.reason.ends_with("BackOff"))?;
-            Some(format!(
-                "container {} of pod {} is in {}",
-                status.name, self.metadata.name, waiting.reason
-            ))
-        })
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none()
-            && condition(&self.status.conditions, "Ready") == Some("True")
-    }
 }
 
 /// A DaemonSet or a Deployment.
@@ -225,9 +134,18 @@ pub struct WorkloadStatus {
     pub desired_number_scheduled: u32,
     pub number_ready: u32,
     pub updated_number_scheduled: u32,
+    conditions: Vec<Condition>,
 }
 
 impl Workload {
+    /// Why a Deployment's pods cannot be made, such as a quota or an admission webhook.
+    pub fn replica_failure(&self) -> Option<&str> {
+        let mut conditions = self.status.conditions.iter();
+        conditions
+            .find(|at| at.r#type == "ReplicaFailure" && at.status == "True")
+            .map(|at| at.message.as_str())
+    }
+
     /// Whether its status describes its present spec.
     pub fn is_observed(&self) -> bool {
         self.status.observed_generation >= self.metadata.generation
@@ -252,6 +170,22 @@ pub struct ServiceCidr {
 #[serde(default)]
 pub struct ServiceCidrSpec {
     pub cidrs: Vec<ipnet::IpNet>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Event {
+    pub reason: String,
+    pub message: String,
+    last_timestamp: Option<Timestamp>,
+    event_time: Option<Timestamp>,
+}
+
+impl Event {
+    /// The kubelet fills in one field, and the scheduler the other.
+    pub fn last_seen(&self) -> Option<Timestamp> {
+        self.last_timestamp.max(self.event_time)
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use log::{debug, info};
+use log::{debug, info, warn};
 
 use super::{Digest, Flag, Handler, Kind, Machine, Performed};
 
@@ -19,7 +19,7 @@ pub enum Outcome<M: Machine> {
     Failed(M::Trouble),
     /// Its effects succeed and are still needed. The text names its flag and an effect.
     Unsettled(String),
-    /// It would perform these, and has these notes. Only a survey ends so.
+    /// It would perform these, if any, and set its flag; it has these notes. Only a survey ends so.
     Due(Vec<M::Effect>, Vec<M::Trouble>),
 }
 
@@ -77,10 +77,17 @@ fn preview<M: Machine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
     if let Some(trouble) = plan.held_by.filter(|_| effects.is_empty()) {
         return Outcome::Waiting(trouble);
     }
-    if !effects.is_empty() || !is_recorded(machine, handler, &plan.inputs) {
+    let is_recorded = is_recorded(machine, handler, &plan.inputs);
+    if is_recorded
+        && !effects.is_empty()
+        && let Err(trouble) = machine.may_redo(&effects)
+    {
+        return Outcome::Waiting(trouble);
+    }
+    if !effects.is_empty() || !is_recorded {
         effects.extend(plan.once);
     }
-    if effects.is_empty() {
+    if effects.is_empty() && (is_recorded || handler.sets.is_none()) {
         Outcome::Done(plan.notes)
     } else {
         Outcome::Due(effects, plan.notes)
@@ -155,9 +162,20 @@ impl<M: Machine> Engine<'_, M> {
                 self.record(handler, None);
                 return Outcome::Waiting(trouble);
             }
+            let is_recorded = is_recorded(self.machine, handler, &plan.inputs);
+            if is_recorded && !finishing {
+                if let Err(trouble) = self.machine.may_redo(&plan.repairs) {
+                    return Outcome::Waiting(trouble);
+                }
+                warn!(
+                    "{}: repairing what has gone missing or changed",
+                    handler.name
+                );
+                self.machine.will_redo(&plan.repairs);
+            }
             let effects = match finishing {
                 false => plan.repairs,
-                true if is_recorded(self.machine, handler, &plan.inputs) => Vec::new(),
+                true if is_recorded => Vec::new(),
                 true => plan.once,
             };
             if let Some(first) = effects.first() {

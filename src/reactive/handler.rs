@@ -32,6 +32,9 @@ pub trait Machine: 'static {
     fn recorded(&self, flag: Self::Flag) -> Option<Digest>;
     fn record(&mut self, flag: Self::Flag, inputs: Option<Digest>);
     fn perform(&mut self, effect: &Self::Effect) -> Result<Performed, Self::Trouble>;
+    /// Whether to put back work that was done for the same inputs, and has been undone.
+    fn may_redo(&self, effects: &[Self::Effect]) -> Result<(), Self::Trouble>;
+    fn will_redo(&mut self, effects: &[Self::Effect]);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use super::{World, api_trouble};
 use crate::calico::manifests::{AGENT, CONTROLLER, POD_LABEL};
 use crate::health::{Reason, Seen};
 use crate::host::paths;
-use crate::kubernetes::views::{Node, Pod, Workload};
+use crate::kubernetes::views::{Event, Meta, Node, Pod, Workload};
 use crate::kubernetes::{Kind, Kubernetes, ObjectId, Query};
 use crate::secret::Secret;
 
@@ -26,8 +26,7 @@ impl World {
                 .filter(|text| !text.trim().is_empty());
             let kubeconfig =
                 Secret::new(text.ok_or_else(|| Reason::NoKubeconfig.with(paths::KUBECONFIG))?);
-            self.ports
-                .connector
+            self.connector
                 .api_server(&kubeconfig)
                 .map(Kubernetes::new)
                 .map_err(api_trouble)
@@ -83,6 +82,31 @@ impl World {
                 .max_by_key(Pod::is_ready))
         };
         self.facts.cluster.own_agent.get(look).map(Option::as_ref)
+    }
+
+    /// Those on this node that need the pod network; in one phase, if that is given.
+    pub fn pods_here(&self, phase: Option<&str>) -> Seen<Vec<Pod>> {
+        let Some(node) = self.local_node()? else {
+            return Ok(Vec::new());
+        };
+        let phase = phase
+            .map(|phase| format!(",status.phase={phase}"))
+            .unwrap_or_default();
+        let here = Query::all(Kind::of::<core::Pod>()).everywhere().cached();
+        let mut pods: Vec<Pod> =
+            self.list(&here.with_fields(format!("spec.nodeName={}{phase}", node.name())))?;
+        pods.retain(Pod::needs_pod_network);
+        Ok(pods)
+    }
+
+    /// The newest first.
+    pub fn warnings_about(&self, object: &Meta) -> Seen<Vec<Event>> {
+        let query = Query::all(Kind::of::<core::Event>())
+            .within(&object.namespace)
+            .with_fields(format!("involvedObject.uid={},type=Warning", object.uid));
+        let mut events: Vec<Event> = self.list(&query)?;
+        events.sort_by_key(|event| std::cmp::Reverse(event.last_seen()));
+        Ok(events)
     }
 
     /// The name under which this machine's node was last found.

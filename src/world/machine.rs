@@ -49,6 +49,13 @@ impl World {
             .map_err(|error| file_trouble("look at", path, &error))
     }
 
+    pub fn list_files(&self, folder: impl AsRef<Path>) -> Seen<Vec<String>> {
+        let folder = folder.as_ref();
+        self.host()
+            .list(folder)
+            .map_err(|error| file_trouble("list", folder, &error))
+    }
+
     pub fn has_file(&self, path: impl AsRef<Path>) -> Seen<bool> {
         Ok(self.stat(path)?.is_some())
     }

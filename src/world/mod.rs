@@ -8,10 +8,13 @@ mod calico;
 mod cluster;
 mod effect;
 mod flannel;
+mod history;
 mod machine;
 mod migration;
+mod notes;
 mod perform;
 mod relations;
+mod repairs;
 mod rollout;
 mod service;
 mod settings;
@@ -36,7 +39,7 @@ use crate::health::{Condition, Reason, Seen};
 use crate::host::Host;
 use crate::host::paths::UnitFiles;
 use crate::juju::leader_data::LeaderData;
-use crate::juju::{Address, Context, Juju, RelationId, UnitName, Values};
+use crate::juju::{Address, Context, Juju, Recorder, RelationId, UnitName, Values};
 use crate::kubernetes::views::{Node, Pod};
 use crate::kubernetes::{ApiServer, Kubernetes};
 use crate::reactive::{Digest, Store};
@@ -93,6 +96,7 @@ struct Facts {
     kubernetes: Fact<Kubernetes>,
     kubernetes_minor: Fact<u16>,
     service_probe: Fact<()>,
+    history: Fact<history::History>,
     cluster: ClusterFacts,
 }
 
@@ -107,7 +111,9 @@ struct ClusterFacts {
 
 pub struct World {
     pub context: Context,
-    ports: Ports,
+    recorder: Recorder,
+    host: Box<dyn Host>,
+    connector: Box<dyn Connector>,
     facts: Facts,
     store: RefCell<Store>,
     /// The store as it is on disk, or the bytes there that are no store.
@@ -116,7 +122,8 @@ pub struct World {
 
 impl World {
     pub fn new(context: Context, ports: Ports) -> Self {
-        let path = UnitFiles::of(&context.unit).store();
+        let files = UnitFiles::of(&context.unit);
+        let path = files.store();
         let rebuilding = |cause: &dyn std::fmt::Display| {
             warn!("rebuilding the flag store {}: {cause}", path.display())
         };
@@ -131,9 +138,13 @@ impl World {
             }
         };
         let store = RefCell::new(saved_store.clone().unwrap_or_default());
+        let last: Option<notes::LastHook> =
+            notes::read_note(ports.host.as_ref(), &files.last_hook());
         Self {
             context,
-            ports,
+            recorder: Recorder::new(ports.juju, last.map(|it| it.answers).unwrap_or_default()),
+            host: ports.host,
+            connector: ports.connector,
             facts: Facts::default(),
             store,
             saved_store,
@@ -168,11 +179,11 @@ impl World {
     }
 
     pub fn juju(&self) -> &dyn Juju {
-        self.ports.juju.as_ref()
+        &self.recorder
     }
 
     pub fn host(&self) -> &dyn Host {
-        self.ports.host.as_ref()
+        self.host.as_ref()
     }
 
     pub fn files(&self) -> UnitFiles {
@@ -220,7 +231,7 @@ impl World {
             return Ok(());
         }
         match (self.is_still_leader()?, self.facts.leader_data.get_mut()) {
-            (true, Some(data)) => data.save(self.ports.juju.as_ref(), &self.context)?,
+            (true, Some(data)) => data.save(&self.recorder, &self.context)?,
             _ => self.facts.leader_data = Fact::default(),
         }
         Ok(())
@@ -241,6 +252,15 @@ impl World {
         if let Err(failure) = self.save_store() {
             warn!("{failure}");
         }
+    }
+
+    /// An answer that was costly to get. It is kept with the flags.
+    pub fn memo<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        self.store.borrow().memo(name)
+    }
+
+    pub fn set_memo(&self, name: &str, value: &impl serde::Serialize) {
+        self.store.borrow_mut().set_memo(name, value);
     }
 
     pub fn save_store(&mut self) -> Seen<()> {

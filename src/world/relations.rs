@@ -3,8 +3,8 @@
 use ipnet::IpNet;
 
 use super::{Effect, Fact, World, etcd_trouble};
-use crate::datastore::{Access, Datastore};
-use crate::health::{Condition, Reason, Seen};
+use crate::datastore::{Access, Datastore, Validity};
+use crate::health::{Condition, Reason, Seen, minute};
 use crate::juju::leader_data::PEER_ENDPOINT;
 use crate::juju::{Address, Bag, Owner, RelationId, UnitName};
 
@@ -148,13 +148,19 @@ impl World {
     }
 
     fn connect(&self, access: Access) -> Seen<(Access, Datastore)> {
-        match self.ports.connector.etcd(&access).map_err(etcd_trouble) {
+        match self.connector.etcd(&access).map_err(etcd_trouble) {
             Ok(etcd) => Ok((access, Datastore::new(etcd))),
-            Err(trouble) => Err(trouble.reason.with(format!(
-                "{} at {}",
-                trouble.detail,
-                access.connection_string()
-            ))),
+            Err(trouble) => Err(match access.validity() {
+                // etcd may only hang up, which looks like an outage.
+                Some(Validity { subject, until, .. }) if until < self.host().now() => {
+                    Reason::EtcdRefuses.with(format!("{subject} expired at {}", minute(until)))
+                }
+                _ => trouble.reason.with(format!(
+                    "{} at {}",
+                    trouble.detail,
+                    access.connection_string()
+                )),
+            }),
         }
     }
 }

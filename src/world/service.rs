@@ -189,17 +189,20 @@ impl World {
         })
     }
 
+    pub fn loose_rpf_obstacle(&self, release: Release) -> Seen<Option<String>> {
+        let is_fatal = service::minds_loose_rpf(release)
+            && self
+                .read_text("/proc/sys/net/ipv4/conf/all/rp_filter")?
+                .is_some_and(|value| value.trim() == "2")
+            && !self.config()?.ignore_loose_rpf;
+        let cure = "set ignore-loose-rpf=true, or net.ipv4.conf.all.rp_filter=1";
+        Ok(is_fatal.then(|| format!("{release} stops where rp_filter is 2; {cure}")))
+    }
+
     /// Whether the service could start here at this stage. Until then no agent is stopped.
     pub fn service_preparation(&self, stage: &Stage) -> Seen<Fetch> {
-        let is_loose = self
-            .read_text("/proc/sys/net/ipv4/conf/all/rp_filter")?
-            .is_some_and(|value| value.trim() == "2");
-        if is_loose && service::minds_loose_rpf(stage.release) && !self.config()?.ignore_loose_rpf {
-            let cure = "set ignore-loose-rpf=true, or net.ipv4.conf.all.rp_filter=1";
-            return Ok(Fetch::Failed(format!(
-                "{} stops where rp_filter is 2; {cure}",
-                stage.release
-            )));
+        if let Some(obstacle) = self.loose_rpf_obstacle(stage.release)? {
+            return Ok(Fetch::Failed(obstacle));
         }
         if self.local_node()?.is_some() && !self.can_have_cni_plugins()? {
             return Ok(Fetch::Failed(format!(

@@ -164,6 +164,7 @@ pub fn options() -> impl Strategy<Value = BTreeMap<&'static str, Meant>> {
             "refresh-batch-size",
             (1..=1000_u32).prop_map(Number).boxed(),
         ),
+        ("grace-period", either(&["5m", "5 Min", "300s"])),
         ("global-as-number", as_number().boxed()),
         ("subnet-as-numbers", keyed(subnet, as_number()).boxed()),
         ("unit-as-numbers", keyed(Unit, as_number()).boxed()),

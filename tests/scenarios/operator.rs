@@ -7,7 +7,7 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::{State as Workload, Status};
 use serde_json::{Value, json};
 
-use crate::model::effect::{Effect, Record};
+use crate::model::effect::{BETWEEN_HOOKS, Effect, Record};
 use crate::model::etcd::Server;
 use crate::model::machine::{Machine, Role};
 use crate::model::{Model, State, Unit, flannel};
@@ -268,7 +268,7 @@ impl Model {
     #[track_caller]
     pub fn assert_settled(&self) {
         let mut records = self.records_of(|| self.update_status());
-        records.retain(|at| !matches!(at.effect, Effect::Status(..)));
+        records.retain(|at| !matches!(at.effect, Effect::Status(..)) && at.event != BETWEEN_HOOKS);
         assert!(records.is_empty(), "{records:#?}\n{}", trace(&self.state()));
     }
 }

@@ -36,6 +36,12 @@ impl Machine for Kitchen {
     type Effect = &'static str;
     type Trouble = String;
 
+    fn may_redo(&self, _: &[&'static str]) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn will_redo(&mut self, _: &[&'static str]) {}
+
     fn observe(&self, _: Tea) -> bool {
         !self.power_cut
     }

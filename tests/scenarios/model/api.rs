@@ -23,6 +23,8 @@ pub struct Server {
     pub minor_version: Option<u16>,
     pub outage: Option<Fault>,
     pub revision: u64,
+    /// What every container has logged whose pod's name begins with the key.
+    pub logs: BTreeMap<String, String>,
     /// By `Kind/name`.
     objects: BTreeMap<String, Arc<Value>>,
     applied: BTreeMap<String, Arc<Value>>,
@@ -172,6 +174,14 @@ impl ApiServer for Run {
         let items: Vec<Value> = page.map(|at| Value::clone(at)).collect();
         let next = found.next().and(items.last()).and_then(name);
         Ok(Page { items, next })
+    }
+
+    fn log_tail(&self, pod: &ObjectId, _: &str, _: bool) -> Option<String> {
+        self.reach_api().ok()?;
+        let state = self.model.state();
+        let mut logs = state.api.logs.iter();
+        logs.find(|(start, _)| pod.name.starts_with(*start))
+            .map(|(_, log)| log.clone())
     }
 
     fn change(&self, change: &Change) -> Result<bool, Fault> {

@@ -6,11 +6,12 @@ use std::rc::Rc;
 use calico_charm::charm::dispatch;
 use calico_charm::host::paths::UnitFiles;
 use calico_charm::juju::{Bag, Context, Event, RelationId, Values};
+use calico_charm::watch;
 use calico_charm::world::Ports;
 use jiff::SignedDuration;
 use serde_json::Value;
 
-use super::effect::{Kill, Run, RunState};
+use super::effect::{BETWEEN_HOOKS, Kill, Run, RunState};
 use super::juju::{APPLICATION, Hook, unit_name};
 use super::{Model, State, Unit, logbook};
 use crate::promises;
@@ -72,7 +73,7 @@ impl Model {
     pub fn settle(&self) {
         for _ in 0..MAX_STEPS {
             let moved = self.run_owed_hooks() | self.edit().step_cluster();
-            if !(moved || self.ring_alarms() || self.edit().step_cluster()) {
+            if !(moved || self.ring_alarms() || self.edit().step_cluster() || self.check_health()) {
                 return;
             }
         }
@@ -115,6 +116,38 @@ impl Model {
             }
         }
         any_owed
+    }
+
+    /// What the timer sees between hooks.
+    pub fn look(&self, unit: Unit) -> Result<watch::Look, String> {
+        let run = self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None);
+        watch::look(
+            Box::new(run.clone()),
+            Box::new(run.clone()),
+            &run.context.unit,
+        )
+    }
+
+    /// One round of the timer on every unit that has it. Says whether any entered the charm.
+    pub fn check_health(&self) -> bool {
+        let mut entered = false;
+        for unit in self.free_units() {
+            let timer = format!("calico-charm-calico-{unit}.timer");
+            if self.state().machines[&unit]
+                .active_services
+                .contains(&timer)
+            {
+                // As on a machine, the next round follows one that failed.
+                let _ = watch::round(
+                    || self.look(unit),
+                    || {
+                        entered |= !self.state().machines[&unit].disk_is_full;
+                        self.hook(unit, "tick").error.map_or(Ok(()), Err)
+                    },
+                );
+            }
+        }
+        entered
     }
 
     /// Says whether that got any work done.
@@ -172,6 +205,8 @@ impl Model {
             },
             unit: unit_name(unit).parse().unwrap(),
             flavor: juju.flavor,
+            model_name: "k8s".into(),
+            model_uuid: "6d1f6c1e-3a5b-4c7d-8e9f-0a1b2c3d4e5f".into(),
             juju_major: juju.major,
             relation: hook.relation.map(|number| RelationId {
                 number,

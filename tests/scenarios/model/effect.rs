@@ -10,6 +10,9 @@ use calico_charm::juju::{Bag, Context, Status, Subject, Values};
 
 use super::{ActionResult, Model, State, Unit};
 
+/// The event of the timer's own check, which is no hook and springs no trap.
+pub const BETWEEN_HOOKS: &str = "between-hooks";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     EtcdPut(String),
@@ -127,7 +130,7 @@ impl Run {
             .model
             .trap
             .borrow_mut()
-            .take_if(|at| (at.picks)(&record));
+            .take_if(|at| self.event != BETWEEN_HOOKS && (at.picks)(&record));
         let Some(trap) = trap else {
             return Some(answer);
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use calico_charm::datastore::{Access, Entry, Etcd, Purge, Tree, Write};
+use calico_charm::datastore::{Access, Entry, Epoch, Etcd, Purge, Tree, Write};
 use calico_charm::juju::Bag;
 use calico_charm::remote::Fault;
 use serde_json::Value;
@@ -144,6 +144,14 @@ impl Client {
 }
 
 impl Etcd for Client {
+    fn epoch(&self) -> Result<Epoch, Fault> {
+        let index = self.dial()?;
+        Ok(Epoch {
+            cluster: index as u64,
+            revision: self.run.model.state().etcds[index].revision,
+        })
+    }
+
     fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault> {
         let index = self.dial()?;
         let state = self.run.model.state();

@@ -177,6 +177,18 @@ impl Host for Run {
         }))
     }
 
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        Ok(self.on_machine(|machine| {
+            let inside = machine
+                .files
+                .keys()
+                .filter(|at| at.parent() == Some(folder));
+            inside
+                .filter_map(|at| Some(at.file_name()?.to_str()?.into()))
+                .collect()
+        }))
+    }
+
     fn write(&self, path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
         if self.on_machine(|machine| machine.disk_is_full) {
             return Err(io::ErrorKind::StorageFull.into());

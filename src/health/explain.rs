@@ -1,0 +1,147 @@
+//! Why a pod is not ready, in the words of whatever knows.
+
+use k8s_openapi::api::core::v1 as core;
+
+use crate::kubernetes::Kind;
+use crate::kubernetes::views::{Ailment, Event, Pod};
+use crate::world::World;
+
+/// Never empty: what the pod's status lacks is looked for in its log and its events.
+pub fn explain(world: &World, pod: &Pod) -> String {
+    let events = || world.warnings_about(&pod.metadata).unwrap_or_default();
+    let newest_event = || events().first().map(|at| joined(&at.reason, &at.message));
+    let or_event = |message: &str| match message.trim() {
+        "" => newest_event().unwrap_or_default(),
+        message => message.into(),
+    };
+    let what = match pod.ailment() {
+        Some(Ailment::Unscheduled(why)) => joined("is not scheduled", &or_event(why)),
+        Some(Ailment::NoImage { image, message }) => {
+            // While it backs off, the status may say only that.
+            let is_cause = |at: &Event| at.message.starts_with("Failed to pull image");
+            let cause = events().into_iter().find(is_cause).map(|at| at.message);
+            joined(
+                &format!("cannot pull {image}"),
+                innermost(cause.as_deref().unwrap_or(message), image),
+            )
+        }
+        Some(Ailment::Crashing {
+            container,
+            is_running_again,
+            exit_code,
+            reason,
+            message,
+        }) => {
+            let id = Kind::of::<core::Pod>().named(&pod.metadata.name);
+            let log = || {
+                world
+                    .kubernetes()
+                    .ok()?
+                    .log_tail(&id, container, is_running_again)
+            };
+            let last_words = last_error(message).or_else(|| last_error(&log()?));
+            let ending = format!("{container} exited with {exit_code} {reason}");
+            joined("is crash-looping", last_words.as_deref().unwrap_or(&ending))
+        }
+        Some(Ailment::Waiting {
+            container,
+            reason,
+            message,
+        }) => joined(&format!("has {container} in {reason}"), &or_event(message)),
+        None => joined("is not ready", &or_event("")),
+    };
+    format!("pod {} {what}", pod.path())
+}
+
+fn joined(what: &str, why: &str) -> String {
+    match why.trim() {
+        "" => what.into(),
+        why => format!("{what}: {why}"),
+    }
+}
+
+/// Each layer of the runtime quotes the image again before it gives the next one's error.
+fn innermost<'a>(message: &'a str, image: &str) -> &'a str {
+    message
+        .rsplit(&format!("{image}\": "))
+        .next()
+        .unwrap_or(message)
+}
+
+/// The last line that reads as an error, or else the last line.
+fn last_error(log: &str) -> Option<String> {
+    let lines = || log.lines().rev().filter(|line| !line.trim().is_empty());
+    // Indented lines are a Go program's stack trace.
+    let is_error = |line: &&str| {
+        let lower = line.to_lowercase();
+        let says_so = ["error", "fatal", "panic:", "failed"]
+            .iter()
+            .any(|word| lower.contains(word));
+        let is_frame = line.starts_with(char::is_whitespace)
+            || line.contains("(0x")
+            || line.ends_with("(...)");
+        !is_frame && (says_so || klog_message(line).is_some_and(|_| line.starts_with(['E', 'F'])))
+    };
+    let line = lines().find(is_error).or(lines().next())?;
+    Some(klog_message(line).unwrap_or(line).trim().into())
+}
+
+/// What follows a header such as `F0102 15:04:05.000000 1 main.go:42]`.
+fn klog_message(line: &str) -> Option<&str> {
+    let has_header = line.get(1..5)?.bytes().all(|at| at.is_ascii_digit())
+        && line.starts_with(['I', 'W', 'E', 'F']);
+    Some(line.split_once("] ").filter(|_| has_header)?.1)
+}
+
+/// The newest refusal of a sandbox among a pod's warnings, if the network was its cause.
+pub fn network_failure(newest_first: &[Event]) -> Option<&str> {
+    let is_refusal =
+        |at: &&Event| ["FailedCreatePodSandBox", "NetworkNotReady"].contains(&at.reason.as_str());
+    let Event {
+        reason, message, ..
+    } = newest_first.iter().find(is_refusal)?;
+    let is_network = reason == "NetworkNotReady" || message.contains("network");
+    // The sandbox's long id is new at each try, and says nothing.
+    let after_id = message
+        .split_once("for sandbox \"")
+        .and_then(|(_, rest)| rest.split_once("\": "));
+    let cause = after_id.map_or(message.as_str(), |(_, cause)| cause).trim();
+    is_network.then_some(if cause.is_empty() { reason } else { cause })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_error_is_found_above_a_stack_trace() {
+        let log = "I0102 10:00:00.1 1 main.go:3] starting\n\
+            F0102 10:00:01.2 1 main.go:9] Unsupported LoadBalancer Provider: ovn2\n\
+            goroutine 1 [running]:\nk8s.io/klog/v2.Fatalf(...)\n\t/src/errors.go:12 +0x1f\n";
+        assert_eq!(
+            last_error(log).unwrap(),
+            "Unsupported LoadBalancer Provider: ovn2"
+        );
+        assert_eq!(last_error("one\r\ntwo\r\n\n").unwrap(), "two");
+        assert_eq!(last_error(" \n"), None);
+    }
+
+    #[test]
+    fn only_a_sandbox_that_failed_for_its_network_counts() {
+        let cause = |reason: &str, message: &str| {
+            let event =
+                serde_json::from_value(json!({"reason": reason, "message": message})).unwrap();
+            network_failure(&[event]).map(String::from)
+        };
+        let refused = r#"rpc error: failed to setup network for sandbox "0f3a": plugin type="calico" failed (add): full"#;
+        assert_eq!(
+            cause("FailedCreatePodSandBox", refused).unwrap(),
+            r#"plugin type="calico" failed (add): full"#
+        );
+        assert_eq!(cause("NetworkNotReady", "").unwrap(), "NetworkNotReady");
+        assert_eq!(cause("FailedCreatePodSandBox", "no runtime for kata"), None);
+        assert_eq!(cause("FailedMount", "network volume"), None);
+    }
+}

@@ -1,0 +1,85 @@
+//! Checks of how other nodes reach this one's pods.
+
+use std::net::IpAddr;
+
+use super::{Reason, Seen, name_some};
+use crate::calico::bird::Session;
+use crate::calico::node;
+use crate::calico::resource::{Kind, Resource};
+use crate::kubernetes::views::Pod;
+use crate::world::{World, admission};
+
+const UNIQUE_MEMO: &str = "unique-addresses";
+
+pub fn sessions(world: &World) -> Seen<String> {
+    let sessions = world.bgp_sessions();
+    let mut down = Vec::new();
+    for session in sessions.iter().filter(|at| !at.established) {
+        if !session.in_mesh || mesh_peer_should_answer(world, session.peer)? {
+            down.push(session);
+        }
+    }
+    let established = sessions.iter().filter(|at| at.established).count();
+    let count = format!("{established} of {} established", sessions.len());
+    let describe = |at: &&Session| format!("{} ({})", at.peer, at.info);
+    match Vec::from_iter(down.iter().map(describe)).as_slice() {
+        [] if sessions.is_empty() => Ok("BIRD shows no session".into()),
+        [] => Ok(count),
+        down => Err(Reason::BgpDown.with(format!("{}; {count}", name_some(down)))),
+    }
+}
+
+/// A node whose agent is down says so itself, and under VXLAN no route depends on the mesh.
+fn mesh_peer_should_answer(world: &World, peer: IpAddr) -> Seen<bool> {
+    if admission::bgp_families(world, world.config()?)?.is_empty() {
+        return Ok(false);
+    }
+    let reports = world.reports()?;
+    let Some(report) = reports
+        .iter()
+        .find(|at| at.addresses.iter().any(|own| own.addr() == peer))
+    else {
+        return Ok(false);
+    };
+    let node = report.kubernetes_node.as_deref();
+    if let Some(name) = node
+        && world.node_named(name)?.is_none_or(|node| node.is_down())
+    {
+        return Ok(false);
+    }
+    Ok(match &report.service {
+        Some(service) => service.is_ready,
+        None => world
+            .agents()?
+            .iter()
+            .filter(|pod| Some(pod.node()) == node)
+            .any(Pod::is_ready),
+    })
+}
+
+/// A stale node is there before this one takes its address, so all nodes are read only until none is.
+pub fn own_address(world: &World) -> Seen<String> {
+    let name = world.calico_node_name()?;
+    let addresses_of =
+        |resource: &Resource| Vec::from_iter(node::addresses(resource).iter().map(|at| at.addr()));
+    let ours = addresses_of(&world.calico(Kind::Node, &name)?);
+    if ours.is_empty() {
+        return Ok(format!("Calico's node {name} has no address to check"));
+    }
+    if world.memo(UNIQUE_MEMO).as_ref() != Some(&ours) {
+        let holder = |other: Resource| {
+            let address = addresses_of(&other)
+                .into_iter()
+                .find(|at| ours.contains(at))?;
+            (other.name != name).then(|| format!("{} holds {address}", other.name))
+        };
+        let holders = world.calico_scan(Kind::Node, holder)?;
+        if !holders.is_empty() {
+            return Err(Reason::AddressTaken.with(name_some(&holders)));
+        }
+        world.set_memo(UNIQUE_MEMO, &ours);
+    }
+    Ok(format!(
+        "no other Calico node held the address of {name} when it took it"
+    ))
+}

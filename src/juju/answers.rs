@@ -1,0 +1,310 @@
+//! What Juju last told this unit, kept so that health can be checked between hooks.
+
+use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Address, Bag, Error, Juju, Owner, RelationId, Result, Status, Subject, UnitName, Values,
+};
+use crate::secret::Secret;
+
+/// Holds etcd's key, and so has no `Debug`. It answers as Juju did, and takes no writes.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Answers {
+    is_leader: Option<bool>,
+    leader_settings: Option<Bag>,
+    options: Option<Values>,
+    /// By endpoint and number.
+    relations: BTreeMap<String, BTreeMap<u64, Relation>>,
+    goal: Option<Vec<UnitName>>,
+    bindings: BTreeMap<String, Vec<Address>>,
+    /// The last one that was asked for, by URI.
+    secret: Option<(String, std::result::Result<Bag, String>)>,
+    /// The paths of those that were fetched are in the flag store.
+    resource_failures: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Relation {
+    units: Option<Vec<UnitName>>,
+    bags: BTreeMap<String, Bag>,
+}
+
+impl Answers {
+    pub fn forget(&mut self, id: &RelationId) {
+        if let Some(relations) = self.relations.get_mut(&id.endpoint) {
+            relations.remove(&id.number);
+        }
+    }
+
+    fn relation(&self, id: &RelationId) -> Option<&Relation> {
+        self.relations.get(&id.endpoint)?.get(&id.number)
+    }
+
+    fn relation_mut(&mut self, id: &RelationId) -> &mut Relation {
+        let relations = self.relations.entry(id.endpoint.clone()).or_default();
+        relations.entry(id.number).or_default()
+    }
+}
+
+fn name_of(owner: Owner<'_>) -> String {
+    match owner {
+        Owner::Unit(unit) => unit.to_string(),
+        Owner::Application(name) => name.into(),
+    }
+}
+
+fn amend(bag: Option<&mut Bag>, changes: &Bag) {
+    if let Some(bag) = bag {
+        bag.extend(changes.clone());
+        bag.retain(|_, value| !value.is_empty());
+    }
+}
+
+fn needs_a_hook(tool: &'static str) -> Error {
+    Error {
+        tool,
+        cause: "it works only in a hook".into(),
+    }
+}
+
+fn recall<T: Clone>(tool: &'static str, answer: Option<&T>) -> Result<T> {
+    answer.cloned().ok_or_else(|| needs_a_hook(tool))
+}
+
+impl Juju for Answers {
+    fn is_leader(&self) -> Result<bool> {
+        recall("is-leader", self.is_leader.as_ref())
+    }
+
+    fn leader_get(&self) -> Result<Bag> {
+        recall("leader-get", self.leader_settings.as_ref())
+    }
+
+    fn config_get(&self) -> Result<Values> {
+        recall("config-get", self.options.as_ref())
+    }
+
+    fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
+        let relations = self
+            .relations
+            .get(endpoint)
+            .ok_or_else(|| needs_a_hook("relation-ids"))?;
+        let id = |&number| RelationId {
+            number,
+            endpoint: endpoint.into(),
+        };
+        Ok(relations.keys().map(id).collect())
+    }
+
+    fn relation_list(&self, id: &RelationId) -> Result<Vec<UnitName>> {
+        recall(
+            "relation-list",
+            self.relation(id).and_then(|at| at.units.as_ref()),
+        )
+    }
+
+    fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
+        recall(
+            "relation-get",
+            self.relation(id)
+                .and_then(|at| at.bags.get(&name_of(owner))),
+        )
+    }
+
+    fn goal_state(&self) -> Result<Vec<UnitName>> {
+        recall("goal-state", self.goal.as_ref())
+    }
+
+    fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
+        recall("network-get", self.bindings.get(endpoint))
+    }
+
+    fn resource_get(&self, name: &str) -> Result<Option<PathBuf>> {
+        let tool = "resource-get";
+        Err(Error {
+            tool,
+            cause: recall(tool, self.resource_failures.get(name))?,
+        })
+    }
+
+    fn secret_get(&self, uri: &str) -> Result<BTreeMap<String, Secret>> {
+        let tool = "secret-get";
+        let known = self.secret.as_ref().filter(|(known, _)| known == uri);
+        let contents = recall(tool, known)?
+            .1
+            .map_err(|cause| Error { tool, cause })?;
+        Ok(contents
+            .into_iter()
+            .map(|(key, value)| (key, Secret::new(value)))
+            .collect())
+    }
+
+    fn leader_set(&self, _: &Bag) -> Result<()> {
+        Err(needs_a_hook("leader-set"))
+    }
+
+    fn relation_set(&self, _: &RelationId, _: Owner<'_>, _: &Bag) -> Result<()> {
+        Err(needs_a_hook("relation-set"))
+    }
+
+    fn status_set(&self, _: Subject, _: &Status) -> Result<()> {
+        Err(needs_a_hook("status-set"))
+    }
+
+    fn application_version_set(&self, _: &str) -> Result<()> {
+        Err(needs_a_hook("application-version-set"))
+    }
+
+    fn action_get(&self) -> Result<Values> {
+        Err(needs_a_hook("action-get"))
+    }
+
+    fn action_set(&self, _: &Bag) -> Result<()> {
+        Err(needs_a_hook("action-set"))
+    }
+
+    fn action_fail(&self, _: &str) -> Result<()> {
+        Err(needs_a_hook("action-fail"))
+    }
+}
+
+/// Passes every call on to Juju, and keeps the answers up to date.
+///
+/// It starts from the earlier ones, so that a hook which asks less than the last changes nothing.
+pub struct Recorder {
+    juju: Box<dyn Juju>,
+    answers: RefCell<Answers>,
+}
+
+impl Recorder {
+    pub fn new(juju: Box<dyn Juju>, earlier: Answers) -> Self {
+        Self {
+            juju,
+            answers: earlier.into(),
+        }
+    }
+
+    pub fn answers(&self) -> Ref<'_, Answers> {
+        self.answers.borrow()
+    }
+
+    fn note<T>(&self, answer: Result<T>, keep: impl FnOnce(&mut Answers, &T)) -> Result<T> {
+        answer.inspect(|answer| keep(&mut self.answers.borrow_mut(), answer))
+    }
+}
+
+impl Juju for Recorder {
+    fn is_leader(&self) -> Result<bool> {
+        self.note(self.juju.is_leader(), |all, it| all.is_leader = Some(*it))
+    }
+
+    fn leader_get(&self) -> Result<Bag> {
+        self.note(self.juju.leader_get(), |all, it| {
+            all.leader_settings = Some(it.clone())
+        })
+    }
+
+    fn leader_set(&self, changes: &Bag) -> Result<()> {
+        self.note(self.juju.leader_set(changes), |all, ()| {
+            amend(all.leader_settings.as_mut(), changes)
+        })
+    }
+
+    fn config_get(&self) -> Result<Values> {
+        self.note(self.juju.config_get(), |all, it| {
+            all.options = Some(it.clone())
+        })
+    }
+
+    fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
+        self.note(self.juju.relation_ids(endpoint), |all, ids| {
+            let relations = all.relations.entry(endpoint.into()).or_default();
+            let kept =
+                |id: &RelationId| (id.number, relations.remove(&id.number).unwrap_or_default());
+            *relations = ids.iter().map(kept).collect();
+        })
+    }
+
+    fn relation_list(&self, id: &RelationId) -> Result<Vec<UnitName>> {
+        self.note(self.juju.relation_list(id), |all, units| {
+            let relation = all.relation_mut(id);
+            let earlier = relation.units.replace(units.clone()).unwrap_or_default();
+            let has_left = |unit: &UnitName| earlier.contains(unit) && !units.contains(unit);
+            relation
+                .bags
+                .retain(|owner, _| !owner.parse().is_ok_and(|unit| has_left(&unit)));
+        })
+    }
+
+    fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
+        self.note(self.juju.relation_get(id, owner), |all, bag| {
+            all.relation_mut(id)
+                .bags
+                .insert(name_of(owner), bag.clone());
+        })
+    }
+
+    fn relation_set(&self, id: &RelationId, owner: Owner<'_>, changes: &Bag) -> Result<()> {
+        self.note(self.juju.relation_set(id, owner, changes), |all, ()| {
+            amend(all.relation_mut(id).bags.get_mut(&name_of(owner)), changes);
+        })
+    }
+
+    fn goal_state(&self) -> Result<Vec<UnitName>> {
+        self.note(self.juju.goal_state(), |all, it| {
+            all.goal = Some(it.clone())
+        })
+    }
+
+    fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
+        self.note(self.juju.network_get(endpoint), |all, addresses| {
+            all.bindings.insert(endpoint.into(), addresses.clone());
+        })
+    }
+
+    fn resource_get(&self, name: &str) -> Result<Option<PathBuf>> {
+        let answer = self.juju.resource_get(name);
+        let failures = &mut self.answers.borrow_mut().resource_failures;
+        match &answer {
+            Ok(_) => failures.remove(name),
+            Err(error) => failures.insert(name.into(), error.cause.clone()),
+        };
+        answer
+    }
+
+    fn secret_get(&self, uri: &str) -> Result<BTreeMap<String, Secret>> {
+        let answer = self.juju.secret_get(uri);
+        let exposed = |(key, value): (&String, &Secret)| (key.clone(), value.expose().into());
+        let kept = answer
+            .as_ref()
+            .map(|contents| contents.iter().map(exposed).collect());
+        self.answers.borrow_mut().secret = Some((uri.into(), kept.map_err(|at| at.cause.clone())));
+        answer
+    }
+
+    fn status_set(&self, subject: Subject, status: &Status) -> Result<()> {
+        self.juju.status_set(subject, status)
+    }
+
+    fn application_version_set(&self, version: &str) -> Result<()> {
+        self.juju.application_version_set(version)
+    }
+
+    fn action_get(&self) -> Result<Values> {
+        self.juju.action_get()
+    }
+
+    fn action_set(&self, results: &Bag) -> Result<()> {
+        self.juju.action_set(results)
+    }
+
+    fn action_fail(&self, message: &str) -> Result<()> {
+        self.juju.action_fail(message)
+    }
+}
