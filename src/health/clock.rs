@@ -121,7 +121,13 @@ impl Verdict {
 
     /// What leaves the clocks to the next leader.
     pub fn handover(&self, world: &World) -> Seen<Option<Effect>> {
-if self.conditions.iter().any(|at| at.reason == Reason::OtherCharm) { return Ok(None); }
+        if self
+            .conditions
+            .iter()
+            .any(|at| at.reason == Reason::OtherCharm)
+        {
+            return Ok(None);
+        }
         let (slot, onsets) = (
             world.record_at(records::CONDITIONS)?,
             self.onsets(Reason::is_of_cluster),

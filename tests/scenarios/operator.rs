@@ -234,11 +234,13 @@ impl Model {
         promises::check_etcd_holds_no_secret(&self.state());
     }
 
-    /// All effects of the charm during `act`.
+    /// All effects of the charm's hooks during `act`.
     pub fn records_of(&self, act: impl FnOnce()) -> Vec<Record> {
         let start = self.state().journal.len();
         act();
-        self.state().journal[start..].to_vec()
+        let mut records = self.state().journal[start..].to_vec();
+        records.retain(|at| at.event != BETWEEN_HOOKS);
+        records
     }
 
     pub fn writes_of(&self, act: impl FnOnce()) -> Vec<Effect> {
@@ -268,7 +270,7 @@ impl Model {
     #[track_caller]
     pub fn assert_settled(&self) {
         let mut records = self.records_of(|| self.update_status());
-        records.retain(|at| !matches!(at.effect, Effect::Status(..)) && at.event != BETWEEN_HOOKS);
+        records.retain(|at| !matches!(at.effect, Effect::Status(..)));
         assert!(records.is_empty(), "{records:#?}\n{}", trace(&self.state()));
     }
 }

@@ -27,10 +27,11 @@ pub fn trace(state: &State) -> String {
     lines.join("\n")
 }
 
-/// All but the status and the charm's notes to itself.
+/// All but the status, its clocks, and the charm's notes to itself.
 pub fn is_write(record: &Record) -> bool {
     match &record.effect {
         Effect::Status(..) => false,
+        Effect::EtcdPut(key) | Effect::EtcdDelete(key) => key != "/charm/calico/conditions",
         Effect::WriteFile(path) | Effect::RemoveFile(path) => {
             !path.starts_with("/var/lib/calico-charm/")
         }
