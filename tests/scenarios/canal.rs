@@ -1,1 +1,527 @@
+//! What only canal does: Flannel's lease, device and CNI file, its range, and Nagios's checks.
 
+use calico_charm::flavor::Flavor::Canal;
+use calico_charm::juju::Bag;
+use calico_charm::juju::State::{Active, Blocked, Waiting};
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use crate::model::earlier::{Earlier, OLD_FLANNEL_UNIT};
+use crate::model::effect::{Effect, Fate};
+use crate::model::flannel::{self, CNI_FILE, CONFIG, DEVICE, LEASES, SUBNET_FILE};
+use crate::model::{Model, State, Unit};
+use crate::operator::{AGENT, AMD64, UNITS, archive, deployed_as, fresh_as, nth, program};
+use crate::promises::{is_write, trace};
+
+/// Makes two tests of each function that takes the charm to run.
+macro_rules! for_both_charms {
+    ($($body:ident),+ $(,)?) => {
+        mod calico {
+            $(#[test] fn $body() { super::$body(calico_charm::flavor::Flavor::Calico) })+
+        }
+        mod canal {
+            $(#[test] fn $body() { super::$body(calico_charm::flavor::Flavor::Canal) })+
+        }
+    };
+}
+pub(crate) use for_both_charms;
+
+const FLANNELD: &str = "/usr/local/bin/flanneld";
+
+fn deployed() -> Model {
+    deployed_as(Canal, 3, 0)
+}
+
+fn left_by(earlier: Earlier) -> Model {
+    fresh_as(Canal, 3, 0, &[0, 1]).left_by(earlier)
+}
+
+/// Stuck, with the resource that it was deployed with, which a refresh keeps.
+fn with_old_flannel() -> Model {
+    let model = left_by(Earlier::Stuck);
+    model.offer_flanneld(flannel::OLD_RELEASE);
+    model
+}
+
+impl Model {
+    pub fn subnets(&self) -> Vec<Option<IpNet>> {
+        let state = self.state();
+        Vec::from_iter(state.machines.keys().map(|unit| state.lease_of(*unit)))
+    }
+
+    fn subnet(&self, unit: Unit) -> IpNet {
+        self.state().lease_of(unit).expect("no lease")
+    }
+
+    fn file(&self, unit: Unit, path: &str) -> Option<String> {
+        self.state().machines[&unit].text(path)
+    }
+
+    fn offer_flanneld(&self, release: &str) {
+        let resource = archive("flanneld", &program(AMD64, release));
+        self.edit().juju.attach("flannel", &resource);
+    }
+
+    fn flannel_config(&self) -> Option<Value> {
+        self.state().etcds[0].json(CONFIG)
+    }
+
+    /// A pod that Kubernetes knows of too.
+    fn start_pod(&self, unit: Unit, name: &str) {
+        let address = self.edit().network_a_pod(unit).unwrap();
+        let pod = json!({
+            "spec": {"nodeName": format!("node-{unit}")},
+            "status": {"phase": "Running", "podIP": address},
+        });
+        self.edit().api.merge(&format!("Pod/{name}"), &pod);
+    }
+
+    /// The units that were told to restart flanneld during `act`.
+    fn flannel_restarts(&self, act: impl FnOnce()) -> Vec<Unit> {
+        let restart = Effect::Command("systemctl restart flannel.service".into());
+        let records = self.records_of(act).into_iter();
+        let mut units = Vec::from_iter(records.filter(|at| at.effect == restart).map(|at| at.unit));
+        units.sort();
+        units
+    }
+
+    #[track_caller]
+    fn assert_pods_get_their_nodes_subnet(&self) {
+        for unit in self.live_units() {
+            let subnet = self.subnet(unit);
+            let gateway = IpNet::new(subnet.hosts().next().unwrap(), subnet.prefix_len());
+            let healthy = format!("Flannel subnet {}", gateway.unwrap());
+            self.assert_status(unit, Active, &[]);
+            assert_eq!(self.status(unit).message, healthy);
+            assert!(subnet.contains(&self.edit().network_a_pod(unit).unwrap()));
+        }
+    }
+}
+
+#[test]
+fn a_deployment_gives_each_node_a_subnet_and_calico_no_part_in_routing() {
+    let model = deployed();
+    model.assert_pods_get_their_nodes_subnet();
+    let network = json!({"Network": "10.1.0.0/16", "Backend": {"Type": "vxlan"}});
+    assert_eq!(model.flannel_config(), Some(network));
+    assert_eq!(model.spec("IPPool", "default")["natOutgoing"], true);
+    assert!(model.names("BGPConfiguration").is_empty() && model.object(AGENT).is_null());
+    assert_eq!(model.published(1, "cidr").unwrap(), "10.1.0.0/16");
+    assert_eq!(
+        model.published(1, "cni-conf-file").unwrap(),
+        "10-canal.conflist"
+    );
+
+    let file: Value = serde_json::from_str(&model.file(1, CNI_FILE).unwrap()).unwrap();
+    assert_eq!(file["name"], "cdk-canal");
+    assert_eq!(file["plugins"][0]["mtu"], 1450);
+    let state = model.state();
+    assert_eq!(
+        state.juju.workload_version.as_deref(),
+        Some("0.22.1/3.10.1")
+    );
+    assert_eq!(
+        state.agent_on(1).unwrap().var("CALICO_NETWORKING_BACKEND"),
+        "none"
+    );
+}
+
+#[test]
+fn release_moves_calico_on_as_a_service_and_leaves_flannel_alone() {
+    let model = deployed();
+    let restarts = model.flannel_restarts(|| model.configure(json!({"release": "v3.29.3"})));
+    assert_eq!(restarts, [0; 0]);
+    model.assert_releases(&["v3.29.3"; 3]);
+    assert!(model.object(AGENT).is_null());
+    model.configure(json!({"release": ""}));
+    model.assert_releases(&["v3.29.3"; 3]);
+    model.assert_pods_get_their_nodes_subnet();
+    model.assert_settled();
+}
+
+#[test]
+fn whatever_is_lost_is_rebuilt_on_the_same_subnet() {
+    let faults: [(&str, fn(&mut State)); 9] = [
+        ("flanneld", |state| state.kill_flanneld(1)),
+        ("the service", |state| {
+            drop(state.systemctl(1, &["stop", "flannel.service"]))
+        }),
+        ("the lease", |state| state.delete_lease(1)),
+        ("the device", |state| state.lose_flannel_device(1)),
+        ("its address", |state| {
+            state
+                .machine(1)
+                .put(format!("{DEVICE}/address"), b"02:00:00:00:00:01\n", 0o444)
+        }),
+        ("the subnet file", |state| {
+            state.machine(1).remove(SUBNET_FILE)
+        }),
+        ("the CNI file", |state| state.machine(1).remove(CNI_FILE)),
+        ("the program", |state| state.machine(1).remove(FLANNELD)),
+        ("the machine", |state| state.reboot(1)),
+    ];
+    for (lost, fault) in faults {
+        println!("{lost}");
+        let model = deployed();
+        let subnets = model.subnets();
+        fault(&mut model.edit());
+        model.wait_minutes(1);
+        model.assert_pods_get_their_nodes_subnet();
+        assert_eq!(model.subnets(), subnets);
+        model.assert_settled();
+    }
+}
+
+#[test]
+fn a_lost_flag_store_restarts_nothing() {
+    let model = deployed();
+    model.edit().machine(1).remove("/var/lib/calico-charm");
+    assert_eq!(model.flannel_restarts(|| model.wait_minutes(1)), [0; 0]);
+    model.assert_active();
+}
+
+#[test]
+fn a_subnet_that_went_to_another_node_is_given_up_and_its_pods_are_named() {
+    let model = deployed();
+    model.start_pod(1, "web");
+    model.start_pod(2, "elsewhere");
+    let old = model.subnet(1);
+    let other = json!({"PublicIP": "10.0.0.99", "BackendType": "vxlan"});
+    model.edit().etcds[0].put(&format!("{LEASES}{}-24", old.addr()), other.to_string());
+    model.wait_minutes(1);
+    let new = model.subnet(1);
+    assert!(new != old && new.contains(&model.edit().network_a_pod(1).unwrap()));
+    assert_eq!(model.state().etcds[0].leases(false)[&old], other);
+    model.assert_status(1, Blocked, &["stranded", "/web", &new.to_string()]);
+    assert!(!model.status(1).message.contains("elsewhere"));
+    model.assert_status(2, Active, &[]);
+
+    model.edit().api.delete("Pod/web");
+    model.update_status();
+    model.assert_pods_get_their_nodes_subnet();
+}
+
+#[test]
+fn a_node_keeps_its_subnet_on_another_interface_whenever_it_is_killed() {
+    let start = fresh_as(Canal, 3, 0, &[0]);
+    start.settle();
+    let subnet = start.subnet(0);
+    start.edit().juju.configure(&json!({"iface": "lxdbr0"}));
+    let calm = start.fork();
+    let records = calm.records_of(|| calm.settle());
+    for index in 0..records.len() {
+        let model = start.fork();
+        model.after_effect(nth(index), |_, _| Fate::Killed);
+        model.wait_minutes(1);
+        model.assert_active();
+        let leases = model.state().etcds[0].leases(false);
+        assert_eq!(
+            Vec::from_iter(leases.keys()),
+            [&subnet],
+            "{:?}",
+            records[index]
+        );
+        assert_eq!(leases[&subnet]["PublicIP"], "172.29.99.1");
+    }
+}
+
+#[test]
+fn an_interface_that_is_missing_blocks_and_the_one_in_use_stays_in_repair() {
+    let model = deployed();
+    assert_eq!(
+        model.flannel_restarts(|| model.configure(json!({"iface": "eth7"}))),
+        [0; 0]
+    );
+    model.assert_all(Blocked, &["eth7", "iface"]);
+    model.edit().lose_flannel_device(1);
+    model.wait_minutes(1);
+    assert!(model.state().flannel_works(1));
+}
+
+#[test]
+fn a_resource_that_cannot_serve_is_named_and_replaces_nothing() {
+    let bare = fresh_as(Canal, 3, 0, &[0]);
+    bare.edit().juju.attach("flannel", b"");
+    bare.settle();
+    bare.assert_all(Blocked, &["attach the flannel resource"]);
+
+    let model = deployed();
+    let restarts = model.flannel_restarts(|| {
+        model.offer_flanneld(flannel::OLD_RELEASE);
+        model.settle();
+        model.assert_all(Blocked, &["0.11.0", "v0.18 or later"]);
+        model.edit().juju.attach("flannel", b"garbage");
+        model.settle();
+        model.assert_all(Blocked, &["flannel", "not an intact tar"]);
+        model.edit().juju.attach("flannel", b"");
+        model.settle();
+    });
+    assert_eq!(restarts, [0; 0]);
+    model.assert_pods_get_their_nodes_subnet();
+
+    model.offer_flanneld("v0.26.7");
+    assert_eq!(model.flannel_restarts(|| model.settle()), UNITS);
+    model.assert_pods_get_their_nodes_subnet();
+}
+
+#[test]
+fn a_new_range_is_refused_until_it_is_confirmed() {
+    let model = deployed();
+    model.start_pod(1, "web");
+    let writes = model.writes_of(|| model.configure(json!({"cidr": "10.5.0.0/16"})));
+    assert_eq!(writes, []);
+    model.assert_all(Blocked, &["cidr", "10.1.0.0/16", "change-cidr"]);
+    for (unit, cidr, says) in [
+        (1, "10.5.0.0/16", "leader"),
+        (0, "10.6.0.0/16", "The cidr option is 10.5.0.0/16"),
+        (0, "soon", "Invalid cidr"),
+    ] {
+        let refusal = model
+            .action(unit, "change-cidr", json!({"cidr": cidr}))
+            .failure;
+        assert!(refusal.as_ref().unwrap().contains(says), "{refusal:?}");
+        assert_eq!(model.flannel_config().unwrap()["Network"], "10.1.0.0/16");
+    }
+
+    let result = model.action(0, "change-cidr", json!({"cidr": " '10.5.0.0/16'"}));
+    assert_eq!(result.failure, None);
+    assert!(result.values["pods"].ends_with("/web") && !result.values["pods"].contains('\n'));
+    model.wait_minutes(1);
+    model.assert_status(1, Blocked, &["stranded", "/web"]);
+    model.edit().api.delete("Pod/web");
+    model.wait_minutes(1);
+    model.assert_pods_get_their_nodes_subnet();
+    assert!(model.subnet(2).to_string().starts_with("10.5."));
+    assert_eq!(model.published(2, "cidr").unwrap(), "10.5.0.0/16");
+    let pools = model.specs("IPPool");
+    assert_eq!(
+        Vec::from_iter(pools.values().map(|it| &it["cidr"])),
+        ["10.5.0.0/16"]
+    );
+}
+
+#[test]
+fn a_wider_range_costs_no_pod_and_one_that_holds_the_machines_is_refused() {
+    let model = fresh_as(Canal, 3, 0, &[0, 1]);
+    model.configure(json!({"cidr": "10.3.0.0/16"}));
+    model.start_pod(1, "web");
+    let subnets = model.subnets();
+    let confirm = |cidr: &str| {
+        model.configure(json!({"cidr": cidr}));
+        model.action(0, "change-cidr", json!({"cidr": cidr}))
+    };
+    assert!(confirm("10.0.0.0/14").failure.unwrap().contains("overlaps"));
+    let result = confirm("10.2.0.0/15");
+    assert_eq!((result.failure, result.values.get("pods")), (None, None));
+    model.wait_minutes(1);
+    model.assert_pods_get_their_nodes_subnet();
+    assert_eq!(model.subnets(), subnets);
+    assert_eq!(model.spec("IPPool", "default")["cidr"], "10.2.0.0/15");
+}
+
+#[test]
+fn a_range_that_no_node_is_on_changes_unasked() {
+    let model = fresh_as(Canal, 3, 0, &[0]);
+    model.edit().juju.attach("flannel", b"");
+    model.settle();
+    model.configure(json!({"cidr": "10.5.0.0/16"}));
+    assert_eq!(model.flannel_config().unwrap()["Network"], "10.5.0.0/16");
+}
+
+#[test]
+fn a_takeover_keeps_every_subnet_and_drops_the_old_files() {
+    for earlier in [Earlier::Calico2, Earlier::Stuck, Earlier::Reactive] {
+        let model = left_by(earlier);
+        let subnets = model.subnets();
+        model.wait_minutes(1);
+        model.assert_pods_get_their_nodes_subnet();
+        assert_eq!(model.subnets(), subnets, "{earlier:?}");
+        assert_eq!(model.file(1, OLD_FLANNEL_UNIT), None);
+        assert_eq!(model.file(1, "/etc/ssl/flannel/client-key.pem"), None);
+        // The first two are the old pod's and the one from above.
+        let address = model.edit().network_a_pod(1).unwrap();
+        assert_eq!(model.subnet(1).hosts().nth(3), Some(address));
+        model.assert_settled();
+    }
+}
+
+#[test]
+fn a_takeover_with_another_cidr_changes_nothing_and_still_unlocks() {
+    let model = left_by(Earlier::Stuck);
+    let subnets = model.subnets();
+    model.configure(json!({"cidr": "10.5.0.0/16"}));
+    model.assert_all(Blocked, &["differ", "Flannel is on 10.1.0.0/16"]);
+    assert!(!model.is_locked() && model.subnets() == subnets);
+    let refusal = model.action(0, "change-cidr", json!({"cidr": "10.5.0.0/16"}));
+    assert!(refusal.failure.unwrap().contains("takeover"));
+
+    model.configure(json!({"cidr": "10.1.0.0/16"}));
+    model.assert_pods_get_their_nodes_subnet();
+}
+
+#[test]
+fn an_old_flannel_goes_on_until_a_new_one_is_attached() {
+    let model = with_old_flannel();
+    let subnets = model.subnets();
+    model.settle();
+    model.assert_pods_get_their_nodes_subnet();
+    model.assert_settled();
+    model.configure(json!({"cidr": "10.5.0.0/16"}));
+    let refusal = model.action(0, "change-cidr", json!({"cidr": "10.5.0.0/16"}));
+    assert!(refusal.failure.unwrap().contains("v2 keyspace"));
+    model.configure(json!({"cidr": "10.1.0.0/16"}));
+
+    // The first to move reboots, so that only etcd can tell it its subnet and the other's.
+    model.edit().juju.agents.get_mut(&0).unwrap().busy = true;
+    model.offer_flanneld(flannel::RELEASE);
+    model.edit().machine(1).remove(SUBNET_FILE);
+    model.settle();
+    assert_eq!(model.subnets(), subnets);
+    let leases = model.state().etcds[0].leases(false);
+    assert_eq!(leases[&model.subnet(0)]["PublicIP"], "10.0.0.10");
+    assert_eq!(leases[&model.subnet(1)].get("CarriedFrom"), None);
+
+    model.edit().juju.agents.get_mut(&0).unwrap().busy = false;
+    model.settle();
+    model.assert_pods_get_their_nodes_subnet();
+    assert_eq!(model.subnets(), subnets);
+    assert_eq!(
+        model.state().juju.workload_version.as_deref(),
+        Some("0.22.1/3.10.1")
+    );
+}
+
+#[test]
+fn no_new_flanneld_starts_before_every_lease_is_carried_over() {
+    let model = with_old_flannel();
+    model.settle();
+    let (key, gone) = (
+        format!("{LEASES}10.1.99.0-24"),
+        r#"{"PublicIP":"10.0.0.99"}"#,
+    );
+    model.edit().etcds[0].v2.insert(key.clone(), gone.into());
+    model.edit().juju.agents.get_mut(&0).unwrap().busy = true;
+    model.offer_flanneld(flannel::RELEASE);
+    assert_eq!(model.flannel_restarts(|| model.settle()), [0; 0]);
+    model.assert_status(1, Waiting, &["Flannel", "leader"]);
+
+    model.edit().juju.agents.get_mut(&0).unwrap().busy = false;
+    model.settle();
+    model.assert_active();
+    assert!(model.state().etcds[0].json(&key).is_some());
+    model.edit().etcds[0].v2.remove(&key);
+    model.update_status();
+    assert_eq!(model.state().etcds[0].json(&key), None);
+}
+
+#[test]
+fn leases_are_carried_over_after_a_kill_at_any_point() {
+    let start = left_by(Earlier::Stuck);
+    let (subnets, calm) = (start.subnets(), start.fork());
+    let records = calm.records_of(|| calm.settle());
+    for (index, record) in records.iter().enumerate() {
+        let effect = format!("{:?}", record.effect);
+        let concerns_flannel = effect.contains("flannel") || effect.contains("coreos");
+        if concerns_flannel && (is_write(record) || effect.contains("restart")) {
+            let model = start.fork();
+            model.after_effect(nth(index), |model, record| {
+                model.edit().machine(record.unit).remove(SUBNET_FILE);
+                Fate::Killed
+            });
+            model.settle();
+            model.wait_minutes(1);
+            model.assert_active();
+            assert_eq!(
+                model.subnets(),
+                subnets,
+                "{effect}\n{}",
+                trace(&model.state())
+            );
+        }
+    }
+}
+
+const CHECK: &str = "/etc/nagios/nrpe.d/check_flannel.cfg";
+
+fn monitored() -> (Model, u64) {
+    let model = deployed();
+    for folder in ["/etc/nagios/nrpe.d", "/var/lib/nagios/export"] {
+        model
+            .edit()
+            .machine(1)
+            .put(format!("{folder}/others"), b"", 0o644);
+    }
+    let relation = model.edit().juju.relate("nrpe-external-master", "nrpe");
+    model.settle();
+    (model, relation)
+}
+
+#[test]
+fn nagios_gets_three_checks_for_as_long_as_it_is_related() {
+    let (model, relation) = monitored();
+    let export = |host: &str| {
+        model.file(
+            1,
+            &format!("/var/lib/nagios/export/service__{host}_check_flannel.cfg"),
+        )
+    };
+    assert!(
+        model
+            .file(1, CHECK)
+            .unwrap()
+            .contains("command[check_flannel]=")
+    );
+    assert_eq!(
+        model.file(2, CHECK),
+        None,
+        "NRPE is not installed there yet"
+    );
+    assert!(
+        export("juju-calico-1")
+            .unwrap()
+            .contains("servicegroups juju\n")
+    );
+    let bag = model.state().juju.bag(relation, "calico/1");
+    let monitors: Value = serde_yaml::from_str(&bag["monitors"]).unwrap();
+    let checks = monitors["monitors"]["remote"]["nrpe"].as_object().unwrap();
+    assert_eq!(
+        Vec::from_iter(checks.keys()),
+        ["calico-datastore", "calico-node", "flannel"]
+    );
+    assert_eq!(bag["primary"], "False");
+    model.assert_settled();
+
+    let told = [
+        ("nagios_hostname", "prod-w-1"),
+        ("nagios_host_context", "prod"),
+    ];
+    let told = Bag::from(told.map(|(key, value)| (key.into(), value.into())));
+    model.edit().juju.set_bag(relation, "nrpe/0", &told);
+    model.configure(json!({"nagios_servicegroups": "net, k8s"}));
+    let service = export("prod-w-1").unwrap();
+    assert!(
+        service.contains("prod-w-1[flannel] process check {prod:calico/1}\n"),
+        "{service}"
+    );
+    assert!(service.contains("servicegroups net,k8s\n") && export("juju-calico-1").is_none());
+
+    model.edit().juju.unrelate("nrpe");
+    model.settle();
+    assert_eq!((model.file(1, CHECK), export("prod-w-1")), (None, None));
+    model.assert_active();
+}
+
+#[test]
+fn a_departing_unit_leaves_only_the_cni_plugins() {
+    let (model, _) = monitored();
+    model.edit().juju.remove_unit(1);
+    model.settle();
+    let mut state = model.edit();
+    let machine = state.machine(1);
+    assert!(machine.flanneld.is_none() && machine.services.container.is_none());
+    assert!(machine.file(CNI_FILE).is_none() && machine.file("/opt/cni/bin/calico").is_some());
+    machine.remove("/etc/nagios/nrpe.d/others");
+    machine.remove("/var/lib/nagios/export/others");
+    drop(state);
+    model.assert_no_file_of(1);
+}

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Active, Blocked, Waiting};
 use serde_json::{Value, json};
 
+use crate::canal::for_both_charms;
 use crate::model::Model;
 use crate::model::calico::key;
 use crate::model::effect::{Effect, Fate};
 use crate::model::machine::KUBECONFIG;
-use crate::operator::{AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_on, fresh, nth};
+use crate::operator::{
+    AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_as, deployed_on, fresh, fresh_as, nth,
+};
 use crate::promises::{CONTROLLER, is_write};
 
 /// What the cluster is, less what only tells how it got there.
@@ -82,12 +86,11 @@ fn a_deployment_gives_pods_a_network() {
     assert_eq!(state.pods.made.len(), 4, "no pod was made twice");
 }
 
-#[test]
-fn every_placement_and_juju_version_ends_alike() {
-    let expected = end_state(&deployed());
+fn every_placement_and_juju_version_ends_alike(flavor: Flavor) {
+    let expected = end_state(&deployed_as(flavor, 3, 0));
     for juju in JUJU_VERSIONS {
         for leader in UNITS {
-            let model = deployed_on(juju, leader);
+            let model = deployed_as(flavor, juju, leader);
             assert_same_end(&model, &expected);
             assert!(
                 model
@@ -100,20 +103,18 @@ fn every_placement_and_juju_version_ends_alike() {
     }
 }
 
-#[test]
-fn every_order_of_hooks_ends_alike() {
-    let expected = end_state(&deployed());
+fn every_order_of_hooks_ends_alike(flavor: Flavor) {
+    let expected = end_state(&deployed_as(flavor, 3, 0));
     for seed in 0..6 {
-        let model = fresh(JUJU_VERSIONS[seed % 3], UNITS[seed / 2], &UNITS);
+        let model = fresh_as(flavor, JUJU_VERSIONS[seed % 3], UNITS[seed / 2], &UNITS);
         model.edit().seed = Some(seed as u64);
         model.settle();
         assert_same_end(&model, &expected);
     }
 }
 
-#[test]
-fn a_deployment_survives_a_fault_after_any_write() {
-    let start = fresh(4, 0, &[0]);
+fn a_deployment_survives_a_fault_after_any_write(flavor: Flavor) {
+    let start = fresh_as(flavor, 4, 0, &[0]);
     let calm = start.fork();
     let records = calm.records_of(|| calm.settle());
     let expected = end_state(&calm);
@@ -129,9 +130,8 @@ fn a_deployment_survives_a_fault_after_any_write() {
     }
 }
 
-#[test]
-fn workers_alone_do_not_wait_for_a_control_plane() {
-    let model = fresh(3, 1, &[1, 2]);
+fn workers_alone_do_not_wait_for_a_control_plane(flavor: Flavor) {
+    let model = fresh_as(flavor, 3, 1, &[1, 2]);
     model.settle();
     model.assert_active();
 }
@@ -150,10 +150,9 @@ fn the_pool_comes_before_the_agents_and_the_controller_is_deployed_once() {
     assert_eq!(places(Effect::Apply(CONTROLLER.into())).len(), 1);
 }
 
-#[test]
-fn settled_hooks_do_nothing_but_set_the_status() {
+fn settled_hooks_do_nothing_but_set_the_status(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
-        let model = deployed_on(juju, 1);
+        let model = deployed_as(flavor, juju, 1);
         assert!(UNITS.iter().all(|unit| !model.alarm_is_set(*unit)));
         let mut records = model.records_of(|| {
             for hook in [
@@ -295,3 +294,11 @@ fn bad_options_at_first_deployment_publish_and_write_nothing() {
     model.configure(json!({"cidr": "192.168.0.0/16"}));
     model.assert_active();
 }
+
+for_both_charms!(
+    every_placement_and_juju_version_ends_alike,
+    every_order_of_hooks_ends_alike,
+    a_deployment_survives_a_fault_after_any_write,
+    workers_alone_do_not_wait_for_a_control_plane,
+    settled_hooks_do_nothing_but_set_the_status,
+);

@@ -1,27 +1,21 @@
 //! Calico 2's data is migrated from whatever state it is found in, and never used half copied.
 
-use calico_charm::calico::Release;
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::Bag;
 use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
 
+use crate::canal::for_both_charms;
 use crate::model::calico::key;
+use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_CONTROLLER, UPGRADE_RECORD as RECORD};
 use crate::model::effect::{Effect, Fate, Record};
 use crate::model::migration::{Mishap, V2_READY, V2_VERSION};
 use crate::model::{Model, Unit};
-use crate::operator::{AMD64, archive, deployed, fresh, nth, program};
+use crate::operator::{AMD64, archive, deployed_as, fresh_as, nth, program};
 use crate::promises::{is_write, trace};
 
-const RECORD: &str = "/charm/calico/upgrade";
 const POOL: &str = "/calico/v1/ipam/v4/pool/192.168.0.0-16";
 const LAST_KEY: &str = "/calico/ipam/v2/handle/default.web";
-const OLD_SERVICE: &str = "/lib/systemd/system/calico-node.service";
-const OLD_CONTROLLER: [&str; 4] = [
-    "Deployment/calico-policy-controller",
-    "ClusterRoleBinding/calico-policy-controller",
-    "ClusterRole/calico-policy-controller",
-    "ServiceAccount/calico-policy-controller",
-];
 const OLD_SETTINGS: [&str; 3] = [
     "calico-v3-data-migration-needed",
     "calico-v3-npc-cleanup-needed",
@@ -30,30 +24,19 @@ const OLD_SETTINGS: [&str; 3] = [
 
 /// Two machines on Calico 2 with one pod, just refreshed, and with no hook run yet. The options
 /// hold them at the first release after the migration.
-fn calico_2_on(juju: u32, leader: Unit) -> Model {
-    let model = fresh(juju, leader, &[0, 1]);
-    model.write_v2_data();
-    for path in OLD_CONTROLLER {
-        model.edit().api.merge(path, &json!({}));
-    }
-    for unit in [0, 1] {
-        let service = b"ExecStart=/usr/bin/docker run quay.io/calico/node:v2.6.12\n";
-        model.edit().machine(unit).put(OLD_SERVICE, service, 0o644);
-    }
-    model.edit().juju.attach("calico", &plugins());
-    model.edit().juju.attach("calico-upgrade", &tool());
+fn calico_2_on(flavor: Flavor, juju: u32, leader: Unit) -> Model {
+    let model = fresh_as(flavor, juju, leader, &[0, 1]);
     model.edit().juju.configure(&json!({"release": "v3.10.1"}));
-    model.edit().juju.refresh_from_another_charm();
-    model
+    model.left_by(Earlier::Calico2)
 }
 
-fn calico_2() -> Model {
-    calico_2_on(3, 0)
+fn calico_2(flavor: Flavor) -> Model {
+    calico_2_on(flavor, 3, 0)
 }
 
 /// Taken over and with the images fetched, so that the leader's next hook begins the copy.
-fn about_to_start(juju: u32, leader: Unit) -> Model {
-    let model = calico_2_on(juju, leader);
+fn about_to_start(flavor: Flavor, juju: u32, leader: Unit) -> Model {
+    let model = calico_2_on(flavor, juju, leader);
     model.edit().juju.attach("calico-upgrade", b"");
     model.settle();
     model.edit().juju.attach("calico-upgrade", &tool());
@@ -65,39 +48,14 @@ fn tool() -> Vec<u8> {
     archive("calico-upgrade", &program(AMD64, ""))
 }
 
-pub fn plugins() -> Vec<u8> {
-    let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    let mut builder = tar::Builder::new(gzip);
-    for name in ["calico", "calico-ipam", "calicoctl"] {
-        let (mut header, contents) = (tar::Header::new_gnu(), program(AMD64, name));
-        header.set_size(contents.len() as u64);
-        header.set_mode(0o755);
-        builder.append_data(&mut header, name, &*contents).unwrap();
-    }
-    builder.into_inner().unwrap().finish().unwrap()
-}
-
 impl Model {
-    fn write_v2_data(&self) {
-        let block = json!({
-            "cidr": "192.168.0.0/26",
-            "affinity": "host:node-1",
-            "allocations": [0, null],
-            "attributes": [{"handle_id": "default.web"}],
-        });
-        let block_key = "/calico/ipam/v2/assignment/ipv4/block/192.168.0.0-26";
-        for (key, value) in [
-            (V2_READY, "true"),
-            (V2_VERSION, "v2.6.12"),
-            ("/calico/bgp/v1/host/node-0/ip_addr_v4", "10.0.0.10"),
-            ("/calico/bgp/v1/host/node-1/ip_addr_v4", "10.0.0.11"),
-            (POOL, r#"{"cidr":"192.168.0.0/16","masquerade":true}"#),
-            (block_key, &block.to_string()),
-            ("/calico/ipam/v2/host/node-1/ipv4/block/192.168.0.0-26", ""),
-            (LAST_KEY, r#"{"block":{"192.168.0.0/26":1}}"#),
-        ] {
-            self.set_v2(key, value);
-        }
+    pub fn cidr(&self) -> String {
+        self.state().juju.config["cidr"].as_str().unwrap().into()
+    }
+
+    /// `calico-upgrade` names a pool after its range.
+    pub fn migrated_pool(&self) -> String {
+        self.cidr().replace(['.', '/'], "-")
     }
 
     fn set_v2(&self, key: &str, value: &str) {
@@ -134,9 +92,8 @@ impl Model {
         self.assert_active();
         let state = self.state().clone();
         let (etcd, trace) = (&state.etcds[0], trace(&state));
-        assert!(etcd.entries.contains_key(LAST_KEY), "{trace}");
         assert!(etcd.calico_2_is_paused() && !etcd.entries.contains_key(RECORD));
-        assert_eq!(self.names("IPPool"), ["192-168-0-0-16"]);
+        assert_eq!(self.names("IPPool"), [self.migrated_pool()]);
         for path in OLD_CONTROLLER {
             assert!(self.object(path).is_null(), "{path} is left");
         }
@@ -144,11 +101,18 @@ impl Model {
             assert!(!state.juju.leader_settings.contains_key(name), "{name}");
         }
         let address = self.edit().network_a_pod(1).unwrap();
-        assert_eq!(
-            address.to_string(),
-            "192.168.0.64",
-            "the old block is taken"
-        );
+        // The old pod's block or address is taken.
+        match state.flavor() {
+            Flavor::Calico => {
+                assert!(etcd.entries.contains_key(LAST_KEY), "{trace}");
+                assert_eq!(address.to_string(), "192.168.0.64");
+            }
+            Flavor::Canal => {
+                let old = etcd.leases(true).into_iter();
+                let mut old = old.filter(|(_, lease)| lease["PublicIP"] == "10.0.0.11");
+                assert_eq!(old.next().unwrap().0.hosts().nth(2), Some(address));
+            }
+        }
     }
 
     #[track_caller]
@@ -172,10 +136,9 @@ fn runs(subcommand: &'static str) -> impl Fn(&Record) -> bool {
     move |record| step(record).is_some_and(|step| step == subcommand)
 }
 
-#[test]
-fn a_refresh_migrates_on_each_juju_and_from_either_kind_of_machine() {
+fn a_refresh_migrates_on_each_juju_and_from_either_kind_of_machine(flavor: Flavor) {
     for (juju, leader) in [(2, 0), (3, 1), (4, 0)] {
-        let model = calico_2_on(juju, leader);
+        let model = calico_2_on(flavor, juju, leader);
         model.after_effect(runs("start"), move |model, _| {
             assert!(model.state().etcds[0].entries.contains_key(RECORD));
             assert_ne!(model.status(leader).state, Active);
@@ -187,18 +150,16 @@ fn a_refresh_migrates_on_each_juju_and_from_either_kind_of_machine() {
     }
 }
 
-#[test]
-fn by_default_it_goes_on_to_the_charms_release() {
-    let model = calico_2();
+fn by_default_it_goes_on_to_the_charms_release(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.configure(json!({"release": ""}));
     model.assert_migrated();
     let version = &model.spec("ClusterInformation", "default")["calicoVersion"];
-    assert_eq!(*version, Release::DEFAULT.to_string());
+    assert_eq!(*version, flavor.default_release().to_string());
 }
 
-#[test]
-fn it_waits_for_every_unit_before_it_pauses_anything() {
-    let model = calico_2();
+fn it_waits_for_every_unit_before_it_pauses_anything(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.edit().juju.agents.get_mut(&1).unwrap().busy = true;
     model.wait_minutes(60);
     model.assert_calico_2_is_undisturbed();
@@ -208,9 +169,8 @@ fn it_waits_for_every_unit_before_it_pauses_anything() {
     model.assert_migrated();
 }
 
-#[test]
-fn a_missing_resource_blocks_before_anything_is_paused() {
-    let model = calico_2();
+fn a_missing_resource_blocks_before_anything_is_paused(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.edit().juju.attach("calico-upgrade", b"");
     model.settle();
     model.assert_status(0, Blocked, &["attach", "calico-upgrade"]);
@@ -220,9 +180,8 @@ fn a_missing_resource_blocks_before_anything_is_paused() {
     model.assert_migrated();
 }
 
-#[test]
-fn a_failed_dry_run_blocks_with_its_cause_before_anything_is_paused() {
-    let model = calico_2();
+fn a_failed_dry_run_blocks_with_its_cause_before_anything_is_paused(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.set_v2(V2_VERSION, "v2.6.1");
     for unit in [1, 0, 1, 0].repeat(5) {
         model
@@ -237,7 +196,7 @@ fn a_failed_dry_run_blocks_with_its_cause_before_anything_is_paused() {
 
 #[test]
 fn options_that_would_change_the_network_block_before_anything_is_paused() {
-    let model = calico_2();
+    let model = calico_2(Flavor::Calico);
     let tunnelled = r#"{"cidr":"192.168.0.0/16","masquerade":true,"ipip":"tunl0"}"#;
     model.set_v2(POOL, tunnelled);
     model.settle();
@@ -252,9 +211,8 @@ fn options_that_would_change_the_network_block_before_anything_is_paused() {
     assert_eq!(model.spec("IPPool", "192-168-0-0-16")["ipipMode"], "Always");
 }
 
-#[test]
-fn a_start_that_ends_at_any_key_is_undone_and_run_again() {
-    let start = about_to_start(3, 0);
+fn a_start_that_ends_at_any_key_is_undone_and_run_again(flavor: Flavor) {
+    let start = about_to_start(flavor, 3, 0);
     let keys = start.keys_to_copy();
     let others = [Mishap::Fails(1), Mishap::Fails(3), Mishap::Lies(keys - 1)];
     for mishap in (0..keys).map(Mishap::Dies).chain(others) {
@@ -268,10 +226,9 @@ fn a_start_that_ends_at_any_key_is_undone_and_run_again() {
     }
 }
 
-#[test]
-fn a_partial_copy_that_another_charm_left_is_redone_whatever_its_settings_say() {
+fn a_partial_copy_that_another_charm_left_is_redone_whatever_its_settings_say(flavor: Flavor) {
     for (written, settings) in [(0, &OLD_SETTINGS[..]), (6, &OLD_SETTINGS[2..]), (3, &[])] {
-        let model = calico_2();
+        let model = calico_2(flavor);
         model.set_old_settings(settings);
         model.run_start(Some(Mishap::Dies(written)));
         model.wait_it_out();
@@ -280,10 +237,9 @@ fn a_partial_copy_that_another_charm_left_is_redone_whatever_its_settings_say() 
     }
 }
 
-#[test]
-fn a_whole_copy_that_another_charm_left_is_used_whatever_its_settings_say() {
+fn a_whole_copy_that_another_charm_left_is_used_whatever_its_settings_say(flavor: Flavor) {
     for settings in [&OLD_SETTINGS[..], &OLD_SETTINGS[1..], &[]] {
-        let model = calico_2();
+        let model = calico_2(flavor);
         model.set_old_settings(settings);
         model.run_start(None);
         model.settle();
@@ -294,7 +250,7 @@ fn a_whole_copy_that_another_charm_left_is_used_whatever_its_settings_say() {
 
 #[test]
 fn a_whole_copy_that_was_aborted_is_out_of_date() {
-    let model = calico_2();
+    let model = calico_2(Flavor::Calico);
     model.run_start(None);
     model.set_v2(V2_READY, "true");
     model.set_v2(LAST_KEY, r#"{"block":{}}"#);
@@ -306,9 +262,8 @@ fn a_whole_copy_that_was_aborted_is_out_of_date() {
     );
 }
 
-#[test]
-fn a_start_that_is_still_writing_is_left_to_it() {
-    let model = calico_2();
+fn a_start_that_is_still_writing_is_left_to_it(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.run_start(Some(Mishap::Dies(2)));
     for node in 0..5 {
         model.edit().etcds[0].put(&key("Profile", &node.to_string()), "{}");
@@ -320,9 +275,8 @@ fn a_start_that_is_still_writing_is_left_to_it() {
     assert!(forced.failure.is_some() && model.is_locked());
 }
 
-#[test]
-fn a_start_that_keeps_failing_does_not_keep_the_cluster_paused() {
-    let model = calico_2();
+fn a_start_that_keeps_failing_does_not_keep_the_cluster_paused(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.edit().start_mishaps.extend([Mishap::Dies(3); 2]);
     for _ in 0..5 {
         model.wait_it_out();
@@ -334,9 +288,8 @@ fn a_start_that_keeps_failing_does_not_keep_the_cluster_paused() {
     model.assert_migrated();
 }
 
-#[test]
-fn a_copy_that_an_agent_has_started_on_is_neither_cleared_nor_unlocked() {
-    let model = calico_2();
+fn a_copy_that_an_agent_has_started_on_is_neither_cleared_nor_unlocked(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.edit().start_mishaps.push_back(Mishap::Dies(5));
     model.after_effect(runs("abort"), |model, _| {
         let started = json!({"calicoVersion": "v3.10.1"});
@@ -346,12 +299,11 @@ fn a_copy_that_an_agent_has_started_on_is_neither_cleared_nor_unlocked() {
     model.wait_it_out();
     model.wait_minutes(60);
     assert_eq!(model.steps(), ["dry-run", "start", "abort"]);
-    assert!(model.is_locked() && model.names("IPPool") == ["192-168-0-0-16"]);
+    assert!(model.is_locked() && model.names("IPPool") == [model.migrated_pool()]);
 }
 
-#[test]
-fn v3_data_that_is_no_copy_is_left_alone() {
-    let model = calico_2();
+fn v3_data_that_is_no_copy_is_left_alone(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.calicoctl("BGPPeer", "rack", json!({"peerIP": "10.0.0.1"}));
     model.wait_it_out();
     model.assert_status(0, Blocked, &["other data"]);
@@ -359,13 +311,12 @@ fn v3_data_that_is_no_copy_is_left_alone() {
     assert_eq!(model.steps(), [""; 0]);
 }
 
-#[test]
-fn calico_3_is_never_migrated_over_and_asks_nothing_of_the_v2_api() {
-    let requests = deployed().hook(0, "update-status").requests;
+fn calico_3_is_never_migrated_over_and_asks_nothing_of_the_v2_api(flavor: Flavor) {
+    let requests = deployed_as(flavor, 3, 0).hook(0, "update-status").requests;
     for ready in ["true", "false"] {
-        let model = deployed();
+        let model = deployed_as(flavor, 3, 0);
         model.attach_program("calico-upgrade", "calico-upgrade");
-        model.write_v2_data();
+        model.edit().write_calico_2_data();
         model.set_v2(V2_READY, ready);
         assert_eq!(model.hook(0, "update-status").requests, requests);
 
@@ -377,21 +328,19 @@ fn calico_3_is_never_migrated_over_and_asks_nothing_of_the_v2_api() {
     }
 }
 
-#[test]
-fn a_fresh_cluster_needs_no_v2_api() {
-    let model = fresh(3, 0, &[0, 1]);
+fn a_fresh_cluster_needs_no_v2_api(flavor: Flavor) {
+    let model = fresh_as(flavor, 3, 0, &[0, 1]);
     model.edit().etcds[0].serves_v2 = false;
     model.settle();
     model.assert_active();
 }
 
-#[test]
-fn a_v2_api_that_is_off_does_not_make_calico_2_a_fresh_cluster() {
+fn a_v2_api_that_is_off_does_not_make_calico_2_a_fresh_cluster(flavor: Flavor) {
     for leader_has_old_agent in [true, false] {
-        let model = calico_2();
+        let model = calico_2(flavor);
         model.edit().etcds[0].serves_v2 = false;
         if !leader_has_old_agent {
-            model.edit().machine(0).remove(OLD_SERVICE);
+            model.edit().machine(0).remove(OLD_AGENT_UNIT);
         }
         model.wait_minutes(60);
         model.assert_status(0, Blocked, &["v2 API"]);
@@ -403,9 +352,8 @@ fn a_v2_api_that_is_off_does_not_make_calico_2_a_fresh_cluster() {
     }
 }
 
-#[test]
-fn a_copy_that_cannot_be_compared_is_used_only_on_an_earlier_charms_word() {
-    let model = calico_2();
+fn a_copy_that_cannot_be_compared_is_used_only_on_an_earlier_charms_word(flavor: Flavor) {
+    let model = calico_2(flavor);
     model.run_start(None);
     model.edit().etcds[0].serves_v2 = false;
     let vouched_for = model.fork();
@@ -419,8 +367,8 @@ fn a_copy_that_cannot_be_compared_is_used_only_on_an_earlier_charms_word() {
 }
 
 /// Springs a trap after each effect of a migration whose first `start` dies, up to its completion.
-fn completes_after_any(juju: u32, leader: Unit, spring: fn(&Model, Unit) -> Fate) {
-    let start = about_to_start(juju, leader);
+fn completes_after_any(flavor: Flavor, juju: u32, leader: Unit, spring: fn(&Model, Unit) -> Fate) {
+    let start = about_to_start(flavor, juju, leader);
     start.edit().start_mishaps.push_back(Mishap::Dies(5));
     let calm = start.fork();
     let records = calm.records_of(|| calm.wait_it_out());
@@ -444,20 +392,39 @@ fn completes_after_any(juju: u32, leader: Unit, spring: fn(&Model, Unit) -> Fate
     }
 }
 
-#[test]
-fn it_completes_after_a_kill_at_any_point() {
-    completes_after_any(2, 0, |_, _| Fate::Killed);
+fn it_completes_after_a_kill_at_any_point(flavor: Flavor) {
+    completes_after_any(flavor, 2, 0, |_, _| Fate::Killed);
 }
 
-#[test]
-fn it_completes_though_any_effect_reports_failure() {
-    completes_after_any(3, 1, |_, _| Fate::ToldItFailed);
+fn it_completes_though_any_effect_reports_failure(flavor: Flavor) {
+    completes_after_any(flavor, 3, 1, |_, _| Fate::ToldItFailed);
 }
 
-#[test]
-fn it_completes_when_the_leader_is_deposed_at_any_point() {
-    completes_after_any(4, 0, |model, leader| {
+fn it_completes_when_the_leader_is_deposed_at_any_point(flavor: Flavor) {
+    completes_after_any(flavor, 4, 0, |model, leader| {
         model.edit().juju.elect(1 - leader);
         Fate::GoesOn
     });
 }
+
+for_both_charms!(
+    a_refresh_migrates_on_each_juju_and_from_either_kind_of_machine,
+    by_default_it_goes_on_to_the_charms_release,
+    it_waits_for_every_unit_before_it_pauses_anything,
+    a_missing_resource_blocks_before_anything_is_paused,
+    a_failed_dry_run_blocks_with_its_cause_before_anything_is_paused,
+    a_start_that_ends_at_any_key_is_undone_and_run_again,
+    a_partial_copy_that_another_charm_left_is_redone_whatever_its_settings_say,
+    a_whole_copy_that_another_charm_left_is_used_whatever_its_settings_say,
+    a_start_that_is_still_writing_is_left_to_it,
+    a_start_that_keeps_failing_does_not_keep_the_cluster_paused,
+    a_copy_that_an_agent_has_started_on_is_neither_cleared_nor_unlocked,
+    v3_data_that_is_no_copy_is_left_alone,
+    calico_3_is_never_migrated_over_and_asks_nothing_of_the_v2_api,
+    a_fresh_cluster_needs_no_v2_api,
+    a_v2_api_that_is_off_does_not_make_calico_2_a_fresh_cluster,
+    a_copy_that_cannot_be_compared_is_used_only_on_an_earlier_charms_word,
+    it_completes_after_a_kill_at_any_point,
+    it_completes_though_any_effect_reports_failure,
+    it_completes_when_the_leader_is_deposed_at_any_point,
+);

@@ -33,7 +33,7 @@ impl Model {
     }
 
     #[track_caller]
-    fn assert_no_file_of(&self, unit: Unit) {
+    pub fn assert_no_file_of(&self, unit: Unit) {
         let machine = &self.state().machines[&unit];
         let others = [
             "/var/lib/juju",

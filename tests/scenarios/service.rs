@@ -3,10 +3,10 @@
 use calico_charm::juju::State::Blocked;
 use serde_json::json;
 
-use crate::migration::plugins;
 use crate::model::Model;
 use crate::model::services::HOST;
 use crate::operator::fresh;
+use crate::operator::plugins;
 
 /// Led from a control plane that has no kubelet, with no hook run yet.
 fn without_kubelet() -> Model {

@@ -1,15 +1,17 @@
 //! A refresh from an earlier charm changes nothing until it is safe to, and then keeps the network.
 
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Blocked, Waiting};
 use serde_json::json;
 
+use crate::canal::for_both_charms;
 use crate::model::calico::RESOURCES;
+use crate::model::earlier::{Earlier, OLD_AGENT_UNIT as OLD_UNIT};
 use crate::model::effect::Effect;
 use crate::model::services::CTR;
 use crate::model::{Model, Unit};
-use crate::operator::fresh;
+use crate::operator::{fresh, fresh_as};
 
-const OLD_UNIT: &str = "/lib/systemd/system/calico-node.service";
 const POOL: &str = "192-168-0-0-16";
 
 /// Two machines with a service each and one pod, just refreshed, and with no hook run yet. A stop
@@ -49,6 +51,14 @@ pub fn left_by_reactive_charm(leader: Unit, release: &str) -> Model {
     model
 }
 
+/// The last reactive charm of either name, just refreshed, and with no hook run yet.
+fn refreshed(flavor: Flavor, leader: Unit) -> Model {
+    match flavor {
+        Flavor::Calico => left_by_reactive_charm(leader, "v3.21.4"),
+        Flavor::Canal => fresh_as(flavor, 3, leader, &[0, 1]).left_by(Earlier::Reactive),
+    }
+}
+
 impl Model {
     #[track_caller]
     fn assert_network_is_untouched_by(&self, act: impl FnOnce()) {
@@ -67,31 +77,34 @@ impl Model {
     #[track_caller]
     fn assert_taken_over(&self) {
         self.assert_active();
-        self.assert_releases(&["v3.29.3"; 2]);
-        assert_eq!(self.names("IPPool"), [POOL]);
+        let flavor = self.state().flavor();
+        self.assert_releases(&[flavor.default_release().to_string().as_str(); 2]);
         assert_eq!(self.node_bgp(1)["ipv4Address"], "10.0.0.11/24");
+        for machine in self.state().machines.values() {
+            assert!(machine.file(OLD_UNIT).is_none());
+            assert_eq!(machine.services.container.is_none(), flavor.is_calico());
+        }
+        self.assert_settled();
+        if flavor == Flavor::Canal {
+            return assert_eq!(self.names("IPPool"), ["default"]);
+        }
+        assert_eq!(self.names("IPPool"), [POOL]);
         let settings = self.object("ConfigMap/calico-config");
         let network = settings["data"]["cni_network_config"].as_str().unwrap();
         assert!(network.contains("calico-k8s-network"), "{network}");
-        for machine in self.state().machines.values() {
-            assert!(machine.file(OLD_UNIT).is_none() && machine.services.container.is_none());
-        }
-        self.assert_settled();
     }
 }
 
-#[test]
-fn the_service_gives_way_to_the_daemon_set_under_either_leader() {
+fn the_old_service_gives_way_under_either_leader(flavor: Flavor) {
     for leader in [0, 1] {
-        let model = left_by_reactive_charm(leader, "v3.21.4");
+        let model = refreshed(flavor, leader);
         model.settle();
         model.assert_taken_over();
     }
 }
 
-#[test]
-fn a_unit_on_the_old_charm_is_named_and_waited_for() {
-    let model = left_by_reactive_charm(0, "v3.21.4");
+fn a_unit_on_the_old_charm_is_named_and_waited_for(flavor: Flavor) {
+    let model = refreshed(flavor, 0);
     model.edit().juju.agents.get_mut(&1).unwrap().busy = true;
     model.assert_network_is_untouched_by(|| model.wait_minutes(60));
     model.assert_status(0, Waiting, &["old charm", "calico/1"]);
@@ -136,3 +149,8 @@ fn a_tunnel_that_the_options_lack_is_kept_once_they_match() {
     model.assert_taken_over();
     assert_eq!(model.spec("IPPool", POOL)["ipipMode"], "Always");
 }
+
+for_both_charms!(
+    the_old_service_gives_way_under_either_leader,
+    a_unit_on_the_old_charm_is_named_and_waited_for,
+);

@@ -1,18 +1,17 @@
 //! An unfinished upgrade completes wherever the leader sits, and an operator's lock stays.
 
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::Bag;
 use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
 
-use crate::migration::plugins;
+use crate::canal::for_both_charms;
 use crate::model::calico::key;
+use crate::model::earlier::{COMPLETION_NEEDED, UPGRADE_RECORD as RECORD};
 use crate::model::effect::{Effect, Fate, Record};
 use crate::model::{Conduct, Model, Unit};
-use crate::operator::{JUJU_VERSIONS, deployed, deployed_on, fresh, nth};
+use crate::operator::{JUJU_VERSIONS, deployed_as, fresh_as, nth, plugins};
 use crate::promises::{CONTROLLER, is_write, trace};
-
-const COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
-const RECORD: &str = "/charm/calico/upgrade";
 
 impl Model {
     fn set_old_leader_setting(&self, name: &str, value: &str) {
@@ -58,12 +57,12 @@ impl Model {
 }
 
 /// Calico 2's data is copied and locked, and no agent has started on it.
-fn just_copied(juju: u32, leader: Unit) -> Model {
-    let model = fresh(juju, leader, &[0, 1]);
+fn just_copied(flavor: Flavor, juju: u32, leader: Unit) -> Model {
+    let model = fresh_as(flavor, juju, leader, &[0, 1]);
     let version = json!({"calicoVersion": "v2.6.12"});
     model.calicoctl("ClusterInformation", "default", version);
-    let migrated = json!({"cidr": "192.168.0.0/16", "natOutgoing": true});
-    model.calicoctl("IPPool", "192-168-0-0-16", migrated);
+    let migrated = json!({"cidr": model.cidr(), "natOutgoing": true});
+    model.calicoctl("IPPool", &model.migrated_pool(), migrated);
     model.edit().juju.attach("calico", &plugins());
     model.begin_upgrade();
     model
@@ -100,17 +99,16 @@ fn for_each_write(start: &Model, check: impl Fn(&Model, usize)) {
 }
 
 /// The leader on the control plane, and on a worker. The two workers are alike.
-fn every_placement(juju: u32) -> impl Iterator<Item = (Model, Unit)> {
+fn every_placement(flavor: Flavor, juju: u32) -> impl Iterator<Item = (Model, Unit)> {
     [0, 1]
         .into_iter()
-        .map(move |leader| (stuck(deployed_on(juju, leader)), leader))
+        .map(move |leader| (stuck(deployed_as(flavor, juju, leader)), leader))
 }
 
-#[test]
-fn a_refresh_completes_an_upgrade_that_another_charm_left() {
+fn a_refresh_completes_an_upgrade_that_another_charm_left(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
         for leader in [0, 1] {
-            let model = just_copied(juju, leader);
+            let model = just_copied(flavor, juju, leader);
             model.edit().juju.refresh_from_another_charm();
             model.after_effect(unlocks, |model, _| {
                 for unit in [0, 1] {
@@ -123,15 +121,17 @@ fn a_refresh_completes_an_upgrade_that_another_charm_left() {
             assert!(model.trap_is_sprung(), "{}", trace(&model.state()));
             model.assert_completed();
             model.assert_active();
-            assert_eq!(model.names("IPPool"), ["192-168-0-0-16"]);
+            assert_eq!(model.names("IPPool"), [model.migrated_pool()]);
             model.assert_a_later_lock_stays();
         }
     }
 }
 
-#[test]
-fn it_completes_for_every_leader_and_juju_version() {
-    for (model, _) in JUJU_VERSIONS.into_iter().flat_map(every_placement) {
+fn it_completes_for_every_leader_and_juju_version(flavor: Flavor) {
+    for (model, _) in JUJU_VERSIONS
+        .into_iter()
+        .flat_map(|juju| every_placement(flavor, juju))
+    {
         model.settle();
         model.assert_completed();
         model.assert_active();
@@ -140,9 +140,8 @@ fn it_completes_for_every_leader_and_juju_version() {
     }
 }
 
-#[test]
-fn it_completes_without_the_timer() {
-    let model = stuck(deployed());
+fn it_completes_without_the_timer(flavor: Flavor) {
+    let model = stuck(deployed_as(flavor, 3, 0));
     for _ in 0..3 {
         model.hook(0, "update-status");
         model.settle_kubernetes();
@@ -150,8 +149,11 @@ fn it_completes_without_the_timer() {
     model.assert_completed();
 }
 
-fn completes_after_any(fate: Fate) {
-    for (start, _) in JUJU_VERSIONS.into_iter().flat_map(every_placement) {
+fn completes_after_any(flavor: Flavor, fate: Fate) {
+    for (start, _) in JUJU_VERSIONS
+        .into_iter()
+        .flat_map(|juju| every_placement(flavor, juju))
+    {
         for_each_write(&start, |model, index| {
             model.after_effect(nth(index), move |_, _| fate);
             model.settle();
@@ -161,19 +163,19 @@ fn completes_after_any(fate: Fate) {
     }
 }
 
-#[test]
-fn it_completes_after_a_kill_at_any_point() {
-    completes_after_any(Fate::Killed);
+fn it_completes_after_a_kill_at_any_point(flavor: Flavor) {
+    completes_after_any(flavor, Fate::Killed);
 }
 
-#[test]
-fn it_completes_though_any_write_reports_failure() {
-    completes_after_any(Fate::ToldItFailed);
+fn it_completes_though_any_write_reports_failure(flavor: Flavor) {
+    completes_after_any(flavor, Fate::ToldItFailed);
 }
 
-#[test]
-fn it_completes_when_the_leader_is_deposed_at_any_point() {
-    for (start, leader) in JUJU_VERSIONS.into_iter().flat_map(every_placement) {
+fn it_completes_when_the_leader_is_deposed_at_any_point(flavor: Flavor) {
+    for (start, leader) in JUJU_VERSIONS
+        .into_iter()
+        .flat_map(|juju| every_placement(flavor, juju))
+    {
         for_each_write(&start, |model, index| {
             model.after_effect(nth(index), move |model, _| {
                 model.edit().juju.elect((leader + 1) % 3);
@@ -186,12 +188,11 @@ fn it_completes_when_the_leader_is_deposed_at_any_point() {
     }
 }
 
-#[test]
-fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished() {
-    let with_tool = stuck_with_calico_upgrade(Conduct::Honest);
+fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished(flavor: Flavor) {
+    let with_tool = stuck_with_calico_upgrade(flavor, Conduct::Honest);
     for start in [
-        stuck(deployed_on(3, 0)),
-        stuck(deployed_on(4, 0)),
+        stuck(deployed_as(flavor, 3, 0)),
+        stuck(deployed_as(flavor, 4, 0)),
         with_tool,
     ] {
         for_each_write(&start, |model, index| {
@@ -209,11 +210,10 @@ fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished() {
     }
 }
 
-#[test]
-fn a_lock_set_after_a_kill_right_after_the_unlock_stays() {
+fn a_lock_set_after_a_kill_right_after_the_unlock_stays(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
         for heir in [0, 1] {
-            let model = stuck(deployed_on(juju, 0));
+            let model = stuck(deployed_as(flavor, juju, 0));
             model.after_effect(unlocks, move |model, _| {
                 model.lock_datastore();
                 model.edit().juju.elect(heir);
@@ -226,10 +226,9 @@ fn a_lock_set_after_a_kill_right_after_the_unlock_stays() {
     }
 }
 
-#[test]
-fn a_record_is_dropped_when_someone_else_unlocked() {
+fn a_record_is_dropped_when_someone_else_unlocked(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
-        let model = stuck(deployed_on(juju, 0));
+        let model = stuck(deployed_as(flavor, juju, 0));
         model.edit().etcds[0].set_datastore_ready(true);
         model.settle();
         model.assert_completed();
@@ -237,9 +236,8 @@ fn a_record_is_dropped_when_someone_else_unlocked() {
     }
 }
 
-#[test]
-fn a_node_that_is_down_is_named_and_passed_over_after_a_deadline() {
-    let model = deployed();
+fn a_node_that_is_down_is_named_and_passed_over_after_a_deadline(flavor: Flavor) {
+    let model = deployed_as(flavor, 3, 0);
     model.edit().machine(2).up = false;
     let model = stuck(model);
     model.settle();
@@ -252,9 +250,8 @@ fn a_node_that_is_down_is_named_and_passed_over_after_a_deadline() {
     model.assert_active();
 }
 
-#[test]
-fn it_waits_for_an_agent_that_is_not_ready() {
-    let model = deployed();
+fn it_waits_for_an_agent_that_is_not_ready(flavor: Flavor) {
+    let model = deployed_as(flavor, 3, 0);
     model.edit().machine(2).agent_crashes = true;
     let model = stuck(model);
     model.settle();
@@ -266,9 +263,8 @@ fn it_waits_for_an_agent_that_is_not_ready() {
     model.assert_completed();
 }
 
-#[test]
-fn no_deadline_unlocks_a_cluster_in_which_no_agent_has_started() {
-    let model = just_copied(3, 0);
+fn no_deadline_unlocks_a_cluster_in_which_no_agent_has_started(flavor: Flavor) {
+    let model = just_copied(flavor, 3, 0);
     model
         .edit()
         .pods
@@ -283,15 +279,14 @@ fn no_deadline_unlocks_a_cluster_in_which_no_agent_has_started() {
     model.assert_completed();
 }
 
-#[test]
-fn bad_options_do_not_stand_in_the_way() {
-    let model = stuck(deployed());
-    model.configure(json!({"vxlan": "sometimes"}));
+fn bad_options_do_not_stand_in_the_way(flavor: Flavor) {
+    let model = stuck(deployed_as(flavor, 3, 0));
+    model.configure(json!({"cidr": "sometimes"}));
     model.assert_completed();
 }
 
-fn stuck_with_calico_upgrade(conduct: Conduct) -> Model {
-    let model = deployed();
+fn stuck_with_calico_upgrade(flavor: Flavor, conduct: Conduct) -> Model {
+    let model = deployed_as(flavor, 3, 0);
     model.attach_program("calico-upgrade", "calico-upgrade");
     model.edit().calico_upgrade = conduct;
     stuck(model)
@@ -301,9 +296,8 @@ fn runs_calico_upgrade(record: &Record) -> bool {
     matches!(&record.effect, Effect::Command(line) if line.contains("calico-upgrade complete"))
 }
 
-#[test]
-fn calico_upgrade_does_the_unlocking_when_it_is_attached() {
-    let model = stuck_with_calico_upgrade(Conduct::Honest);
+fn calico_upgrade_does_the_unlocking_when_it_is_attached(flavor: Flavor) {
+    let model = stuck_with_calico_upgrade(flavor, Conduct::Honest);
     model.after_effect(runs_calico_upgrade, |model, _| {
         assert!(!model.is_locked() && model.has_record());
         Fate::GoesOn
@@ -314,10 +308,9 @@ fn calico_upgrade_does_the_unlocking_when_it_is_attached() {
     model.assert_active();
 }
 
-#[test]
-fn calico_upgrade_is_not_taken_at_its_word() {
+fn calico_upgrade_is_not_taken_at_its_word(flavor: Flavor) {
     for conduct in [Conduct::Lies, Conduct::Fails] {
-        let model = stuck_with_calico_upgrade(conduct);
+        let model = stuck_with_calico_upgrade(flavor, conduct);
         assert!(
             model
                 .records_of(|| model.settle())
@@ -328,18 +321,16 @@ fn calico_upgrade_is_not_taken_at_its_word() {
     }
 }
 
-#[test]
-fn a_broken_calico_upgrade_resource_does_not_stand_in_the_way() {
-    let model = stuck(deployed());
+fn a_broken_calico_upgrade_resource_does_not_stand_in_the_way(flavor: Flavor) {
+    let model = stuck(deployed_as(flavor, 3, 0));
     model.edit().juju.attach("calico-upgrade", b"garbage");
     model.settle();
     model.assert_completed();
 }
 
-#[test]
-fn a_lock_set_right_after_calico_upgrade_ran_stays() {
+fn a_lock_set_right_after_calico_upgrade_ran_stays(flavor: Flavor) {
     for fate in [Fate::GoesOn, Fate::Killed, Fate::ToldItFailed] {
-        let model = stuck_with_calico_upgrade(Conduct::Honest);
+        let model = stuck_with_calico_upgrade(flavor, Conduct::Honest);
         model.after_effect(runs_calico_upgrade, move |model, _| {
             model.lock_datastore();
             fate
@@ -349,10 +340,9 @@ fn a_lock_set_right_after_calico_upgrade_ran_stays() {
     }
 }
 
-#[test]
-fn a_lock_with_no_record_stays_until_the_action_is_run() {
+fn a_lock_with_no_record_stays_until_the_action_is_run(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
-        let model = deployed_on(juju, 0);
+        let model = deployed_as(flavor, juju, 0);
         model.lock_datastore();
         for hook in ["config-changed", "upgrade-charm", "start", "tick"] {
             model.edit().juju.queue_for_all(hook);
@@ -381,9 +371,8 @@ fn a_lock_with_no_record_stays_until_the_action_is_run() {
     }
 }
 
-#[test]
-fn the_action_says_what_is_unmet_and_force_overrides_it() {
-    let model = deployed();
+fn the_action_says_what_is_unmet_and_force_overrides_it(flavor: Flavor) {
+    let model = deployed_as(flavor, 3, 0);
     model.lock_datastore();
     model.edit().machine(2).agent_crashes = true;
     model.update_status();
@@ -411,9 +400,8 @@ fn the_action_says_what_is_unmet_and_force_overrides_it() {
     model.assert_completed();
 }
 
-#[test]
-fn the_action_fails_when_it_cannot_unlock_and_is_harmless_when_it_need_not() {
-    let model = deployed();
+fn the_action_fails_when_it_cannot_unlock_and_is_harmless_when_it_need_not(flavor: Flavor) {
+    let model = deployed_as(flavor, 3, 0);
     let writes = model.writes_of(|| {
         assert_eq!(model.action(0, "upgrade-complete", json!({})).failure, None);
     });
@@ -427,9 +415,32 @@ fn the_action_fails_when_it_cannot_unlock_and_is_harmless_when_it_need_not() {
 
 #[test]
 fn a_lock_suspends_changes_to_pools() {
-    let model = deployed();
+    let model = deployed_as(Flavor::Calico, 3, 0);
     model.lock_datastore();
     model.configure(json!({"cidr": "10.42.0.0/16"}));
     assert_eq!(model.names("IPPool"), ["ipv4"]);
     assert_ne!(model.spec("IPPool", "ipv4")["disabled"], true);
 }
+
+for_both_charms!(
+    a_refresh_completes_an_upgrade_that_another_charm_left,
+    it_completes_for_every_leader_and_juju_version,
+    it_completes_without_the_timer,
+    it_completes_after_a_kill_at_any_point,
+    it_completes_though_any_write_reports_failure,
+    it_completes_when_the_leader_is_deposed_at_any_point,
+    a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished,
+    a_lock_set_after_a_kill_right_after_the_unlock_stays,
+    a_record_is_dropped_when_someone_else_unlocked,
+    a_node_that_is_down_is_named_and_passed_over_after_a_deadline,
+    it_waits_for_an_agent_that_is_not_ready,
+    no_deadline_unlocks_a_cluster_in_which_no_agent_has_started,
+    bad_options_do_not_stand_in_the_way,
+    calico_upgrade_does_the_unlocking_when_it_is_attached,
+    calico_upgrade_is_not_taken_at_its_word,
+    a_broken_calico_upgrade_resource_does_not_stand_in_the_way,
+    a_lock_set_right_after_calico_upgrade_ran_stays,
+    a_lock_with_no_record_stays_until_the_action_is_run,
+    the_action_says_what_is_unmet_and_force_overrides_it,
+    the_action_fails_when_it_cannot_unlock_and_is_harmless_when_it_need_not,
+);

@@ -119,7 +119,7 @@ impl State {
         }
     }
 
-    fn write_calico_2_data(&mut self) {
+    pub fn write_calico_2_data(&mut self) {
         let range = self.pod_range();
         let pool = format!("/calico/v1/ipam/v4/pool/{}", range.replace('/', "-"));
         let mut keys = vec![
