@@ -104,8 +104,9 @@ check-connectivity:
   additionalProperties: false
 ipam-report:
   description: |
-    Shows the use of each node's subnet, pods outside every subnet, addresses in
-    use twice, and where this node's allocations and pods disagree. Changes nothing.
+    Shows the use of each pool, addresses that belong to no pod, pods whose
+    address is not allocated, and addresses in use twice. Changes nothing.
+  additionalProperties: false
 diagnose:
   description: Runs every check on this unit, and lists them worst first, each with its evidence and cure. Changes nothing.
   additionalProperties: false

@@ -21,6 +21,7 @@ use crate::datastore::Tree;
 pub const EVERYTHING: &str = "/calico/";
 pub const V2_READY: &str = "/calico/v1/Ready";
 pub const V2_POOLS: &str = "/calico/v1/ipam";
+pub const V2_HOSTS: &str = "/calico/v1/host";
 pub const V2_BGP: &str = "/calico/bgp/v1/global";
 /// The same in both keyspaces: `v2` is the version of the schema.
 pub const V2_ADDRESSES: &str = "/calico/ipam/v2";
@@ -131,6 +132,15 @@ pub fn uncopied<'a>(v2: &'a Tree, v3_keys: &[String], v3_pools: &[Pool]) -> Vec<
         .map(|(key, _)| key.as_str())
         .filter(|key| is_missing(key))
         .collect()
+}
+
+/// Where Calico hands out no addresses, as in canal, the pods' endpoints are written last. Their
+/// names are respelt beyond recognition, so they are counted.
+pub fn uncopied_endpoints(v2_hosts: &Tree, v3_keys: &[String]) -> usize {
+    let is_endpoint = |key: &&String| key.contains("/workload/") && key.contains("/endpoint/");
+    let is_copy = |key: &&String| key.contains("/projectcalico.org/workloadendpoints/");
+    let wanted = v2_hosts.keys().filter(is_endpoint).count();
+    wanted.saturating_sub(v3_keys.iter().filter(is_copy).count())
 }
 
 /// What an address key has in common with its copy, in which a node's name is respelt.

@@ -70,11 +70,13 @@ impl Spec {
                 "-ip-masq".into(),
             ],
         );
+        // With `notify` it is active only once it holds a lease and has written its file.
         // flanneld exits with 0 when its lease is deleted, so `on-failure` would leave it down.
         format!(
             "[Unit]\nDescription=Flannel's overlay network for this node\n\
              Wants=network-online.target\nAfter=network-online.target\nStartLimitInterval=0\n\n\
-             [Service]\nExecStartPre=/bin/rm -rf {STAMPS}\nExecStartPre=/bin/mkdir -p {stamp}\n\
+             [Service]\nType=notify\nTimeoutStartSec=60\n\
+             ExecStartPre=/bin/rm -rf {STAMPS}\nExecStartPre=/bin/mkdir -p {stamp}\n\
              ExecStart={run}\nRestart=always\nRestartSec=2\nTimeoutStopSec=3\nLimitNOFILE=65536\n\n\
              [Install]\nWantedBy=multi-user.target\n",
             stamp = self.stamp(),

@@ -214,6 +214,8 @@ pub fn fetch_image(world: &World) -> Seen<Plan> {
         .fetching
         .map_or(rollout.active, |fetching| fetching.stage);
     if !world.needs_service(&stage)? || world.has_image(&stage.images.node)? {
+        // Or the next hook that asks Juju anew would write the store, only to forget it.
+        world.forget_resource(IMAGE_RESOURCE);
         return Ok(Plan::default().repair(remove_fetch(world)?));
     }
     let archive = world

@@ -133,7 +133,8 @@ pub fn run(world: &World) -> Seen<Plan> {
     Ok(plan
         .repair(load)
         .repair(release_outdated_lease(world, &spec)?)
-        .repair([systemctl_waiting(["restart", UNIT])]))
+        // A start that outlasts the command goes on, and the checks tell how it ends.
+        .repair([Effect::Optional(vec![Effect::systemctl(["restart", UNIT])])]))
 }
 
 fn installed_interface(world: &World) -> Seen<Option<String>> {

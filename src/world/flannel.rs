@@ -10,7 +10,9 @@ use serde::Deserialize;
 use super::{World, etcd_trouble};
 use crate::datastore::{Entry, Write};
 use crate::flannel::service::{self, Version};
-use crate::flannel::{LEASES, Lease, NETWORK_KEY, Network, SUBNET_FILE, SubnetFile, carry_over};
+use crate::flannel::{
+    self, LEASES, Lease, NETWORK_KEY, Network, SUBNET_FILE, SubnetFile, carry_over,
+};
 use crate::health::{Condition, Reason, Seen};
 use crate::host::Command;
 use crate::kubernetes::{Kind, Query};
@@ -210,9 +212,26 @@ impl World {
             None => "is missing",
             Some(found) if !found.eq_ignore_ascii_case(mac) => "has another MAC than its lease",
             Some(_) if self.device(&device, "operstate")?.as_deref() == Some("down") => "is down",
+            Some(_) if self.has_lost_routes(&device, &lease)? => "has no route to any other node",
             Some(_) => return Ok(file),
         };
         Err(not_ready(format!("{device} {fault}")))
+    }
+
+    /// They all go when the device goes down for a moment. While one is there, no lease is listed.
+    fn has_lost_routes(&self, device: &str, own: &Lease) -> Seen<bool> {
+        let Some(table) = self.read_text(flannel::ROUTE_TABLE)? else {
+            return Ok(false);
+        };
+        let routes = flannel::routes(&table);
+        if routes.iter().any(|(through, _)| *through == device) {
+            return Ok(false);
+        }
+        let mut others = self.flannel_leases()?;
+        others.retain(|lease| lease.subnet != own.subnet && lease.tunnel().is_some());
+        // With `DirectRouting`, neighbours are reached without the device.
+        let is_routed = |lease: &Lease| routes.iter().any(|(_, to)| *to == lease.subnet.network());
+        Ok(!others.is_empty() && !others.iter().any(is_routed))
     }
 
     /// The live pods, of one node or of all, whose address `is_stranded` picks. As `namespace/name`.

@@ -89,7 +89,12 @@ impl World {
         let mut v2 = self.v2_tree(migration::V2_POOLS)?;
         v2.extend(self.v2_tree(migration::V2_ADDRESSES)?);
         let missing = migration::uncopied(&v2, v3_keys, &self.pools()?);
-        Ok(missing.into_iter().map(String::from).collect())
+        let mut missing = Vec::from_iter(missing.into_iter().map(String::from));
+        if !self.flavor().is_calico() {
+            let count = migration::uncopied_endpoints(&self.v2_tree(migration::V2_HOSTS)?, v3_keys);
+            missing.extend((count > 0).then(|| format!("{count} of the pods' endpoints")));
+        }
+        Ok(missing)
     }
 
     pub fn v2_tree(&self, key: &str) -> Seen<Tree> {

@@ -1,6 +1,7 @@
 //! The options, from their text to Calico's resources.
 
 mod bad_input;
+mod canal;
 mod cases;
 mod declared;
 mod meanings;

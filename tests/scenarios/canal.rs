@@ -141,7 +141,8 @@ fn release_moves_calico_on_as_a_service_and_leaves_flannel_alone() {
 
 #[test]
 fn whatever_is_lost_is_rebuilt_on_the_same_subnet() {
-    let faults: [(&str, fn(&mut State)); 9] = [
+    type Fault = fn(&mut State);
+    let faults: [(&str, Fault); 9] = [
         ("flanneld", |state| state.kill_flanneld(1)),
         ("the service", |state| {
             drop(state.systemctl(1, &["stop", "flannel.service"]))
@@ -170,6 +171,28 @@ fn whatever_is_lost_is_rebuilt_on_the_same_subnet() {
         assert_eq!(model.subnets(), subnets);
         model.assert_settled();
     }
+}
+
+#[test]
+fn a_node_with_no_route_to_the_others_is_not_active_and_restarts_flanneld() {
+    let model = deployed();
+    let set_routes = |table: &str| {
+        model
+            .edit()
+            .machine(1)
+            .put("/proc/net/route", table.as_bytes(), 0o444)
+    };
+    set_routes("eth0\t00000000\n");
+    model.edit().now += jiff::SignedDuration::from_mins(1);
+    assert_eq!(
+        model.flannel_restarts(|| drop(model.hook(1, "update-status"))),
+        [1]
+    );
+    model.assert_status(1, Waiting, &["Flannel", "no route"]);
+
+    set_routes("eth0\t00000000\nflannel.1\t000A010A\n");
+    model.settle();
+    model.assert_active();
 }
 
 #[test]

@@ -227,7 +227,7 @@ fn a_start_that_ends_at_any_key_is_undone_and_run_again(flavor: Flavor) {
 }
 
 fn a_partial_copy_that_another_charm_left_is_redone_whatever_its_settings_say(flavor: Flavor) {
-    for (written, settings) in [(0, &OLD_SETTINGS[..]), (6, &OLD_SETTINGS[2..]), (3, &[])] {
+    for (written, settings) in [(0, &OLD_SETTINGS[..]), (5, &OLD_SETTINGS[2..]), (3, &[])] {
         let model = calico_2(flavor);
         model.set_old_settings(settings);
         model.run_start(Some(Mishap::Dies(written)));

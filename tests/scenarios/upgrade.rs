@@ -105,6 +105,13 @@ fn every_placement(flavor: Flavor, juju: u32) -> impl Iterator<Item = (Model, Un
         .map(move |leader| (stuck(deployed_as(flavor, juju, leader)), leader))
 }
 
+/// For the costly scenarios. The two charms differ in nothing that depends on Juju's version.
+fn some_placements(flavor: Flavor) -> impl Iterator<Item = (Model, Unit)> {
+    let versions = JUJU_VERSIONS.into_iter();
+    let versions = versions.filter(move |juju| flavor.is_calico() || *juju == 3);
+    versions.flat_map(move |juju| every_placement(flavor, juju))
+}
+
 fn a_refresh_completes_an_upgrade_that_another_charm_left(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
         for leader in [0, 1] {
@@ -150,10 +157,7 @@ fn it_completes_without_the_timer(flavor: Flavor) {
 }
 
 fn completes_after_any(flavor: Flavor, fate: Fate) {
-    for (start, _) in JUJU_VERSIONS
-        .into_iter()
-        .flat_map(|juju| every_placement(flavor, juju))
-    {
+    for (start, _) in some_placements(flavor) {
         for_each_write(&start, |model, index| {
             model.after_effect(nth(index), move |_, _| fate);
             model.settle();
@@ -172,10 +176,7 @@ fn it_completes_though_any_write_reports_failure(flavor: Flavor) {
 }
 
 fn it_completes_when_the_leader_is_deposed_at_any_point(flavor: Flavor) {
-    for (start, leader) in JUJU_VERSIONS
-        .into_iter()
-        .flat_map(|juju| every_placement(flavor, juju))
-    {
+    for (start, leader) in some_placements(flavor) {
         for_each_write(&start, |model, index| {
             model.after_effect(nth(index), move |model, _| {
                 model.edit().juju.elect((leader + 1) % 3);
@@ -253,6 +254,9 @@ fn a_node_that_is_down_is_named_and_passed_over_after_a_deadline(flavor: Flavor)
 fn it_waits_for_an_agent_that_is_not_ready(flavor: Flavor) {
     let model = deployed_as(flavor, 3, 0);
     model.edit().machine(2).agent_crashes = true;
+    // Of an agent that is a service, the leader knows only what its unit reports.
+    model.settle_kubernetes();
+    model.hook(2, "update-status");
     let model = stuck(model);
     model.settle();
     assert!(model.is_locked());

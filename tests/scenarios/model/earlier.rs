@@ -131,8 +131,10 @@ impl State {
             let key = format!("/calico/bgp/v1/host/{}/ip_addr_v4", machine.hostname);
             keys.push((key, machine.addresses[0].addr().to_string()));
         }
+        let host = &self.machines.values().last().unwrap().hostname;
+        let endpoint = format!("/calico/v1/host/{host}/workload/k8s/default.web/endpoint/eth0");
+        keys.push((endpoint, "{}".into()));
         if self.flavor() == Flavor::Calico {
-            let host = &self.machines.values().last().unwrap().hostname;
             let block = json!({
                 "cidr": "192.168.0.0/26",
                 "affinity": format!("host:{host}"),
