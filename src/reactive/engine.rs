@@ -176,6 +176,8 @@ impl<M: Machine> Engine<'_, M> {
             let effects = match finishing {
                 false => plan.repairs,
                 true if is_recorded => Vec::new(),
+                // The repairs have just done the same.
+                true if plan.once == just_done => Vec::new(),
                 true => plan.once,
             };
             if let Some(first) = effects.first() {

@@ -117,6 +117,11 @@ impl Server {
             let spec = json!({"cidr": old["cidr"], "ipipMode": mode, "natOutgoing": nat});
             items.push(Item::Resource("IPPool", name, spec));
         }
+        let hosts = self.v2_under("/calico/v1/host").into_keys();
+        for key in hosts.filter(|key| key.contains("/workload/k8s/")) {
+            let name = key.split('/').nth(7).unwrap().replace('.', "/");
+            items.push(Item::Resource("WorkloadEndpoint", name, json!({})));
+        }
         for section in ["assignment", "host", "handle"] {
             let mut keys = self.v2_under(&format!("/calico/ipam/v2/{section}"));
             keys.retain(|_, value| serde_json::from_str::<Value>(value).is_ok());
