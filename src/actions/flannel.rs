@@ -1,12 +1,17 @@
 //! Lets an operator confirm a new range for canal's running network.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1 as core;
 
 use super::{Failure, Results, carry_out, require_leader, results, text};
 use crate::flavor::Flavor;
-use crate::handlers::{TABLE, flannel};
+use crate::handlers::{flannel, table_for};
 use crate::health::Condition;
 use crate::juju::Values;
+use crate::kubernetes::views::Pod;
+use crate::kubernetes::{Kind, Query};
 use crate::reactive::converge;
 use crate::world::{World, admission};
 use crate::{charm, config};
@@ -32,13 +37,16 @@ pub fn change_cidr(world: &mut World, params: &Values) -> Results {
     }
 
     let (network, write) = flannel::move_network(world, range)?;
-    let leases = world.flannel_leases()?;
-    let stays = |address: Ipv4Addr| {
-        let holds = |subnet: ipnet::Ipv4Net| subnet.contains(&address) && network.admits(subnet);
-        leases.iter().any(|lease| holds(lease.subnet))
+    let mut kept = world.flannel_leases()?;
+    kept.retain(|lease| network.admits(lease.subnet));
+    let stays = |address: IpAddr| {
+        kept.iter()
+            .any(|it| IpNet::V4(it.subnet).contains(&address))
     };
     // Listed first, so that nothing changes unless the operator can be told what it costs.
-    let pods = world.pods_at(None, |address| !stays(address))?;
+    let mut pods: Vec<Pod> = world.list(&Query::all(Kind::of::<core::Pod>()).everywhere())?;
+    pods.retain(|pod| pod.needs_pod_network() && !pod.addresses().all(stays));
+    let pods = Vec::from_iter(pods.iter().map(Pod::path));
     if world.v3_network()?.as_ref() != Some(&network) {
         carry_out(world, "change-cidr", &[write])?;
     }
@@ -48,7 +56,7 @@ pub fn change_cidr(world: &mut World, params: &Values) -> Results {
         ));
     }
     world.reconsider_options();
-    let run = converge(world, TABLE);
+    let run = converge(world, table_for(world));
     charm::report(world, &run)?;
     let result = match pods.len() {
         0 => format!("The network is {range}, and no pod needs to be recreated"),

@@ -4,8 +4,6 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use ipnet::Ipv4Net;
-use k8s_openapi::api::core::v1 as core;
-use serde::Deserialize;
 
 use super::{World, etcd_trouble};
 use crate::datastore::{Entry, Write};
@@ -15,7 +13,6 @@ use crate::flannel::{
 };
 use crate::health::{Condition, Reason, Seen};
 use crate::host::Command;
-use crate::kubernetes::{Kind, Query};
 use crate::reactive::Digest;
 
 impl World {
@@ -233,26 +230,6 @@ impl World {
         let is_routed = |lease: &Lease| routes.iter().any(|(_, to)| *to == lease.subnet.network());
         Ok(!others.is_empty() && !others.iter().any(is_routed))
     }
-
-    /// The live pods, of one node or of all, whose address `is_stranded` picks. As `namespace/name`.
-    pub fn pods_at(
-        &self,
-        node: Option<&str>,
-        is_stranded: impl Fn(std::net::Ipv4Addr) -> bool,
-    ) -> Seen<Vec<String>> {
-        let query = Query {
-            fields: node.map(|node| format!("spec.nodeName={node}")),
-            ..Query::all(Kind::of::<core::Pod>()).everywhere()
-        };
-        let pods = self.list::<PodAddress>(&query)?.into_iter();
-        let live = pods.filter(|pod| {
-            !pod.spec.host_network && !["Succeeded", "Failed"].contains(&pod.status.phase.as_str())
-        });
-        Ok(live
-            .filter(|pod| pod.status.address.parse().is_ok_and(&is_stranded))
-            .map(|pod| format!("{}/{}", pod.metadata.namespace, pod.metadata.name))
-            .collect())
-    }
 }
 
 fn not_ready(why: impl std::fmt::Display) -> Condition {
@@ -265,33 +242,4 @@ fn parse_network(text: Option<Vec<u8>>) -> Seen<Option<Network>> {
         || Reason::BadFlannelNetwork.with(format!("{NETWORK_KEY} names no IPv4 range"));
     text.map(|text| Network::parse(&text).ok_or_else(unreadable))
         .transpose()
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodAddress {
-    metadata: Place,
-    spec: PodSpec,
-    status: PodStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Place {
-    namespace: String,
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    host_network: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodStatus {
-    phase: String,
-    #[serde(rename = "podIP")]
-    address: String,
 }

@@ -71,7 +71,7 @@ impl Model {
         let address = self.edit().network_a_pod(unit).unwrap();
         let pod = json!({
             "spec": {"nodeName": format!("node-{unit}")},
-            "status": {"phase": "Running", "podIP": address},
+            "status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]},
         });
         self.edit().api.merge(&format!("Pod/{name}"), &pod);
     }
