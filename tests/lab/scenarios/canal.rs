@@ -1,6 +1,9 @@
 //! Under canal, pods on two nodes talk over VXLAN, and go on doing so through Flannel's faults.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 use xtask::lab::{Charm, Config, Lab, Machine, MachineSpec, Role, Workload};
@@ -20,6 +23,7 @@ const NEW_CIDR: &str = "10.5.0.0/16";
 /// The machines' 1500, less VXLAN's headers.
 const POD_MTU: usize = 1450;
 const PING_HEADERS: usize = 28;
+const NOBODY: &str = "65534";
 
 #[test]
 fn pods_talk_over_vxlan_through_every_fault() -> Result<()> {
@@ -34,6 +38,7 @@ fn pods_talk_over_vxlan_through_every_fault() -> Result<()> {
             after_the_device_is_removed,
             after_a_reboot,
             after_another_node_took_the_subnet,
+            on_another_interface,
         ]
     );
     Ok(())
@@ -144,13 +149,39 @@ fn after_another_node_took_the_subnet(lab: &Lab) -> Result<()> {
     assert_pods_talk(lab)
 }
 
+fn on_another_interface(lab: &Lab) -> Result<()> {
+    let (subnets, before) = (flannel::subnets(lab)?, lab.etcd().revisions("/coreos.com")?);
+    (lab.juju()).set_config(lab.application(), &[("iface", "eth1")])?;
+    lab.wait_until_all(Workload::Blocked)?;
+    juju::assert_all(lab, Workload::Blocked, &["eth1", "iface"])?;
+    assert_eq!(lab.etcd().revisions("/coreos.com")?, before);
+
+    let mut wanted = BTreeMap::new();
+    for (number, machine) in lab.machines().enumerate() {
+        let address = Ipv4Addr::from_bits(machine.address().to_bits() + 100);
+        machine.exec(&format!(
+            "ip link add eth1 link eth0 up type macvlan; ip address add {address}/24 dev eth1 metric 9
+             ip route add default via 10.99.{number}.1 dev eth1 metric 9
+             echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter"
+        ))?;
+        wanted.insert(flannel::lease_key(subnets[number]), address);
+    }
+    juju::update_status(lab)?;
+    converge(lab)?;
+    assert_eq!(flannel::leases(lab)?, wanted);
+    assert_in_step(lab, DEFAULT_CIDR)?;
+    assert_pods_talk(lab)
+}
+
 fn the_nrpe_checks_tell_the_truth(lab: &Lab) -> Result<()> {
     const CHECKS: [&str; 3] = ["flannel", "calico-node", "calico-datastore"];
+    // The timer asks etcd once a minute.
+    const SPARE_THE_WAIT: &str = "systemctl start calico-datastore-check.service";
     let (unit, machine) = (lab.unit(WORKER)?, lab.machine(WORKER));
     let expect = |codes: [i32; 3]| {
         lab.watch_for(&format!("the checks exit with {codes:?}"), || {
             let found = Result::<Vec<_>>::from_iter(CHECKS.map(|name| run_check(machine, name)))?;
-            anyhow::ensure!(found.iter().map(|(code, _)| code).eq(&codes), "{found:?}");
+            ensure!(found.iter().map(|(code, _)| code).eq(&codes), "{found:?}");
             Ok(Some(()))
         })
     };
@@ -160,9 +191,11 @@ fn the_nrpe_checks_tell_the_truth(lab: &Lab) -> Result<()> {
     lab.juju().pause_agent(&unit)?;
     machine.exec("systemctl stop flannel")?;
     lab.etcd().lock_datastore()?;
+    machine.exec(SPARE_THE_WAIT)?;
     expect([2, 0, 2])?;
     machine.exec("systemctl start flannel; systemctl stop calico-node")?;
     lab.etcd().unlock_datastore()?;
+    machine.exec(SPARE_THE_WAIT)?;
     expect([0, 2, 0])?;
     lab.juju().resume_agent(&unit)?;
     juju::update_status(lab)?;
@@ -329,14 +362,15 @@ fn run_check(machine: &Machine, name: &str) -> Result<(i32, String)> {
     let file = machine.read_file(&format!("{CHECKS_DIR}/check_{name}.cfg"))?;
     let start = format!("command[check_{name}]=");
     let command = file.lines().find_map(|line| line.strip_prefix(&start));
+    // Only root can ask systemd on a machine with no D-Bus, as the lab's are.
+    let user = if name == "calico-datastore" {
+        NOBODY
+    } else {
+        "0"
+    };
     let mut check = machine.command("setpriv");
-    check.args([
-        "--reuid=65534",
-        "--regid=65534",
-        "--clear-groups",
-        "sh",
-        "-c",
-    ]);
+    check.args(["--reuid", user, "--regid", user, "--clear-groups"]);
+    check.args(["sh", "-c"]);
     let output = check.arg(command.context("no command")?).output()?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     Ok((output.status.code().context("it was killed")?, text))
