@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, io};
 
 use clap::{Parser, Subcommand};
 
@@ -15,6 +15,7 @@ use crate::flavor::Flavor;
 use crate::host::LocalHost;
 use crate::juju::{self, Context, Event, HookTools, UnitName};
 use crate::kubernetes::{ApiServer, KubeClient};
+use crate::monitoring::endpoint;
 use crate::remote::Fault;
 use crate::secret::Secret;
 use crate::timer;
@@ -45,6 +46,11 @@ enum Task {
     },
     /// Record for Nagios whether Calico's datastore is ready. A systemd timer of canal's runs this.
     CheckDatastore,
+    /// Answer one HTTP request for a unit's metrics on standard input. The charm's systemd socket runs this.
+    Metrics {
+        /// A unit on this machine, such as calico/0
+        unit: UnitName,
+    },
     /// Be one end of a connectivity check. The pods of the check-connectivity action run this.
     #[command(subcommand)]
     Probe(Probe),
@@ -67,6 +73,10 @@ pub fn main() -> ExitCode {
             match task {
                 Task::Wake { unit } => timer::wake(&LocalHost, &unit, || look(&unit)),
                 Task::CheckDatastore => crate::nrpe::check_datastore(&LocalHost, connect_to_etcd),
+                Task::Metrics { unit } => {
+                    endpoint::serve(io::stdin().lock(), io::stdout(), || look(&unit))
+                        .map_err(|error| error.to_string())
+                }
                 Task::Probe(Probe::Respond) => probe::respond(),
                 Task::Probe(Probe::Send { targets }) => probe::send(&targets),
             }

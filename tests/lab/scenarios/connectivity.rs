@@ -98,7 +98,7 @@ fn a_narrow_link_fails_only_full_size_packets_and_only_one_way(lab: &Lab) -> Res
 }
 
 fn a_path_that_drops_udp_fails_though_tcp_works(lab: &Lab) -> Result<()> {
-    let (machine, rule) = (lab.machine(CONTROL_PLANE), "iif eth0 ipproto udp blackhole");
+    let (machine, rule) = (lab.machine(CONTROL_PLANE), "iif eth0 ipproto 17 blackhole");
     machine.exec(&format!("ip rule add {rule}"))?;
     let (failure, results) = check(lab, json!({"nodes": "JUJU-LAB-0, juju-lab-1"}))?;
     machine.exec(&format!("ip rule delete {rule}"))?;
