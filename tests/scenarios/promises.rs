@@ -40,6 +40,11 @@ pub fn is_write(record: &Record) -> bool {
     }
 }
 
+/// What a hook must not do when nothing has changed.
+pub fn breaks_silence(record: &Record) -> bool {
+    !matches!(record.effect, Effect::Status(..))
+}
+
 pub fn is_shared_write(state: &State, record: &Record) -> bool {
     let unit = record.unit;
     let machine = &state.machines[&unit];
@@ -61,17 +66,18 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
 }
 
 /// Called just before the effect happens.
-pub fn check_effect(state: &State, record: &Record, disturbed: bool) {
+pub fn check_effect(state: &State, record: &Record, late_doubts: &[&str]) {
     let fail = |why: &str| panic!("{why} in {}: {record:?}\n{}", record.event, trace(state));
-    if !record.led && is_shared_write(state, record) {
+    if state.juju.leader != Some(record.unit) && is_shared_write(state, record) {
         fail("a follower wrote what the cluster shares");
     }
     if tells_a_secret(&format!("{:?}", record.effect)) {
         fail("a secret got out");
     }
     match &record.effect {
-        Effect::Status(Subject::Unit, status) if status.state == Active && !disturbed => {
-            if let Some(why) = why_not_active(state, record.unit) {
+        Effect::Status(Subject::Unit, status) if status.state == Active => {
+            let mut doubts = doubts(state, record.unit).into_iter();
+            if let Some(why) = doubts.find(|at| !late_doubts.contains(at)) {
                 fail(&format!("active although {why}"));
             }
         }
@@ -99,6 +105,25 @@ pub fn check_effect(state: &State, record: &Record, disturbed: bool) {
     }
 }
 
+/// Called just after the effect.
+pub fn check_written(state: &State, record: &Record) {
+    let is_told = |bytes: &[u8]| tells_a_secret(&String::from_utf8_lossy(bytes));
+    let is_exposed = match &record.effect {
+        Effect::WriteFile(path) => state.machines[&record.unit]
+            .file(path)
+            .is_some_and(|file| file.mode != 0o600 && is_told(&file.contents)),
+        Effect::EtcdPut(key) => {
+            let mut entries = state.etcds.iter().filter_map(|etcd| etcd.entries.get(key));
+            entries.any(|entry| is_told(&entry.value))
+        }
+        Effect::Apply(path) | Effect::Patch(path) if !path.starts_with("Secret/") => {
+            (state.api.get(path)).is_some_and(|object| tells_a_secret(&object.to_string()))
+        }
+        _ => false,
+    };
+    assert!(!is_exposed, "others can read a secret: {record:?}");
+}
+
 pub fn check_outcome(state: &State, outcome: &Outcome) {
     let fail = |why: &str| panic!("{why}: {outcome:#?}\n{}", trace(state));
     if outcome.error.is_some() && !outcome.disturbed {
@@ -113,11 +138,6 @@ pub fn check_outcome(state: &State, outcome: &Outcome) {
     if told.any(|text| tells_a_secret(text)) {
         fail("a secret got out");
     }
-    for (path, file) in &state.machines[&outcome.unit].files {
-        if file.mode != 0o600 && tells_a_secret(&String::from_utf8_lossy(&file.contents)) {
-            fail(&format!("others can read the secret in {}", path.display()));
-        }
-    }
 
     // A peer hook that changes nothing for this unit may leave the status as it is.
     let agent = &state.juju.agents[&outcome.unit];
@@ -126,10 +146,12 @@ pub fn check_outcome(state: &State, outcome: &Outcome) {
         return;
     }
     let reported = agent.status.as_ref().map(|status| status.state);
-    if let Some(why) = why_not_active(state, outcome.unit).filter(|_| reported == Some(Active)) {
+    if reported == Some(Active)
+        && let Some(why) = doubts(state, outcome.unit).first()
+    {
         fail(&format!("still active although {why}"));
     }
-    if datastore_ready(state, outcome.unit) == Some(false) && reported != Some(Blocked) {
+    if reported != Some(Blocked) && datastore_ready(state, outcome.unit) == Some(false) {
         fail("not blocked although the datastore is locked");
     }
 }
@@ -163,19 +185,16 @@ fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
     state.etcds[etcd.ok()?].datastore_ready()
 }
 
-fn why_not_active(state: &State, unit: Unit) -> Option<&'static str> {
+/// Every reason why the unit must not be active.
+#[rustfmt::skip]
+pub fn doubts(state: &State, unit: Unit) -> Vec<&'static str> {
     let mut pods = state.pods.running.values();
-    if datastore_ready(state, unit) != Some(true) {
-        Some("the datastore is not known to be ready")
-    } else if state.api.outage.is_some() {
-        Some("the API server is out")
-    } else if !state.agent_on(unit).is_some_and(|agent| agent.ready) {
-        Some("the node's agent is not ready")
-    } else if !pods.any(|pod| pod.workload == CONTROLLER && pod.ready) {
-        Some("no policy controller is available")
-    } else if state.flavor() == Flavor::Canal && !state.flannel_works(unit) {
-        Some("Flannel does not carry the node's traffic")
-    } else {
-        None
-    }
+    let needs = [
+        (datastore_ready(state, unit) == Some(true), "the datastore is not known to be ready"),
+        (state.api.outage.is_none(), "the API server is out"),
+        (state.agent_on(unit).is_some_and(|agent| agent.ready), "the node's agent is not ready"),
+        (pods.any(|pod| pod.workload == CONTROLLER && pod.ready), "no policy controller is available"),
+        (state.flavor() == Flavor::Calico || state.flannel_works(unit), "Flannel does not carry the node's traffic"),
+    ];
+    needs.into_iter().filter(|(is_met, _)| !is_met).map(|(_, doubt)| doubt).collect()
 }

@@ -98,7 +98,7 @@ impl Model {
         self.state().machines[&unit].file(alarm).is_some()
     }
 
-    fn free_units(&self) -> Vec<Unit> {
+    pub fn free_units(&self) -> Vec<Unit> {
         let state = self.state();
         let agents = state.juju.agents.iter();
         let free = agents.filter(|(unit, agent)| !agent.busy && state.machines[unit].up);
@@ -130,24 +130,26 @@ impl Model {
 
     /// One round of the timer on every unit that has it. Says whether any entered the charm.
     pub fn check_health(&self) -> bool {
-        let mut entered = false;
-        for unit in self.free_units() {
-            let timer = format!("calico-charm-calico-{unit}.timer");
-            if self.state().machines[&unit]
-                .active_services
-                .contains(&timer)
-            {
-                // As on a machine, the next round follows one that failed.
-                let _ = watch::round(
-                    || self.look(unit),
-                    || {
-                        entered |= !self.state().machines[&unit].disk_is_full;
-                        self.hook(unit, "tick").error.map_or(Ok(()), Err)
-                    },
-                );
-            }
-        }
-        entered
+        let units = self.free_units().into_iter();
+        let entries = units.filter_map(|unit| {
+            self.check_health_of(unit)
+                .filter(|_| !self.state().machines[&unit].disk_is_full)
+        });
+        entries.count() > 0
+    }
+
+    /// Gives the hook that it ran, if it ran one.
+    pub fn check_health_of(&self, unit: Unit) -> Option<Outcome> {
+        let timer = format!("calico-charm-calico-{unit}.timer");
+        self.state().machines[&unit].active_services.get(&timer)?;
+        let mut outcome = None;
+        let enter = || {
+            let error = &outcome.insert(self.hook(unit, "tick")).error;
+            error.clone().map_or(Ok(()), Err)
+        };
+        // As on a machine, the next round follows one that failed.
+        let _ = watch::round(|| self.look(unit), enter);
+        outcome
     }
 
     /// Says whether that got any work done.
@@ -221,13 +223,13 @@ impl Model {
             unit,
             event: hook.name.clone(),
             context,
-            led,
             config: juju.config.clone(),
             params,
             buffered: Default::default(),
             result: Default::default(),
             deposed: (!led).into(),
             disturbed: false.into(),
+            late_doubts: Default::default(),
             requests: 0.into(),
         }))
     }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use calico_charm::juju::{Bag, Context, Status, Subject, Values};
 
 use super::{ActionResult, Model, State, Unit};
+use crate::promises;
 
 /// The event of the timer's own check, which is no hook and springs no trap.
 pub const BETWEEN_HOOKS: &str = "between-hooks";
@@ -34,8 +35,6 @@ pub enum Effect {
 pub struct Record {
     pub unit: Unit,
     pub event: String,
-    /// As the hook began. A lease outlasts a hook, so a leader deposed in one may finish it.
-    pub led: bool,
     pub effect: Effect,
 }
 
@@ -71,6 +70,10 @@ impl Model {
         }));
     }
 
+    pub fn disarm(&self) {
+        self.trap.take();
+    }
+
     pub fn trap_is_sprung(&self) -> bool {
         self.trap.borrow().is_none()
     }
@@ -85,7 +88,6 @@ pub struct RunState {
     pub(super) unit: Unit,
     pub(super) event: String,
     pub(super) context: Context,
-    pub(super) led: bool,
     pub(super) config: Values,
     pub(super) params: Option<Values>,
     /// `relation-set` waits here for the hook to succeed: by relation and the bag's owner.
@@ -94,6 +96,8 @@ pub struct RunState {
     /// Once false in a hook, `is-leader` stays false.
     pub(super) deposed: Cell<bool>,
     pub(super) disturbed: Cell<bool>,
+    /// Reasons not to be active that arose in mid-hook, when the charm may have looked already.
+    pub(super) late_doubts: RefCell<Vec<&'static str>>,
     pub(super) requests: Cell<usize>,
 }
 
@@ -119,11 +123,11 @@ impl Run {
         let record = Record {
             unit: self.unit,
             event: self.event.clone(),
-            led: self.led,
             effect,
         };
-        crate::promises::check_effect(&self.model.state(), &record, self.disturbed.get());
+        promises::check_effect(&self.model.state(), &record, &self.late_doubts.borrow());
         let answer = change(&mut self.model.edit());
+        promises::check_written(&self.model.state(), &record);
         self.model.edit().journal.push(record.clone());
 
         let trap = self
@@ -135,7 +139,12 @@ impl Run {
             return Some(answer);
         };
         self.disturbed.set(true);
-        match (trap.spring)(&self.model, &record) {
+        let doubts = || promises::doubts(&self.model.state(), self.unit);
+        let earlier = doubts();
+        let fate = (trap.spring)(&self.model, &record);
+        let late = doubts().into_iter().filter(|at| !earlier.contains(at));
+        self.late_doubts.borrow_mut().extend(late);
+        match fate {
             Fate::GoesOn => Some(answer),
             Fate::ToldItFailed => None,
             Fate::Killed => resume_unwind(Box::new(Kill)),

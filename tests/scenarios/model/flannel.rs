@@ -228,7 +228,9 @@ impl State {
     pub fn flannel_works(&self, unit: Unit) -> bool {
         let machine = &self.machines[&unit];
         let agrees = |daemon: &Daemon| {
-            let lease = self.etcds[0].flannel_value(daemon.uses_v2, &lease_key(daemon.subnet?))?;
+            // The kernel goes on forwarding while flanneld starts again.
+            let key = lease_key(daemon.subnet.or(daemon.previous)?);
+            let lease = self.etcds[0].flannel_value(daemon.uses_v2, &key)?;
             let mac = machine.text(format!("{DEVICE}/address"))?;
             Some(lease["BackendData"]["VtepMAC"] == mac.trim())
         };

@@ -105,6 +105,13 @@ impl Model {
         Self::new(self.state().clone())
     }
 
+    /// The journal and the log, which make a copy costly.
+    pub fn forget_history(&self) {
+        let mut state = self.edit();
+        state.journal.clear();
+        state.juju.log.clear();
+    }
+
     pub fn state(&self) -> Ref<'_, State> {
         self.state.borrow()
     }

@@ -81,7 +81,7 @@ fn hash_of(template: &Value) -> String {
 
 impl State {
     /// Lets everything but the charm move on by one step, and says whether anything did.
-    pub(super) fn step_cluster(&mut self) -> bool {
+    pub fn step_cluster(&mut self) -> bool {
         let progress = |state: &Self| {
             let etcd: i64 = state.etcds.iter().map(|at| at.revision).sum();
             let started = state.pods.running.values().filter(|at| at.env.is_some());
@@ -102,6 +102,18 @@ impl State {
         let mut pods = self.pods.running.values();
         pods.find(|pod| pod.is_agent() && pod.machine == machine)
             .or(self.machines[&machine].services.container.as_ref())
+    }
+
+    /// Whether what should be the machine's agent cannot start for want of an image.
+    pub fn agent_lacks_image(&self, unit: Unit) -> bool {
+        let machine = &self.machines[&unit];
+        let Some(agent) = self.agent_on(unit) else {
+            return machine.active_services.contains("calico-node.service");
+        };
+        let spec = &agent.template["spec"];
+        let mut containers = items(&spec["initContainers"]).chain(items(&spec["containers"]));
+        let is_at_hand = |image| machine.pod_images.contains(image) || self.can_pull(unit, image);
+        agent.workload != HOST && !containers.all(|at| is_at_hand(text(&at["image"])))
     }
 
     /// The etcd that a started pod talks to, if it can.

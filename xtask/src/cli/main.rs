@@ -15,6 +15,7 @@ use xtask::components::Components;
 use xtask::workspace::cargo;
 
 const SCENARIOS: &str = "lab-tests";
+const SIMULATION: &str = "simulation";
 
 /// Packs the charm, and runs it in a lab: real etcd and Kubernetes, stand-ins for Juju and Calico.
 #[derive(Parser)]
@@ -66,6 +67,7 @@ fn test(filter: Option<&str>) -> Result<()> {
     let quick_tests = || {
         let mut tests = cargo();
         tests.args(["test", "--workspace", "--exclude", SCENARIOS]);
+        tests.args(["--exclude", SIMULATION]);
         tests
     };
     let scenarios = || {
@@ -80,6 +82,11 @@ fn test(filter: Option<&str>) -> Result<()> {
         return scenarios().arg(filter).args(conformance_too).show();
     }
     quick_tests().show()?;
+    // Optimised, from the libraries that packing has just built.
+    cargo()
+        .args(["test", "--release", "--package", SIMULATION])
+        .args(["--", "--nocapture", "--test-threads=1"])
+        .show()?;
     // Some of these need faults and releases that only the stand-ins can play.
     scenarios().env_remove(REAL_DIR_VARIABLE).show()?;
     if !has_real_programs {

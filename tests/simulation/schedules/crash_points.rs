@@ -1,0 +1,68 @@
+//! An upgrade of two or three units, killed after each of its effects in turn, for every placement
+//! and every leader.
+
+use crate::batch::{self, Tally};
+use crate::model::Unit;
+use crate::model::effect::Fate;
+use crate::operator::{FLAVORS, JUJU_VERSIONS, nth};
+use crate::shape::{PLACES, Place, Shape, Start};
+use crate::undisturbed::Undisturbed;
+
+/// Each mix of machines that has a kubelet. Their order is left out, as every unit gets to lead.
+fn placements() -> Vec<Vec<Place>> {
+    let longer = |places: &Vec<Place>| PLACES.map(|next| [places.as_slice(), &[next]].concat());
+    let two = Vec::from_iter(longer(&Vec::new()).iter().flat_map(longer));
+    let mut all = Vec::from_iter(two.iter().flat_map(longer));
+    all.extend(two);
+    all.retain(|places| places.is_sorted() && places.last() != Some(&Place::Bare));
+    all
+}
+
+fn shapes(start: Start) -> Vec<Shape> {
+    let mut shapes = Vec::new();
+    for flavor in FLAVORS {
+        for places in placements() {
+            for leader in 0..places.len() as Unit {
+                shapes.push(Shape {
+                    flavor,
+                    juju: JUJU_VERSIONS[shapes.len() % JUJU_VERSIONS.len()],
+                    start,
+                    is_held: true,
+                    places: places.clone(),
+                    leader,
+                    change: None,
+                });
+            }
+        }
+    }
+    shapes
+}
+
+pub fn run_all(start: Start) {
+    let what = format!("crash points from {start:?}");
+    batch::run(&what, &shapes(start), |shape, tally| {
+        if let Some(calm) = Undisturbed::run(&what, shape.clone(), tally) {
+            kill_after_each_effect(&calm, tally);
+        }
+    });
+}
+
+fn kill_after_each_effect(calm: &Undisturbed, tally: &Tally) {
+    for point in &calm.points {
+        for effect in 0..point.effects {
+            let name = format!("effect {effect} of hook {} of {:?}", point.step, calm.shape);
+            let trial = point.trial.fork();
+            tally.check(&name, &trial, || {
+                trial.model.after_effect(nth(effect), |_, _| Fate::Killed);
+                point.next.into_iter().for_each(|next| trial.take(next));
+                assert!(trial.model.trap_is_sprung());
+                calm.assert_is_reached_by(&trial, calm.shape.leader, "update-status");
+            });
+        }
+    }
+}
+
+#[test]
+fn there_are_five_placements_of_two_units_and_nine_of_three() {
+    assert_eq!(shapes(Start::Stuck).len(), FLAVORS.len() * (5 * 2 + 9 * 3));
+}

@@ -1,0 +1,94 @@
+//! What pods and the operator rely on, and no step may take away.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use calico_charm::flavor::Flavor;
+use ipnet::IpNet;
+use serde_json::json;
+
+use crate::model::calico::key;
+use crate::model::{Model, State, Unit};
+use crate::promises::trace;
+
+const ADDRESSES: &str = "/calico/ipam/v2/";
+
+#[derive(Clone, Default)]
+pub struct InUse {
+    pub has_operators_lock: bool,
+    /// Keys in etcd, each with a part of its value.
+    kept: Vec<(String, &'static str)>,
+    /// Calico 2's allocations, without which the datastore must not be ready.
+    to_be_copied: Vec<String>,
+    subnets: BTreeMap<Unit, IpNet>,
+    had_an_agent: BTreeSet<Unit>,
+}
+
+impl InUse {
+    /// Adds an operator's own work to a cluster that has Calico 3's data.
+    pub fn in_cluster(model: &Model) -> Self {
+        let mut in_use = Self::default();
+        if model.state().etcds[0].datastore_ready().is_some() {
+            let spare = json!({"cidr": "172.30.0.0/16", "disabled": true});
+            model.calicoctl("IPPool", "spare", spare);
+            let felix = json!({"chainInsertMode": "Append"});
+            model.calicoctl("FelixConfiguration", "default", felix);
+            in_use.kept = vec![(key("FelixConfiguration", "default"), "Append")];
+            if model.state().flavor() == Flavor::Calico {
+                let router = json!({"peerIP": "10.0.0.2", "asNumber": 65002});
+                model.calicoctl("BGPPeer", "rack", router);
+                in_use.kept.push((key("BGPPeer", "rack"), "65002"));
+            }
+        }
+        let state = model.state();
+        let (etcd, pools) = (&state.etcds[0], key("IPPool", ""));
+        let entries = etcd.under(&pools).chain(etcd.under(ADDRESSES));
+        in_use.kept.extend(entries.map(|at| (at.key.clone(), "")));
+        let old = etcd.v2.iter().filter(|(_, value)| !value.is_empty());
+        let old = old.filter(|(key, _)| key.starts_with(ADDRESSES));
+        in_use.to_be_copied = old.map(|(key, _)| key.clone()).collect();
+        in_use
+    }
+
+    pub fn check(&mut self, state: &State) {
+        if let Some(harm) = self.harm_in_etcd(state).or(self.harm_on_machines(state)) {
+            panic!("{harm}\n{}", trace(state));
+        }
+    }
+
+    fn harm_in_etcd(&self, state: &State) -> Option<String> {
+        let etcd = &state.etcds[0];
+        let holds = |key: &str, part: &str| {
+            let entry = etcd.entries.get(key);
+            entry.is_some_and(|at| String::from_utf8_lossy(&at.value).contains(part))
+        };
+        if let Some((key, _)) = self.kept.iter().find(|(key, part)| !holds(key, part)) {
+            return Some(format!("what was in use at {key} is gone"));
+        }
+        if self.has_operators_lock && etcd.datastore_ready() != Some(false) {
+            return Some("the operator's lock was lifted".into());
+        }
+        let missing = self.to_be_copied.iter().find(|key| !holds(key, ""))?;
+        (etcd.datastore_ready() == Some(true)).then(|| format!("unlocked without {missing}"))
+    }
+
+    fn harm_on_machines(&mut self, state: &State) -> Option<String> {
+        for &unit in state.machines.keys() {
+            if let Some(subnet) = state.lease_of(unit)
+                && *self.subnets.entry(unit).or_insert(subnet) != subnet
+            {
+                return Some(format!("machine {unit} lost its subnet, and has {subnet}"));
+            }
+            if state
+                .agent_on(unit)
+                .is_some_and(|agent| agent.env.is_some())
+            {
+                self.had_an_agent.insert(unit);
+            } else if self.had_an_agent.contains(&unit) && state.agent_lacks_image(unit) {
+                return Some(format!(
+                    "the agent of {unit} was stopped for one with no image"
+                ));
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,68 @@
+//! The charm's real handlers under seeded schedules of hooks and faults. See `docs/simulation.md`.
+
+#[allow(dead_code, unused_imports, reason = "the scenarios use the rest")]
+#[path = "../../scenarios/model/mod.rs"]
+mod model;
+#[allow(dead_code, reason = "the scenarios use the rest")]
+#[path = "../../scenarios/operator.rs"]
+mod operator;
+#[allow(dead_code, reason = "the scenarios use the rest")]
+#[path = "../../scenarios/promises.rs"]
+mod promises;
+
+mod batch;
+mod change;
+mod crash_points;
+mod faults;
+mod in_use;
+mod schedule;
+mod shape;
+mod snapshot;
+mod trial;
+mod undisturbed;
+
+use std::ops::Range;
+
+use shape::Start;
+
+/// A third of the time goes to the allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const SEEDS_IN_CI: Range<u64> = 0..2000;
+
+/// `SEEDS=7` or `SEEDS=0..100000`.
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else {
+        return SEEDS_IN_CI;
+    };
+    let number = |text: &str| {
+        let number = text.trim().parse::<u64>();
+        number
+            .unwrap_or_else(|_| panic!("SEEDS must be like 7 or 0..2000, and {text:?} is no seed"))
+    };
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+#[test]
+fn a_seed_repeats_exactly() {
+    assert_eq!(schedule::trace_of(1), schedule::trace_of(1));
+}
+
+#[test]
+fn schedules() {
+    schedule::run_all(chosen_seeds());
+}
+
+#[test]
+fn every_crash_point_of_a_stuck_upgrade() {
+    crash_points::run_all(Start::Stuck);
+}
+
+#[test]
+fn every_crash_point_of_a_migration() {
+    crash_points::run_all(Start::Calico2);
+}
