@@ -100,11 +100,15 @@ fn flanneld_and_calicoctl_take_every_accepted_case(lab: &Lab) -> Result<()> {
     let cases = cases::accepted(Charm::Canal)?;
     for case in &cases {
         let mut options = case["options"].clone();
+        if !case["interface"].is_null() {
+            // The only one that the lab's machines have.
+            options["iface"] = "eth0".into();
+        }
         options["release"] = CALICO_RELEASE.into();
         options[NO_USAGE_REPORTS.0] = NO_USAGE_REPORTS.1.into();
         let take = || {
             cases::set_only(lab, &options)?;
-            move_to_configured_range(lab)?;
+            move_to(lab, case["network"].as_str().context("no network")?)?;
             calicoctl::round_trip(lab)
         };
         take().with_context(|| format!("case {}", case["id"]))?;
@@ -113,13 +117,12 @@ fn flanneld_and_calicoctl_take_every_accepted_case(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn move_to_configured_range(lab: &Lab) -> Result<()> {
-    let cidr = lab.juju().config(lab.application())?["cidr"].clone();
+fn move_to(lab: &Lab, cidr: &str) -> Result<()> {
     if lab.etcd().get_json(CONFIG_KEY)?["Network"] != cidr {
         let leader = lab.unit(CONTROL_PLANE)?;
         juju::run(lab, &leader, "change-cidr", json!({"cidr": cidr}))?;
     }
-    let range: Ipv4Net = cidr.as_str().context("cidr is not text")?.parse()?;
+    let range: Ipv4Net = cidr.parse()?;
     lab.wait_until(&format!("every flanneld has a lease in {range}"), || {
         let subnets = flannel::subnets(lab)?;
         Ok(subnets.iter().all(|it| range.contains(it)) && flannel::are_held(lab, &subnets)?)

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xtask::lab::{Charm, Lab};
 
-const CASES: &str = include_str!("../../../options/cases.yaml");
+const CALICO: &str = include_str!("../../../options/cases.yaml");
+const CANAL: &str = include_str!("../../../options/canal.yaml");
 
 /// The cases' subnets, and the lab's that play them.
 const SUBNETS: [(&str, &str); 3] = [
@@ -15,9 +16,11 @@ const SUBNETS: [(&str, &str); 3] = [
 
 /// Those that the charm applies, with a warning or without.
 pub fn accepted(charm: Charm) -> Result<Vec<Value>> {
-    let mut cases: Vec<Value> = serde_yaml::from_str(CASES)?;
-    let is_ours = |case: &Value| (case["charm"] == "canal") == (charm == Charm::Canal);
-    cases.retain(|case| case["verdict"] != "reject" && is_ours(case));
+    let mut cases: Vec<Value> = serde_yaml::from_str(match charm {
+        Charm::Calico => CALICO,
+        Charm::Canal => CANAL,
+    })?;
+    cases.retain(|case| case["verdict"] != "reject");
     ensure!(!cases.is_empty(), "there is no case for {charm:?}");
     Ok(cases)
 }
