@@ -270,11 +270,7 @@ impl Model {
     #[track_caller]
     pub fn assert_settled(&self) {
         let mut records = self.records_of(|| self.update_status());
-<<<<<<< HEAD
-        records.retain(|at| !matches!(at.effect, Effect::Status(..)));
-=======
-        records.retain(promises::breaks_silence);
->>>>>>> ceca24a (wip)
+records.retain(promises::breaks_silence);
         assert!(records.is_empty(), "{records:#?}\n{}", trace(&self.state()));
     }
 }
