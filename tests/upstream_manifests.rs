@@ -160,6 +160,7 @@ fn ours(release: Release, bpf: bool) -> Vec<Value> {
     let etcd = Access::new("https://10.0.0.1:2379", "CA", "CERT", "KEY").unwrap();
     let image = |name| format!("calico/{name}:{release}");
     let manifests = Manifests {
+        flavor: calico_charm::flavor::Flavor::Calico,
         application: "calico",
         release,
         images: Images {

@@ -19,7 +19,6 @@ pub use canal::{Flannel, Nagios, nagios_name};
 pub use felix::FelixSettings;
 pub use images::ImageSources;
 pub use network::Network;
-pub use text::tidy;
 
 use crate::calico::rollout::{Pace, Pause};
 use crate::calico::{self, Release};

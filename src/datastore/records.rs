@@ -139,6 +139,11 @@ impl Rollout {
             && !self.is_rolling()
     }
 
+    /// The stage whose images must be had next.
+    pub fn coming(&self) -> &Stage {
+        self.fetching.as_ref().map_or(&self.active, |it| &it.stage)
+    }
+
     /// After a rollout, its progress stays only to name the machines that missed their turn.
     pub fn is_rolling(&self) -> bool {
         self.progress

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Plan, node};
 use crate::calico::cni;
-use crate::calico::manifests::{ADMISSION_LABEL, ADMITTED};
+
 use crate::calico::rollout::Fetch;
 use crate::calico::service::{self, AGENT_UNIT, FETCH_UNIT, OLD_AGENT_UNIT_FILE};
 use crate::calico::steps::Stage;
@@ -44,12 +44,7 @@ pub fn run(world: &World) -> Seen<Plan> {
 }
 
 fn is_admitted(world: &World) -> Seen<bool> {
-    Ok(world.local_node()?.is_some_and(|node| {
-        node.metadata
-            .labels
-            .get(ADMISSION_LABEL)
-            .is_some_and(|it| it == ADMITTED)
-    }))
+    Ok(world.local_node()?.is_some_and(node::is_admitted))
 }
 
 /// Until its turn, the service that is there stays as it is, and running.
@@ -130,15 +125,10 @@ fn run_service(world: &World, stage: &Stage, has_turn: bool) -> Seen<Plan> {
         }
     }
     if let Some(node) = node.filter(|_| has_pod || is_admitted(world) == Ok(true)) {
-        let close = Effect::LabelNode {
-            node: node.into(),
-            label: ADMISSION_LABEL,
-            value: None,
-        };
         let waiting =
             Reason::AgentNotReady.with("the DaemonSet's pod must go before the service starts");
         return Ok(plan
-            .repair(is_admitted(world)?.then_some(close))
+            .repair(is_admitted(world)?.then(|| node::close(node)))
             .hold(waiting));
     }
     let load = [
@@ -210,10 +200,8 @@ fn calicos_cni_file(world: &World, rollout: &Rollout) -> Seen<Vec<Effect>> {
 /// Has systemd get the image of the stage that is coming, outside any hook.
 pub fn fetch_image(world: &World) -> Seen<Plan> {
     let rollout = world.rollout()?;
-    let stage = rollout
-        .fetching
-        .map_or(rollout.active, |fetching| fetching.stage);
-    if !world.needs_service(&stage)? || world.has_image(&stage.images.node)? {
+    let stage = rollout.coming();
+    if !world.needs_service(stage)? || world.has_image(&stage.images.node)? {
         // Or the next hook that asks Juju anew would write the store, only to forget it.
         world.forget_resource(IMAGE_RESOURCE);
         return Ok(Plan::default().repair(remove_fetch(world)?));

@@ -7,6 +7,7 @@ use crate::calico::node;
 use crate::calico::resource::{Kind, Resource};
 use crate::health::{Reason, Seen};
 use crate::juju::UnitName;
+use crate::kubernetes::views::Node;
 use crate::world::{Effect, Member, World};
 
 /// It goes on while the datastore is locked, since the lock is lifted only once agents are up.
@@ -150,10 +151,24 @@ pub fn changes_of(world: &World, members: &[Member]) -> Seen<Vec<Effect>> {
     Ok(effects)
 }
 
+/// Whether the DaemonSet may run its pod there.
+pub(super) fn is_admitted(node: &Node) -> bool {
+    let label = node.metadata.labels.get(ADMISSION_LABEL);
+    label.is_some_and(|value| value == ADMITTED)
+}
+
 pub(super) fn admit(node: &str) -> Effect {
+    set_admission(node, Some(ADMITTED))
+}
+
+pub(super) fn close(node: &str) -> Effect {
+    set_admission(node, None)
+}
+
+fn set_admission(node: &str, value: Option<&'static str>) -> Effect {
     Effect::LabelNode {
         node: node.into(),
         label: ADMISSION_LABEL,
-        value: Some(ADMITTED),
+        value,
     }
 }

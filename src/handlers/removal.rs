@@ -7,7 +7,7 @@ use log::{info, warn};
 
 use super::{Plan, agent, flannel, monitoring, node, nrpe};
 use crate::calico::cni;
-use crate::calico::manifests::ADMISSION_LABEL;
+
 use crate::datastore::records::{self, Report};
 use crate::health::{self, Seen};
 use crate::host::paths;
@@ -68,10 +68,8 @@ fn datastore_entries(world: &World) -> Seen<Vec<Effect>> {
 
 /// For the leader: what units that were removed by force could not take away.
 pub fn clear_departed(world: &World) -> Seen<Plan> {
-    let mut gone = BTreeSet::from_iter(world.reports()?.into_iter().map(|report| report.unit));
-    for unit in world.known_units()? {
-        gone.remove(&unit);
-    }
+    let reported = BTreeSet::from_iter(world.reports()?.into_iter().map(|report| report.unit));
+    let mut gone = &reported - world.known_units()?;
     if gone.is_empty() {
         return Ok(Plan::default());
     }
@@ -98,20 +96,8 @@ fn entries_of(world: &World, unit: &UnitName) -> Seen<Vec<Effect>> {
 
 /// Without the label the agent's pod goes, and with it the last copy of the key.
 fn admission(world: &World) -> Seen<Vec<Effect>> {
-    let Some(node) = world.local_node()? else {
-        return Ok(Vec::new());
-    };
-    let unlabel = Effect::LabelNode {
-        node: node.name().into(),
-        label: ADMISSION_LABEL,
-        value: None,
-    };
-    Ok(Vec::from_iter(
-        node.metadata
-            .labels
-            .contains_key(ADMISSION_LABEL)
-            .then_some(unlabel),
-    ))
+    let admitted = world.local_node()?.filter(|it| node::is_admitted(it));
+    Ok(Vec::from_iter(admitted.map(|it| node::close(it.name()))))
 }
 
 fn files(world: &World) -> Seen<Vec<Effect>> {

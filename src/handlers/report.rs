@@ -83,14 +83,12 @@ fn service(world: &World) -> Seen<Option<ServiceReport>> {
 
 fn prepared(world: &World) -> Seen<Option<(Digest, Fetch)>> {
     let rollout = world.rollout()?;
-    let stage = rollout
-        .fetching
-        .map_or(rollout.active, |fetching| fetching.stage);
+    let stage = rollout.coming();
     let preparation = world
-        .needs_service(&stage)?
-        .then(|| world.service_preparation(&stage))
+        .needs_service(stage)?
+        .then(|| world.service_preparation(stage))
         .transpose()?;
-    Ok(preparation.map(|fetch| (Digest::of(&stage), fetch)))
+    Ok(preparation.map(|fetch| (Digest::of(stage), fetch)))
 }
 
 fn can_do_without_mesh(world: &World) -> Seen<bool> {

@@ -88,10 +88,7 @@ fn fetch_trouble(stage: &Stage, fetches: &[(String, Fetch)]) -> Option<Condition
 pub fn fetch_images(world: &World) -> Seen<Plan> {
     let rollout = world.rollout()?;
     let is_migrating = world.migration_is_pending()?;
-    let stage = rollout
-        .fetching
-        .as_ref()
-        .map_or(&rollout.active, |it| &it.stage);
+    let stage = rollout.coming();
     let puller = Manifests {
         release: stage.release,
         images: stage.images.clone(),

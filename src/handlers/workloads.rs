@@ -60,12 +60,7 @@ fn admit_running_agents(world: &World, daemon_set: &Object) -> Seen<Vec<Effect>>
     }
     let running: std::collections::BTreeSet<&str> =
         world.agents()?.iter().map(|pod| pod.node()).collect();
-    let unlabelled = world.nodes()?.iter().filter(|at| {
-        at.metadata
-            .labels
-            .get(ADMISSION_LABEL)
-            .is_none_or(|value| value != ADMITTED)
-    });
+    let unlabelled = world.nodes()?.iter().filter(|at| !node::is_admitted(at));
     Ok(unlabelled
         .filter(|at| running.contains(at.name()))
         .map(|at| node::admit(at.name()))

@@ -46,7 +46,8 @@ fn daemon_set_shortfall(world: &World) -> Seen<Option<String>> {
     let current = set.status.updated_number_scheduled;
     // The DaemonSet counts only the nodes that their units have let it onto.
     let closed = Query::all(Kind::of::<Node>())
-        .labelled(format!("kubernetes.io/os=linux,!{ADMISSION_LABEL}"));
+        .labelled(format!("kubernetes.io/os=linux,!{ADMISSION_LABEL}"))
+        .cached();
     let closed = Vec::from_iter(
         world
             .list::<Named>(&closed)?

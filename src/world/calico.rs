@@ -13,6 +13,7 @@ use crate::calico::network::Family;
 use crate::calico::pools::Pool;
 use crate::calico::readiness::Readiness;
 use crate::calico::resource::{Kind, Resource};
+use crate::datastore::Entry;
 use crate::datastore::records::{self, Report, Slot};
 use crate::health::Seen;
 use crate::host::paths;
@@ -110,7 +111,7 @@ impl World {
     }
 
     /// Visits the keys under a prefix, and keeps none.
-    pub fn scan(&self, prefix: &str, visit: impl FnMut(crate::datastore::Entry)) -> Seen<()> {
+    pub fn scan(&self, prefix: &str, visit: impl FnMut(Entry)) -> Seen<()> {
         self.datastore()?.scan(prefix, visit).map_err(etcd_trouble)
     }
 
@@ -151,15 +152,10 @@ impl World {
 
     /// Of this application's units.
     pub fn reports(&self) -> Seen<Vec<Report>> {
-        let mut reports = Vec::new();
         let prefix = format!("{}{}/", records::REPORTS, self.unit().application);
-        let visit = |entry: crate::datastore::Entry| {
-            reports.extend(Slot::new(&entry.key, Some(&entry)).contents)
-        };
-        self.datastore()?
-            .scan(&prefix, visit)
-            .map_err(etcd_trouble)?;
-        Ok(reports)
+        let entries = self.datastore()?.list(&prefix).map_err(etcd_trouble)?;
+        let read = |entry: &Entry| Slot::new(&entry.key, Some(entry)).contents;
+        Ok(entries.iter().filter_map(read).collect())
     }
 
     /// The name that the agent goes by, or will. It need not be the Kubernetes node's.
@@ -193,12 +189,10 @@ impl World {
 
     /// This unit, and the others that have reported and that Juju still knows.
     pub fn members(&self) -> Seen<Vec<Member>> {
-        let mut known = self.known_units()?;
-        known.sort();
-        let reports = self.reports()?;
+        let (known, reports) = (self.known_units()?, self.reports()?);
         let others = reports
             .iter()
-            .filter(|at| at.unit != *self.unit() && known.binary_search(&at.unit).is_ok());
+            .filter(|at| at.unit != *self.unit() && known.contains(&at.unit));
         Ok(std::iter::once(self.member()?)
             .chain(others.map(Member::from))
             .collect())

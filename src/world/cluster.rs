@@ -75,11 +75,19 @@ impl World {
 
     pub fn own_agent(&self) -> Seen<Option<&Pod>> {
         let look = || {
-            let here = format!("spec.nodeName={}", self.kubernetes_node()?.name());
-            Ok(self
-                .list(&agent_pods().with_fields(here))?
-                .into_iter()
-                .max_by_key(Pod::is_ready))
+            let node = self.kubernetes_node()?.name();
+            let here = agent_pods().with_fields(format!("spec.nodeName={node}"));
+            let best =
+                |query: &Query| Seen::Ok(self.list(query)?.into_iter().max_by_key(Pod::is_ready));
+            // Only the API server's cache finds a node's pods without reading all. It may lag, so it gives
+            // no more than the name.
+            if let Some(Pod { metadata, .. }) = best(&here.clone().cached())?
+                && let Some(pod) = self.view(&Kind::of::<core::Pod>().named(&metadata.name))?
+                && Pod::is_ready(&pod)
+            {
+                return Ok(Some(pod));
+            }
+            best(&here)
         };
         self.facts.cluster.own_agent.get(look).map(Option::as_ref)
     }

@@ -21,7 +21,7 @@ mod settings;
 mod upgrade;
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use log::warn;
 
@@ -91,6 +91,7 @@ struct Facts {
     bgp_passwords: Fact<BTreeMap<String, Secret>>,
     cni: Fact<Vec<LocalRelation>>,
     collectors: Fact<Vec<RelationId>>,
+    known_units: Fact<BTreeSet<UnitName>>,
     binding: Fact<Vec<Address>>,
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,

@@ -1,5 +1,7 @@
 //! What the relations say.
 
+use std::collections::BTreeSet;
+
 use ipnet::IpNet;
 
 use super::{Effect, Fact, World, etcd_trouble};
@@ -90,12 +92,14 @@ impl World {
     }
 
     /// Every unit of this application that Juju has told this one of, itself included.
-    pub fn known_units(&self) -> Seen<Vec<UnitName>> {
-        let mut units = vec![self.unit().clone()];
-        if let Some(id) = self.relations(PEER_ENDPOINT)?.pop() {
-            units.extend(self.juju().relation_list(&id)?);
-        }
-        Ok(units)
+    pub fn known_units(&self) -> Seen<&BTreeSet<UnitName>> {
+        self.facts.known_units.get(|| {
+            let mut units = BTreeSet::from([self.unit().clone()]);
+            if let Some(id) = self.relations(PEER_ENDPOINT)?.pop() {
+                units.extend(self.juju().relation_list(&id)?);
+            }
+            Ok(units)
+        })
     }
 
     /// Credentials that etcd has accepted in this hook.

@@ -1,6 +1,6 @@
 //! What the agents run, what they should, and how each of them is doing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1 as core;
@@ -142,8 +142,8 @@ impl World {
         // A report outlives a unit that was removed by force. Early in a takeover the peer relation
         // does not show every unit yet.
         let known = match reports.iter().any(|report| report.lacks_kubelet) {
-            true => [self.known_units()?, self.juju().goal_state()?].concat(),
-            false => Vec::new(),
+            true => self.known_units()? | &BTreeSet::from_iter(self.juju().goal_state()?),
+            false => BTreeSet::new(),
         };
         let pullers: Vec<Pod> = self
             .list(&Query::all(Kind::of::<core::Pod>()).labelled(format!("{POD_LABEL}={PULLER}")))?;

@@ -270,7 +270,7 @@ impl Model {
     #[track_caller]
     pub fn assert_settled(&self) {
         let mut records = self.records_of(|| self.update_status());
-records.retain(promises::breaks_silence);
+        records.retain(promises::breaks_silence);
         assert!(records.is_empty(), "{records:#?}\n{}", trace(&self.state()));
     }
 }

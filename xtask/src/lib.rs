@@ -8,8 +8,3 @@ pub mod pack;
 pub mod workspace;
 
 pub use pack::Charm;
-
-/// The calico charm's [`Charm::archive`].
-pub fn packed_charm() -> anyhow::Result<&'static std::path::Path> {
-    Charm::Calico.archive()
-}

@@ -30,9 +30,10 @@ pub fn cargo() -> Command {
 }
 
 /// Builds an example as a static executable, which runs in any image, and returns its path.
-pub(crate) fn build_static_example(package: &str, example: &str) -> Result<PathBuf> {
+pub fn build_static_example(package: &str, example: &str, profile: &str) -> Result<PathBuf> {
     let messages = cargo()
         .args(["rustc", "--package", package, "--example", example])
+        .args(["--profile", profile])
         .args(["--message-format=json-render-diagnostics", "--"])
         .args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
         .stderr(Stdio::inherit())

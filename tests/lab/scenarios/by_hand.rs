@@ -9,7 +9,7 @@ use zip::ZipArchive;
 
 fn run(args: &[&str]) -> Result<Output> {
     let dir = TempDir::new()?;
-    ZipArchive::new(File::open(xtask::packed_charm()?)?)?.extract(&dir)?;
+    ZipArchive::new(File::open(xtask::Charm::Calico.archive()?)?)?.extract(&dir)?;
     let mut program = Command::new(dir.path().join("bin/calico-charm"));
     Ok(program.args(args).env_clear().current_dir(&dir).output()?)
 }

@@ -65,7 +65,7 @@ fn waits_for_options_that_match_and_can_keep_the_old_release() -> Result<()> {
     let bystander = Bystander::start(lab, WORKER)?;
     let (before, old_agents) = (network(lab)?, agents::all(lab)?);
 
-    let charm = xtask::packed_charm()?;
+    let charm = xtask::Charm::Calico.archive()?;
     lab.juju()
         .refresh(APPLICATION, charm, &Refresh::default())?;
     let options = [("release", release), ("ipip", "Never")];

@@ -32,6 +32,7 @@ pub enum Earlier {
     /// The last reactive charms: calico at v3.21.4, and today's canal at v3.10.1.
     Reactive,
     /// calico alone, at v3.27.4 in a DaemonSet.
+    #[allow(dead_code, reason = "only the simulation uses it")]
     Ops,
 }
 

@@ -70,6 +70,7 @@ impl Model {
         }));
     }
 
+    #[allow(dead_code, reason = "only the simulation uses it")]
     pub fn disarm(&self) {
         self.trap.take();
     }

@@ -106,6 +106,7 @@ impl Model {
     }
 
     /// The journal and the log, which make a copy costly.
+    #[allow(dead_code, reason = "only the simulation uses it")]
     pub fn forget_history(&self) {
         let mut state = self.edit();
         state.journal.clear();

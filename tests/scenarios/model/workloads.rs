@@ -105,6 +105,7 @@ impl State {
     }
 
     /// Whether what should be the machine's agent cannot start for want of an image.
+    #[allow(dead_code, reason = "only the simulation uses it")]
     pub fn agent_lacks_image(&self, unit: Unit) -> bool {
         let machine = &self.machines[&unit];
         let Some(agent) = self.agent_on(unit) else {

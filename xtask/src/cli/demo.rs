@@ -16,7 +16,7 @@ pub fn run() -> Result<()> {
     step("Getting the lab's components");
     println!("{}", Components::get()?);
     step("Packing the charm");
-    println!("{}", xtask::packed_charm()?.display());
+    println!("{}", xtask::Charm::Calico.archive()?.display());
     step("Starting etcd, Kubernetes, a control plane and two workers");
     let lab = Lab::start(Config::with_workers(WORKERS.len()))?;
     let juju = lab.juju();

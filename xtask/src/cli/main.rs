@@ -1,5 +1,6 @@
 //! `cargo xtask`: the project's commands.
 
+mod bench;
 mod demo;
 mod kept;
 mod verbs;
@@ -28,6 +29,8 @@ enum Task {
         /// Run only the scenarios whose name contains this
         filter: Option<String>,
     },
+    /// Measure what a settled hook costs
+    Bench(bench::Args),
     /// Write both charms' archives to dist/
     Pack,
     /// Keep a lab up, and drive it with Juju's verbs
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test { filter } => test(filter.as_deref()),
+        Task::Bench(args) => bench::run(&args),
         Task::Pack => pack(),
         Task::Lab(args) => kept::run(args),
     };

@@ -47,10 +47,11 @@ impl Components {
             etcd: servers::etcd()?,
             kubernetes: servers::kubernetes()?,
             usr: debian::usr()?,
-            juju_client: workspace::build_static_example("juju-standin", "jujuc")?,
+            juju_client: workspace::build_static_example("juju-standin", "jujuc", "dev")?,
             calico: calico_standin::Programs::new(workspace::build_static_example(
                 "calico-standin",
                 calico_standin::EXAMPLE,
+                "dev",
             )?),
         })
     }

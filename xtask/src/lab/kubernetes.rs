@@ -25,6 +25,7 @@ const ADMIN_USER: &str = "admin";
 pub struct Kubernetes {
     sandbox: Arc<Sandbox>,
     api_server: Daemon,
+    controllers: Vec<Daemon>,
     /// Ends every bearer token of this lab.
     secret: String,
 }
@@ -67,6 +68,7 @@ impl Kubernetes {
         ];
         let kubernetes = Self {
             api_server: spawn(sandbox, "kube-apiserver", &args)?,
+            controllers: Vec::new(),
             sandbox: Arc::clone(sandbox),
             secret,
         };
@@ -78,13 +80,13 @@ impl Kubernetes {
     }
 
     /// Waits for the API server, then starts its controllers.
-    pub(super) fn start_controllers(&self, node_grace: Duration) -> Result<()> {
+    pub(super) fn start_controllers(&mut self, node_grace: Duration) -> Result<()> {
         let ready = || self.kubectl(&["get", "--raw=/readyz"]).map(Some);
         poll("the API server is ready", ready).with_context(|| self.api_server.log_tail())?;
 
         let kubeconfig = format!("--kubeconfig={CONTROL_PLANE_USER}.kubeconfig");
         let common = [&kubeconfig, "--leader-elect=false", "--secure-port=0"];
-        spawn(&self.sandbox, "kube-scheduler", &common)?;
+        let scheduler = spawn(&self.sandbox, "kube-scheduler", &common)?;
         let own = [
             "--root-ca-file=ca.crt",
             "--service-account-private-key-file=server.key",
@@ -96,7 +98,14 @@ impl Kubernetes {
         let manager = spawn(&self.sandbox, "kube-controller-manager", &args)?;
         let account = || self.get(&["serviceaccount", "default"]).map(Some);
         poll("pods can be created", account).with_context(|| manager.log_tail())?;
+        self.controllers = vec![scheduler, manager];
         Ok(())
+    }
+
+    /// Stops the scheduler and the controller manager for good, so that objects stay as they are put.
+    pub fn freeze_controllers(&self) -> Result<()> {
+        let freeze = |controller| self.sandbox.signal(controller, "STOP");
+        self.controllers.iter().try_for_each(freeze)
     }
 
     /// `kubectl`, with its kubeconfig given.

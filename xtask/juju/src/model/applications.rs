@@ -67,6 +67,15 @@ impl Model {
         })
     }
 
+    /// Adds a unit that is only a name in the peer relation and the goal state. No hook tells of it.
+    pub fn add_extra(&self, app: &str) -> Result<String> {
+        self.change(|state| {
+            let name = format!("{app}/{}", state.next_number(&format!("application-{app}")));
+            state.app_mut(app)?.extras.push(name.clone());
+            Ok(name)
+        })
+    }
+
     /// Removes a principal unit, and with it its subordinates.
     pub fn remove_unit(&self, unit: &str) -> Result<()> {
         self.change(|state| {

@@ -57,6 +57,8 @@ pub struct Application {
     pub leader_settings: VersionedBag,
     pub status: Option<Status>,
     pub workload_version: String,
+    /// Units that have joined the peer relation and are in the goal state, and are otherwise not played.
+    pub extras: Vec<String>,
     pub dying: bool,
 }
 

@@ -35,7 +35,11 @@ pub fn list(call: &mut Call) -> Result<Value> {
     if call.args.is_set("app") {
         return Ok(view(call, id)?.remote_app.as_str().into());
     }
-    Ok(members(call, id)?.into_iter().collect())
+    let mut members = members(call, id)?;
+    if view(call, id)?.remote_app == call.app() {
+        members.extend(call.state.app(&call.app())?.extras.iter().cloned());
+    }
+    Ok(members.into_iter().collect())
 }
 
 pub fn get(call: &mut Call) -> Result<Value> {

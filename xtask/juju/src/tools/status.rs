@@ -138,6 +138,8 @@ pub fn goal_state(call: &mut Call) -> Result<Value> {
             related.extend(state.units_of(remote).into_iter().map(describe));
         }
     }
-    let units: Map<_, _> = state.units_of(&app).into_iter().map(describe).collect();
+    let mut units: Map<_, _> = state.units_of(&app).into_iter().map(describe).collect();
+    let extras = state.app(&app)?.extras.iter();
+    units.extend(extras.map(|name| (name.clone(), json!({"status": "active"}))));
     Ok(json!({"units": units, "relations": relations}))
 }

@@ -1,0 +1,95 @@
+//! The benchmark's program on a machine of the lab. It reaches the servers as the charm does.
+
+use std::error::Error;
+use std::io::{self, BufRead, Write as _};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use calico_charm::datastore::{Access, Etcd, GrpcEtcd, Write};
+use calico_charm::host::{LocalHost, paths};
+use calico_charm::kubernetes::{ApiServer, Kind, KubeClient};
+use calico_charm::secret::Secret;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use serde_json::json;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const ALLOWANCE: Duration = Duration::from_secs(600);
+
+fn main() -> Result<()> {
+    match Vec::from_iter(env::args().skip(1)).as_slice() {
+        [verb] if verb == "floor" => floor(),
+        [verb] if verb == "put" => put(),
+        [verb, file] if verb == "meter" => meter(file),
+        _ => Err("usage: probe floor | put | meter FILE".into()),
+    }
+}
+
+/// Connecting is one authenticated read.
+fn connect_to_etcd() -> Result<GrpcEtcd> {
+    let access = Access::installed(&LocalHost).ok_or("no credentials are installed")?;
+    Ok(GrpcEtcd::connect(&access, ALLOWANCE)?)
+}
+
+/// The least that a hook must do to know anything: one read from each server.
+fn floor() -> Result<()> {
+    connect_to_etcd()?;
+    let kubeconfig = Secret::new(fs::read_to_string(paths::KUBECONFIG)?);
+    let api = KubeClient::new(&kubeconfig, &"floor/0".parse()?, ALLOWANCE)?;
+    let found = api.get(&Kind::of::<DaemonSet>().named("calico-node"))?;
+    found.map(drop).ok_or("there is no DaemonSet".into())
+}
+
+/// Creates a key for each line of standard input, which holds the key, a space and the value.
+fn put() -> Result<()> {
+    let etcd = connect_to_etcd()?;
+    for line in io::stdin().lock().lines() {
+        let line = line?;
+        let (key, value) = line.split_once(' ').ok_or("a line has no value")?;
+        let write = Write {
+            key: key.into(),
+            value: Some(value.into()),
+            if_revision: 0,
+        };
+        if !etcd.compare_and_swap(&write)? {
+            return Err(format!("{key} exists").into());
+        }
+    }
+    Ok(())
+}
+
+/// Runs the commands that a file lists, each with its input, and prints what they cost together.
+fn meter(file: &str) -> Result<()> {
+    let commands: Vec<(String, Vec<String>, String)> = serde_json::from_slice(&fs::read(file)?)?;
+    let (began, mut failures) = (Instant::now(), 0);
+    for (program, args, input) in commands {
+        let mut command = Command::new(program);
+        command.args(args).stdin(Stdio::piped());
+        let mut child = command.stdout(Stdio::null()).spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(input.as_bytes())?;
+        }
+        failures += usize::from(!child.wait()?.success());
+    }
+    let (wall, usage) = (began.elapsed(), usage_of_children()?);
+    let millis = |time: libc::timeval| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3;
+    let cost = json!({
+        "wall_ms": wall.as_secs_f64() * 1e3,
+        "cpu_ms": millis(usage.ru_utime) + millis(usage.ru_stime),
+        "peak_mib": usage.ru_maxrss as f64 / 1024.0,
+        "failures": failures,
+    });
+    Ok(writeln!(io::stdout(), "{cost}")?)
+}
+
+fn usage_of_children() -> io::Result<libc::rusage> {
+    // SAFETY: the struct holds only integers, and the call writes nowhere else.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        match libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage) {
+            0 => Ok(usage),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A large cluster, made of copies of what a real node has in etcd and in Kubernetes.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use xtask::command::Run;
+use xtask::lab::Lab;
+
+use super::{FOLLOWER, meter};
+
+/// Its second half has a block for each of 8,192 nodes.
+pub const POD_RANGE: &str = "10.128.0.0/12";
+pub const DAEMON_SET: [&str; 2] = ["--namespace=kube-system", "daemonset/calico-node"];
+
+const CALICO_NODES: &str = "/calico/resources/v3/projectcalico.org/nodes";
+const PODS_ON_A_NODE: usize = 30;
+
+/// Stops all that would react to the copies, or compete for the processor. Every status stays.
+pub fn hold_still(lab: &Lab) -> Result<()> {
+    lab.kubernetes().freeze_controllers()?;
+    lab.machines().try_for_each(|machine| {
+        machine.stop_kubelet()?;
+        let tasks = "ctr --namespace k8s.io tasks";
+        let kill = format!("for task in $({tasks} list --quiet); do {tasks} kill --signal KILL $task || :; done");
+        // The timer stays active, as the charm requires, and its service is passed over.
+        let skip_checks = "for unit in /etc/systemd/system/calico-charm-*.service; do
+            mkdir $unit.d; printf '[Unit]\\nConditionPathExists=/nowhere\\n' >$unit.d/off.conf; done";
+        machine.exec(&format!("{kill}\n{skip_checks}\nsystemctl daemon-reload")).map(drop)
+    })
+}
+
+pub fn grow(lab: &Lab, nodes: u16) -> Result<()> {
+    let (machine, unit) = (lab.machine(FOLLOWER), lab.unit(FOLLOWER)?);
+    let name = machine.node_name();
+    let here = format!("--field-selector=spec.nodeName={name}");
+    let get = |args: &[&str]| {
+        lab.kubernetes()
+            .get(&[args, &["--show-managed-fields"]].concat())
+    };
+    let mut pod = get(&[
+        "pods",
+        DAEMON_SET[0],
+        "--selector=k8s-app=calico-node",
+        &here,
+    ])?["items"][0]
+        .take();
+    pod["metadata"]["name"] = format!("calico-node-{name}").into();
+    let (report_key, calico_key) = (
+        format!("/charm/calico/units/{unit}"),
+        format!("{CALICO_NODES}/{name}"),
+    );
+    // The API server reads JSON from etcd as well as it reads its own encoding.
+    let originals = [
+        (
+            format!("/registry/minions/{name}"),
+            stored(get(&["node", name])?)?,
+        ),
+        (
+            format!("/registry/pods/kube-system/calico-node-{name}"),
+            stored(pod)?,
+        ),
+        (calico_key.clone(), lab.etcd().get_json(&calico_key)?),
+        (report_key.clone(), lab.etcd().get_json(&report_key)?),
+    ];
+    let original = String::from_iter(originals.map(|(key, value)| format!("{key} {value}\n")));
+
+    let mut lines = String::new();
+    for index in lab.etcd().revisions(CALICO_NODES)?.len() as u32..nodes.into() {
+        let (node, extra) = (
+            format!("node-{index}"),
+            lab.juju().add_extra(lab.application())?,
+        );
+        let address = Ipv4Addr::from_bits(0xac10_0000 + index).to_string();
+        lines += &original
+            .replace(name, &node)
+            .replace(&format!("{unit} "), &format!("{extra} "))
+            .replace(&format!("\"{unit}\""), &format!("\"{extra}\""))
+            .replace(&machine.address().to_string(), &address);
+        lines += &block(index, &node);
+    }
+    machine
+        .command(meter::PROBE)
+        .arg("put")
+        .feed(lines.as_bytes())?;
+    count_agents(lab, nodes, nodes)?;
+    lab.watch_for("the API server has every node", || {
+        let names = lab
+            .kubernetes()
+            .kubectl(&["get", "nodes", "--output=name"])?;
+        Ok((names.lines().count() >= nodes.into()).then_some(()))
+    })
+}
+
+pub fn count_agents(lab: &Lab, all: u16, ready: u16) -> Result<()> {
+    let status = json!({"status": {"desiredNumberScheduled": all, "updatedNumberScheduled": all, "numberReady": ready}});
+    let patch = [
+        "patch",
+        "--subresource=status",
+        "--type=merge",
+        "--patch",
+        &status.to_string(),
+    ];
+    lab.kubernetes()
+        .kubectl(&[&patch[..], &DAEMON_SET].concat())
+        .map(drop)
+}
+
+fn stored(mut object: Value) -> Result<Value> {
+    let metadata = object["metadata"]
+        .as_object_mut()
+        .context("there is nothing to copy")?;
+    metadata.remove("resourceVersion");
+    Ok(object)
+}
+
+/// From the second half of the range. The real nodes have no pod, and so no block.
+fn block(index: u32, node: &str) -> String {
+    let range = Ipv4Addr::from_bits(0x0a88_0000 + index * 64);
+    let holder = |pod| {
+        let attributes = json!({"namespace": "default", "node": node, "pod": format!("web-{index}-{pod}"), "timestamp": "2026-01-02 03:04:05.678901234 +0000 UTC"});
+        json!({"handle_id": format!("k8s-pod-network.{index:032x}{pod:032x}"), "secondary": attributes})
+    };
+    let block = json!({
+        "cidr": format!("{range}/26"),
+        "affinity": format!("host:{node}"),
+        "allocations": Vec::from_iter((0..64).map(|at| (at < PODS_ON_A_NODE).then_some(at))),
+        "unallocated": Vec::from_iter(PODS_ON_A_NODE..64),
+        "attributes": Vec::from_iter((0..PODS_ON_A_NODE).map(holder)),
+    });
+    format!("/calico/ipam/v2/assignment/ipv4/block/{range}-26 {block}\n")
+}

@@ -1,0 +1,36 @@
+//! Another charm, to compare with.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use xtask::lab::{IMAGE_REGISTRY, Lab};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+/// In a lab of its own, since the two would undo each other's work.
+pub fn deploy(dir: &Path, release: &str) -> Result<Lab> {
+    let lab = super::start_lab()?;
+    let archive = lab.path("peer.charm");
+    let mut zip = ZipWriter::new(File::create(&archive)?);
+    add(&mut zip, dir, dir).with_context(|| format!("cannot pack {}", dir.display()))?;
+    zip.finish()?;
+    lab.load_calico(IMAGE_REGISTRY, release)?;
+    lab.deploy_archive(&archive)?;
+    lab.attach(&lab.calico_resource(release)?)?;
+    super::settle(&lab)?;
+    Ok(lab)
+}
+
+fn add(zip: &mut ZipWriter<File>, root: &Path, path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| add(zip, root, &entry?.path()));
+    }
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Stored)
+        .unix_permissions(path.metadata()?.permissions().mode());
+    zip.start_file(path.strip_prefix(root)?.to_string_lossy(), options)?;
+    Ok(zip.write_all(&fs::read(path)?)?)
+}
