@@ -110,6 +110,7 @@ impl PoolUse {
 /// What is left in a range.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// With those that say nothing of themselves, as none from Calico 2 does.
     pub pods: usize,
     /// Nodes' tunnel addresses, and whatever a block that we cannot read may hold.
     pub others: usize,
@@ -134,7 +135,7 @@ impl Usage {
             self.others += 1;
             return;
         };
-        let is_pods = |at: &&Allocation| matches!(at.holder, Holder::Pod(_));
+        let is_pods = |at: &&Allocation| !matches!(at.holder, Holder::Other(_));
         let pods = allocations.iter().filter(is_pods).count();
         self.pods += pods;
         self.others += allocations.len() - pods;
@@ -170,8 +171,8 @@ mod tests {
         assert_eq!(
             usage,
             Usage {
-                pods: 1,
-                others: 3,
+                pods: 2,
+                others: 2,
                 keys: 3,
                 block_size: Some(30)
             }

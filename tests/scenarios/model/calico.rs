@@ -161,7 +161,16 @@ impl State {
         let guesses = pod.var("IP") == "autodetect"
             || (pod.var("IP").is_empty() && stored["spec"]["bgp"]["ipv4Address"].is_null());
         if guesses && pod.runs_bird() {
-            spec["bgp"]["ipv4Address"] = super::machine::BRIDGE.into();
+            let method = pod.var("IP_AUTODETECTION_METHOD");
+            let subnet = method
+                .strip_prefix("cidr=")
+                .and_then(|it| it.parse::<IpNet>().ok());
+            let found = machine
+                .addresses
+                .iter()
+                .find(|at| subnet == Some(at.trunc()));
+            spec["bgp"]["ipv4Address"] =
+                found.map_or(json!(super::machine::BRIDGE), |it| json!(it));
         }
         etcd.save("Node", &name, &json!({"spec": spec}));
 

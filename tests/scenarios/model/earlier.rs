@@ -234,7 +234,11 @@ impl State {
             machine.put(CERTIFICATE, certificate.as_bytes(), 0o600);
         }
         let node = json!({"fieldRef": {"fieldPath": "spec.nodeName"}});
-        let env = [json!({"name": "CALICO_K8S_NODE_REF", "valueFrom": node})];
+        let env = [
+            json!({"name": "CALICO_K8S_NODE_REF", "valueFrom": node}),
+            json!({"name": "IP", "value": "autodetect"}),
+            json!({"name": "IP_AUTODETECTION_METHOD", "value": "cidr=10.0.0.0/24"}),
+        ];
         self.install_workload("DaemonSet/calico-node", "node", "v3.27.4", &env);
         self.install_workload(CONTROLLER, "kube-controllers", "v3.27.4", &[]);
     }

@@ -178,7 +178,7 @@ impl Trial {
     fn set_other_options(&self, rng: &mut Rng) {
         let options = match (rng.u8(..5), self.model.state().flavor()) {
             (0, _) => json!({"cidr": "nonsense"}),
-            (1, _) => json!({"felix-settings": "{iptablesBackend: NFT}"}),
+            (1, _) => json!({"felix-settings": "{logPrefix: other}"}),
             (2, _) => json!({"refresh-batch-size": 3}),
             (3, _) => json!({"pause-after-unit-refresh": "all"}),
             (_, Flavor::Calico) => json!({"veth-mtu": 1300}),

@@ -67,14 +67,15 @@ impl Snapshot {
             parts.insert(path.clone(), state.api.get(path).unwrap());
         }
         let mut add = |name: String, value: Value| parts.insert(name, value.into());
+        let parse = |value: &[u8]| {
+            serde_json::from_slice(value).unwrap_or_else(|_| String::from_utf8_lossy(value).into())
+        };
         for (key, entry) in &state.etcds[0].entries {
-            let text = |_| String::from_utf8_lossy(&entry.value).into();
-            add(
-                key.clone(),
-                serde_json::from_slice(&entry.value).unwrap_or_else(text),
-            );
+            add(key.clone(), parse(&entry.value));
         }
-        add("v2".into(), json!(state.etcds[0].v2));
+        for (key, value) in &state.etcds[0].v2 {
+            add(format!("v2 {key}"), parse(value.as_bytes()));
+        }
         for (&unit, machine) in &state.machines {
             for (path, file) in &machine.files {
                 let path = path.to_string_lossy();

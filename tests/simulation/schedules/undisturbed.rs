@@ -64,12 +64,24 @@ impl Undisturbed {
             differences.join("\n"),
             trace(&trial.model.state())
         );
-        let mut records = trial.model.records_of(|| trial.run_hook(unit, hook));
-        // This hook has the charm forget where the resources are, which is a change of its cache.
-        let forgets = |record: &Record| matches!(&record.effect, Effect::WriteFile(path) if path.ends_with("/flags.json"));
-        records.retain(|at| breaks_silence(at) && !(hook == "config-changed" && forgets(at)));
-        assert!(records.is_empty(), "a settled hook wrote {records:?}");
+        let writes_of_one_more = || {
+            let mut records = trial.model.records_of(|| trial.run_hook(unit, hook));
+            records.retain(breaks_silence);
+            records
+        };
+        let mut writes = writes_of_one_more();
+        if !writes.is_empty() && writes.iter().all(|at| refreshes_a_cache(at, hook)) {
+            writes = writes_of_one_more();
+        }
+        assert!(writes.is_empty(), "a settled hook wrote {writes:?}");
     }
+}
+
+/// No hook tells a leader that it was deposed, so the next one notes that. And `config-changed`
+/// has the charm forget where the resources are. Either may happen once.
+fn refreshes_a_cache(record: &Record, hook: &str) -> bool {
+    matches!(&record.effect, Effect::WriteFile(path)
+        if path.ends_with("/last-hook.json") || (hook == "config-changed" && path.ends_with("/flags.json")))
 }
 
 impl Point {
