@@ -113,7 +113,8 @@ pub fn run(world: &World) -> Seen<Plan> {
         credentials: credentials_digest(access),
     };
     let unit = spec.unit();
-    let plan = Plan::for_inputs(&unit)
+    let range = world.flannel_network().ok().flatten().map(|it| it.range);
+    let plan = Plan::for_inputs(&(&unit, range))
         .repair(world.ensure_file(unit_path(UNIT), unit, 0o644)?)
         .repair(world.removals(OLD_FILES)?)
         .note(refusal);

@@ -1,5 +1,7 @@
 //! What is one node's own in the datastore and in Kubernetes.
 
+use serde_json::Value;
+
 use super::Plan;
 use crate::calico::bgp::{self, Labels, Peer};
 use crate::calico::manifests::{ADMISSION_LABEL, ADMITTED};
@@ -29,36 +31,40 @@ pub fn configure(world: &World) -> Seen<Plan> {
     if let Some(found) = kubernetes_node {
         node::refer_to_kubernetes(&mut resource, found.name());
     }
+    // A locked upgrade is finished before a takeover, but changes nothing else.
+    if world.is_adopted()? {
+        let labels = kubernetes_node.map(|it| it.metadata.labels.clone());
+        set_bgp_fields(
+            world,
+            &mut resource,
+            world.unit(),
+            &labels.unwrap_or_default(),
+        )?;
+    }
     let plan = Plan::for_inputs(&(
         &resource.name,
         kubernetes_node.map(|it| it.name()),
         node::addresses(&resource),
+        ["bgp.asNumber", "bgp.routeReflectorClusterID"].map(|field| resource.get::<Value>(field)),
     ));
-    let labels = kubernetes_node
-        .map(|it| it.metadata.labels.clone())
-        .unwrap_or_default();
-    // A locked upgrade is finished before a takeover, but changes nothing else.
-    Ok(plan.repair(match world.is_adopted()? {
-        true => node_change(world, resource, world.unit(), &labels)?,
-        false => Effect::save(resource)?,
-    }))
+    Ok(plan.repair(Effect::save(resource)?))
 }
 
 /// Gives any unit's Node what the BGP options say for it.
-fn node_change(
+fn set_bgp_fields(
     world: &World,
-    mut node: Resource,
+    node: &mut Resource,
     unit: &UnitName,
     labels: &Labels,
-) -> Seen<Option<Effect>> {
+) -> Seen<()> {
     let settings = &world.config()?.bgp;
     if !awaits_mesh(world)? {
         let mesh = settings.mesh
             || (!settings.reflector_ids.is_empty()
                 && bgp::mesh_is_on(&world.calico_global(Kind::BgpConfiguration)?));
-        settings.write_node(&mut node, unit.number, labels, mesh);
+        settings.write_node(node, unit.number, labels, mesh);
     }
-    Effect::save(node)
+    Ok(())
 }
 
 /// Whether the options ask for the mesh, and the leader has yet to turn it on.
@@ -143,9 +149,10 @@ pub fn changes_of(world: &World, members: &[Member]) -> Seen<Vec<Effect>> {
         let labels = kubernetes_node
             .map(|node| node.metadata.labels.clone())
             .unwrap_or_default();
-        let resource = world.calico(Kind::Node, &member.calico_node)?;
+        let mut resource = world.calico(Kind::Node, &member.calico_node)?;
         if resource.exists() {
-            effects.extend(node_change(world, resource, &member.unit, &labels)?);
+            set_bgp_fields(world, &mut resource, &member.unit, &labels)?;
+            effects.extend(Effect::save(resource)?);
         }
     }
     Ok(effects)

@@ -167,9 +167,11 @@ impl<M: Machine> Engine<'_, M> {
                 if let Err(trouble) = self.machine.may_redo(&plan.repairs) {
                     return Outcome::Waiting(trouble);
                 }
+                let repairs = Vec::from_iter(plan.repairs.iter().map(M::Effect::to_string));
                 warn!(
-                    "{}: repairing what has gone missing or changed",
-                    handler.name
+                    "{}: repairing what has gone missing or changed: {}",
+                    handler.name,
+                    repairs.join(", ")
                 );
                 self.machine.will_redo(&plan.repairs);
             }

@@ -51,6 +51,7 @@ pub fn objection_once_confirmed(world: &World, config: &Config) -> Seen<Option<C
         pool_conflict,
         stranded_tunnel,
         isolated_nodes,
+        unreadable_passwords,
     ] {
         if let Some(problem) = check(world, config)? {
             return Ok(Some(Reason::InvalidConfig.with(problem)));
@@ -93,6 +94,26 @@ fn unreachable_release(world: &World, config: &Config) -> Seen<Option<Problem>> 
         .err()
         .filter(|_| world.is_adopted() != Ok(false));
     Ok(refusal.map(|cause| Problem::new(option, cause)))
+}
+
+/// An agent reads passwords through its pod's account. One that cannot would lose every session.
+fn unreadable_passwords(world: &World, config: &Config) -> Seen<Option<Problem>> {
+    // A takeover says more, and must not lose its options over it.
+    if config.bgp.password_secret.is_none() || world.is_adopted() == Ok(false) {
+        return Ok(None);
+    }
+    let mut reports = world.reports()?;
+    reports.retain(|report| report.lacks_kubelet || report.service.is_some());
+    let units = Vec::from_iter(reports.iter().map(|report| report.unit.to_string()));
+    let place = match config.asked_release() {
+        Some(release) if !world.uses_daemon_set(release) => format!("at {release}"),
+        _ if units.is_empty() => return Ok(None),
+        _ => format!("on {}", name_some(&units)),
+    };
+    let text = format!(
+        "{place} the agent is a service, which cannot read passwords; clear the option until every agent is a pod"
+    );
+    Ok(Some(Problem::new("bgp-password-secret", text)))
 }
 
 /// A range that is not the pods', and whose it is.

@@ -5,8 +5,9 @@ use calico_charm::juju::State::{Active, Blocked};
 use serde_json::{Value, json};
 
 use crate::model::{Model, Unit};
-use crate::operator::{UNITS, deployed, deployed_on};
+use crate::operator::{UNITS, deployed, deployed_on, fresh, plugins};
 use crate::promises::PASSWORD_MARK;
+use crate::service::without_kubelet;
 
 const SECRET: &str = "secret:cv2h5k7mp25c77tq0v3g";
 const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
@@ -195,6 +196,36 @@ fn passwords_reach_the_agents_and_nothing_else() {
     model.configure_bgp(json!({"bgp-password-secret": "", "global-bgp-peers": ROUTER}));
     assert_eq!(of_mesh(), None);
     assert!(model.spec("BGPPeer", "calico-2-10.0.0.1-65000")["password"].is_null());
+}
+
+#[test]
+fn passwords_are_refused_where_an_agent_is_a_service() {
+    let old_release = fresh(3, 0, &[0, 1]);
+    old_release.edit().juju.attach("calico", &plugins());
+    old_release
+        .edit()
+        .juju
+        .configure(&json!({"release": "v3.25.1"}));
+    for (model, place) in [
+        (without_kubelet(), "on calico/0"),
+        (old_release, "at v3.25.1"),
+    ] {
+        model.settle();
+        model.set_passwords(&["nodes"], 1);
+        let options = json!({"bgp-password-secret": SECRET});
+        assert_eq!(model.writes_of(|| model.configure(options)), []);
+        model.assert_all(Blocked, &["bgp-password-secret", place, "is a service"]);
+    }
+}
+
+#[test]
+fn a_change_of_options_is_not_logged_as_a_repair() {
+    let model = deployed();
+    model.configure_bgp(
+        json!({"unit-as-numbers": "{1: 64601}", "route-reflector-cluster-ids": "{2: 0.0.0.1}"}),
+    );
+    let log = model.state().juju.log.join("\n");
+    assert!(log.contains("Node") && !log.contains("repairing"), "{log}");
 }
 
 #[test]

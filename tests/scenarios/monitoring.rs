@@ -95,7 +95,10 @@ fn felix_is_scraped_where_the_option_has_it_serve() {
     relate(&model);
     for (settings, target) in [
         ("{prometheusMetricsPort: 9200}", json!("127.0.0.1:9200")),
-        ("{prometheusMetricsHost: '::1'}", json!("[::1]:9091")),
+        (
+            "{prometheusMetricsHost: 127.0.0.2}",
+            json!("127.0.0.2:9091"),
+        ),
         ("{prometheusMetricsEnabled: false}", Value::Null),
     ] {
         model.configure(json!({"felix-settings": settings}));

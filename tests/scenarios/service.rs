@@ -9,7 +9,7 @@ use crate::operator::fresh;
 use crate::operator::plugins;
 
 /// Led from a control plane that has no kubelet, with no hook run yet.
-fn without_kubelet() -> Model {
+pub fn without_kubelet() -> Model {
     let model = fresh(3, 0, &[0, 1]);
     model.edit().machine(0).uninstall_kubelet();
     model.edit().api.delete("Node/node-0");

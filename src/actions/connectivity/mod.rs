@@ -117,6 +117,9 @@ fn examine(
     timeout: Duration,
     report: &mut Report,
 ) -> Seen<()> {
+    if sites.is_empty() {
+        return Ok(());
+    }
     let images = sites.iter().map(|site| image_for(world, site, image));
     let images = images.collect::<Seen<Vec<_>>>()?;
     let template = start_keeper(world, 2 * (timeout + SENDING))?;

@@ -291,7 +291,9 @@ fn assert_in_step(lab: &Lab, cidr: &str) -> Result<()> {
         let subnet = flannel::announced_subnet(machine)?;
         assert!(cidr.parse::<Ipv4Net>()?.contains(&subnet), "{subnet}");
         let status = lab.juju().status(&lab.unit(number)?)?;
-        assert_eq!(status.message, format!("Flannel subnet {subnet}"));
+        // A remark on the old pool can follow.
+        let greeting = status.message.split(". ").next();
+        assert_eq!(greeting, Some(&*format!("Flannel subnet {subnet}")));
 
         let cni: Value = serde_json::from_str(&machine.read_file(CNI_FILE)?)?;
         assert_eq!(cni["name"], "cdk-canal");

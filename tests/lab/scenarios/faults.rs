@@ -193,7 +193,7 @@ fn the_range_has_host_bits(lab: &Lab) -> Result<()> {
 
 fn both_tunnels_are_on(lab: &Lab) -> Result<()> {
     let both = [("ipip", "Always"), ("vxlan", "Always")];
-    assert_refused(lab, &both, &["ipip and vxlan cannot both be on"])
+    assert_refused(lab, &both, &["ipip", "cannot be on with vxlan"])
 }
 
 fn a_peer_has_no_as_number(lab: &Lab) -> Result<()> {

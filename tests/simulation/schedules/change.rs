@@ -5,7 +5,7 @@ use calico_charm::juju::Bag;
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::model::machine::Role;
+use crate::model::machine::{Machine, Role};
 use crate::model::{Model, Unit};
 use crate::promises::PASSWORD_MARK;
 use crate::shape::{Start, pick};
@@ -70,11 +70,19 @@ impl Change {
             Self::PodRange => json!({"cidr": "10.42.0.0/16"}),
             Self::Peers => {
                 let password = Bag::from([("default".into(), PASSWORD_MARK.into())]);
+                let is_pod = |machine: &Machine| machine.has_kubelet;
+                let can_read_passwords = model.state().machines.values().all(is_pod)
+                    && model
+                        .state()
+                        .juju
+                        .config
+                        .get("release")
+                        .is_none_or(|it| it == "");
                 let juju = &mut model.edit().juju;
                 juju.secrets.insert(SECRET.into(), password);
                 json!({
                     "global-bgp-peers": "[{address: 10.0.0.1, as-number: 65000}]",
-                    "bgp-password-secret": if juju.major >= 3 { SECRET } else { "" },
+                    "bgp-password-secret": if juju.major >= 3 && can_read_passwords { SECRET } else { "" },
                     "node-to-node-mesh": false,
                 })
             }

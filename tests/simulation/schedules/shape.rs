@@ -8,7 +8,7 @@ use crate::change::Change;
 use crate::model::earlier::Earlier;
 use crate::model::machine::Role;
 use crate::model::{Model, Unit};
-use crate::operator::{FLAVORS, JUJU_VERSIONS, fresh_as};
+use crate::operator::{FLAVORS, JUJU_VERSIONS, fresh_as, plugins};
 use crate::trial::Trial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,5 +111,9 @@ impl Shape {
             model.edit().juju.configure(&json!({"release": release}));
         }
         model.clone().left_by(earlier);
+        // A new machine has no CNI plugins from the earlier charm.
+        if self.change == Some(Change::NewUnit) && self.start != Start::Calico2 {
+            model.edit().juju.attach("calico", &plugins());
+        }
     }
 }

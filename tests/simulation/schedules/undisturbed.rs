@@ -5,7 +5,7 @@ use crate::batch::Tally;
 use crate::in_use::InUse;
 use crate::model::Unit;
 use crate::model::effect::{Effect, Record};
-use crate::promises::{breaks_silence, trace};
+use crate::promises::{breaks_silence, is_write, trace};
 use crate::shape::Shape;
 use crate::snapshot::Snapshot;
 use crate::trial::{Next, Trial, UPDATE_STATUS_INTERVAL};
@@ -70,7 +70,7 @@ impl Undisturbed {
             records
         };
         let mut writes = writes_of_one_more();
-        if !writes.is_empty() && writes.iter().all(|at| refreshes_a_cache(at, hook)) {
+        if !writes.iter().any(is_write) && writes.iter().any(|at| refreshes_a_cache(at, hook)) {
             writes = writes_of_one_more();
         }
         assert!(writes.is_empty(), "a settled hook wrote {writes:?}");
