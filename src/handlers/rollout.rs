@@ -115,7 +115,7 @@ pub fn fetch_images(world: &World) -> Seen<Plan> {
                 .map(|it| Effect::DeleteObject(it.id.clone())),
         ));
     }
-    // The account is the agent's. If it is there it is left as it is, to the handler that owns it.
+    // The account is another workload's. If it is there it is left as it is, to the handler that owns it.
     let mut wanted = puller;
     if let Some(account) = wanted.first()
         && world.object(&account.id)?.is_some()

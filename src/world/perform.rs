@@ -37,7 +37,11 @@ impl World {
             } => self.unpack(resource, archive, to)?,
             Effect::CopyFile { from, to } => self.install(to, self.read_whole(from)?)?,
             Effect::Run(command) => {
+                // A service that it starts may have written to etcd by the time that it returns.
                 self.facts.service_probe = Fact::default();
+                if let Some((_, datastore)) = self.facts.etcd.get_mut() {
+                    datastore.forget_reads();
+                }
                 self.run(command)?;
             }
             Effect::Publish(relation, bag) => {

@@ -89,9 +89,15 @@ impl Manifests<'_> {
 
     /// Its account, and then itself.
     pub fn puller(&self, images: &[&str]) -> Vec<Object> {
+        // Where an operator attaches pull secrets. An agent that is a service has no account.
+        let account = if self.flavor.uses_daemon_set(self.release) {
+            AGENT
+        } else {
+            CONTROLLER
+        };
         vec![
-            rbac::service_account(self, AGENT),
-            puller::daemon_set(self, images),
+            rbac::service_account(self, account),
+            puller::daemon_set(self, account, images),
         ]
     }
 

@@ -9,14 +9,14 @@ use k8s_openapi::api::apps::v1::{
 use k8s_openapi::api::core::v1::{ConfigMapEnvSource, Container, EnvFromSource, PodSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{AGENT, Manifests, PULLER, pod};
+use super::{Manifests, PULLER, pod};
 use crate::kubernetes::Object;
 use crate::reactive::Digest;
 
 /// Why a container of the puller waits, once its image is there.
 pub const PULLED: &str = "CreateContainerConfigError";
 
-pub fn daemon_set(manifests: &Manifests<'_>, images: &[&str]) -> Object {
+pub fn daemon_set(manifests: &Manifests<'_>, account: &str, images: &[&str]) -> Object {
     let absent = ConfigMapEnvSource {
         name: "calico-images-are-only-pulled".into(),
         optional: None,
@@ -37,8 +37,7 @@ pub fn daemon_set(manifests: &Manifests<'_>, images: &[&str]) -> Object {
         ..PodSpec::default()
     };
     let mut template = pod::template(manifests, PULLER, &Digest::of(images), spec);
-    // The agent's account is where an operator attaches pull secrets.
-    template.spec.get_or_insert_default().service_account_name = Some(AGENT.into());
+    template.spec.get_or_insert_default().service_account_name = Some(account.into());
     let all_at_once = RollingUpdateDaemonSet {
         max_unavailable: Some(IntOrString::String("100%".into())),
         max_surge: None,

@@ -15,7 +15,7 @@ use crate::trial::{Next, Trial};
 use crate::undisturbed::{Point, Undisturbed};
 
 /// So many seeds in a row have the same shape, and share its undisturbed run.
-const SEEDS_TO_A_SHAPE: u64 = 20;
+const SEEDS_TO_A_SHAPE: u64 = 10;
 
 fn undisturbed(seed: u64, tally: &Tally) -> Option<Undisturbed> {
     let shape = Shape::draw(&mut Rng::with_seed(!(seed / SEEDS_TO_A_SHAPE)));
