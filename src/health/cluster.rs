@@ -9,6 +9,9 @@ use crate::kubernetes::views::Named;
 use crate::kubernetes::{Kind, Query};
 use crate::world::World;
 
+/// Naming the nodes takes reading every agent's pod, and a larger cluster is seldom without one down.
+const NAMED_UP_TO: u32 = 200;
+
 /// What the application's status has beyond `known`, the leader's own conditions.
 pub fn agents(world: &World, known: &[Condition]) -> Seen<String> {
     let rollout = world.rollout()?;
@@ -60,7 +63,12 @@ fn daemon_set_shortfall(world: &World) -> Seen<Option<String>> {
         Some("a change is about to roll out".into())
     } else if ready < wanted {
         let count = format!("{ready} of {wanted} are ready");
-        Some(Vec::from_iter([count].into_iter().chain(stragglers(world)?)).join(", "))
+        let names = if wanted <= NAMED_UP_TO {
+            stragglers(world)?
+        } else {
+            None
+        };
+        Some(Vec::from_iter([count].into_iter().chain(names)).join(", "))
     } else {
         (current < wanted).then(|| format!("{current} of {wanted} are restarted"))
     })

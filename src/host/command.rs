@@ -1,4 +1,5 @@
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(5);
@@ -62,7 +63,10 @@ impl Command {
             cause,
         };
         let io_failure = |error: std::io::Error| fail(None, error.to_string());
-        let mut expression = duct::cmd(&self.program, &self.args)
+        // Given a bare name, the standard library copies this whole process to start the program.
+        let program = which::which(&self.program)
+            .map_or_else(|_| self.program.clone().into(), PathBuf::into_os_string);
+        let mut expression = duct::cmd(program, &self.args)
             .stdout_capture()
             .stderr_capture()
             .unchecked();

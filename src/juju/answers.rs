@@ -1,7 +1,7 @@
 //! What Juju last told this unit, kept so that health can be checked between hooks.
 
 use std::cell::{Ref, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -56,13 +56,6 @@ fn name_of(owner: Owner<'_>) -> String {
     match owner {
         Owner::Unit(unit) => unit.to_string(),
         Owner::Application(name) => name.into(),
-    }
-}
-
-fn amend(bag: Option<&mut Bag>, changes: &Bag) {
-    if let Some(bag) = bag {
-        bag.extend(changes.clone());
-        bag.retain(|_, value| !value.is_empty());
     }
 }
 
@@ -180,6 +173,9 @@ impl Juju for Answers {
 pub struct Recorder {
     juju: Box<dyn Juju>,
     answers: RefCell<Answers>,
+    /// The bags that this hook has written. Juju drops that if the hook is killed, and does not run
+    /// the timer's again. So the earlier answer stays, until a later hook reads the write back.
+    uncommitted: RefCell<BTreeSet<(RelationId, String)>>,
 }
 
 impl Recorder {
@@ -187,6 +183,7 @@ impl Recorder {
         Self {
             juju,
             answers: earlier.into(),
+            uncommitted: RefCell::default(),
         }
     }
 
@@ -212,7 +209,10 @@ impl Juju for Recorder {
 
     fn leader_set(&self, changes: &Bag) -> Result<()> {
         self.note(self.juju.leader_set(changes), |all, ()| {
-            amend(all.leader_settings.as_mut(), changes)
+            if let Some(settings) = &mut all.leader_settings {
+                settings.extend(changes.clone());
+                settings.retain(|_, value| !value.is_empty());
+            }
         })
     }
 
@@ -244,16 +244,23 @@ impl Juju for Recorder {
 
     fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
         self.note(self.juju.relation_get(id, owner), |all, bag| {
-            all.relation_mut(id)
-                .bags
-                .insert(name_of(owner), bag.clone());
+            if !self
+                .uncommitted
+                .borrow()
+                .contains(&(id.clone(), name_of(owner)))
+            {
+                all.relation_mut(id)
+                    .bags
+                    .insert(name_of(owner), bag.clone());
+            }
         })
     }
 
     fn relation_set(&self, id: &RelationId, owner: Owner<'_>, changes: &Bag) -> Result<()> {
-        self.note(self.juju.relation_set(id, owner, changes), |all, ()| {
-            amend(all.relation_mut(id).bags.get_mut(&name_of(owner)), changes);
-        })
+        self.uncommitted
+            .borrow_mut()
+            .insert((id.clone(), name_of(owner)));
+        self.juju.relation_set(id, owner, changes)
     }
 
     fn goal_state(&self) -> Result<Vec<UnitName>> {

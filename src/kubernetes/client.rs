@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use http::header::{HeaderValue, USER_AGENT};
-use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, VersionMatch};
+use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use serde_json::Value;
 
-use super::{ApiServer, Change, Kind, ObjectId, Page, Query};
+use super::{ApiServer, Change, Kind, ObjectId, Query};
 use crate::juju::UnitName;
 use crate::remote::{Caller, Fault};
 use crate::secret::Secret;
@@ -67,10 +67,10 @@ impl KubeClient {
         &self,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
         tolerated: &[u16],
-    ) -> Result<Option<Value>, Fault> {
+    ) -> Result<Option<String>, Fault> {
         let request = request.map_err(|error| Fault::Rejected(error.to_string()))?;
         self.caller.call(async {
-            match self.client.request(request).await {
+            match self.client.request_text(request).await {
                 Ok(answer) => Ok(Some(answer)),
                 Err(kube::Error::Api(status)) => match status.code {
                     code if tolerated.contains(&code) => Ok(None),
@@ -82,6 +82,10 @@ impl KubeClient {
             }
         })
     }
+}
+
+fn parse(text: &str) -> Result<Value, Fault> {
+    serde_json::from_str(text).map_err(|error| Fault::Rejected(format!("it sent no JSON: {error}")))
 }
 
 fn collection(kind: Kind, namespace: Option<&str>) -> Request {
@@ -99,6 +103,20 @@ fn collection(kind: Kind, namespace: Option<&str>) -> Request {
     ))
 }
 
+fn list_params(query: &Query, from: Option<&str>) -> ListParams {
+    let params = ListParams {
+        label_selector: query.labels.clone(),
+        field_selector: query.fields.clone(),
+        continue_token: from.map(str::to_owned),
+        ..ListParams::default()
+    };
+    // With a limit, `kube` would leave out the version that selects the cache.
+    match query.is_cached {
+        true => params.match_any(),
+        false => params.limit(PAGE),
+    }
+}
+
 fn collection_of(id: &ObjectId) -> Request {
     collection(id.kind, id.namespace.as_deref())
 }
@@ -108,7 +126,7 @@ impl ApiServer for KubeClient {
         let request = http::Request::get("/version")
             .body(Vec::new())
             .map_err(kube::core::request::Error::BuildRequest);
-        let version = self.send(request, &[])?.unwrap_or_default();
+        let version = parse(&self.send(request, &[])?.unwrap_or_default())?;
         let minor = version["minor"]
             .as_str()
             .and_then(|minor| minor.trim_end_matches('+').parse().ok());
@@ -116,39 +134,17 @@ impl ApiServer for KubeClient {
     }
 
     fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault> {
-        self.send(
-            collection_of(id).get(&id.name, &GetParams::default()),
-            &[NOT_FOUND],
-        )
+        let request = collection_of(id).get(&id.name, &GetParams::default());
+        self.send(request, &[NOT_FOUND])?
+            .as_deref()
+            .map(parse)
+            .transpose()
     }
 
-    fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault> {
-        let params = ListParams {
-            label_selector: query.labels.clone(),
-            field_selector: query.fields.clone(),
-            limit: Some(PAGE),
-            continue_token: from.map(str::to_owned),
-            ..ListParams::default()
-        };
-        let params = match query.is_cached && from.is_none() {
-            true => params.at("0").matching(VersionMatch::NotOlderThan),
-            false => params,
-        };
-        // An API server that is too old for a kind has none of it.
-        let request = collection(query.kind, query.namespace.as_deref()).list(&params);
-        let mut list = self.send(request, &[NOT_FOUND])?.unwrap_or_default();
-        let next = list["metadata"]["continue"]
-            .as_str()
-            .filter(|token| !token.is_empty());
-        let next = next.map(str::to_owned);
-        let items = list
-            .get_mut("items")
-            .and_then(Value::as_array_mut)
-            .map(std::mem::take);
-        Ok(Page {
-            items: items.unwrap_or_default(),
-            next,
-        })
+    fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault> {
+        let request =
+            collection(query.kind, query.namespace.as_deref()).list(&list_params(query, from));
+        self.send(request, &[NOT_FOUND])
     }
 
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
@@ -188,5 +184,23 @@ impl ApiServer for KubeClient {
             }
         };
         answer.map(|answer| answer.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    #[test]
+    fn a_cached_query_asks_for_any_version_and_another_for_a_page() {
+        let pods = Query::all(Kind::of::<Pod>());
+        let sent = |query: &Query| {
+            let request = collection(query.kind, None).list(&list_params(query, None));
+            request.unwrap().uri().to_string()
+        };
+        assert!(sent(&pods).ends_with("limit=200"));
+        assert!(sent(&pods.cached()).contains("resourceVersion=0"));
     }
 }

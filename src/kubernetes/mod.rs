@@ -8,6 +8,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -50,8 +52,8 @@ impl Query {
         }
     }
 
-    /// Answered from the API server's cache, which has pods indexed by node. Otherwise, before
-    /// Kubernetes 1.31, etcd is read for every pod of the cluster.
+    /// Answered from the API server's cache, which has pods indexed by node, and in one page.
+    /// Otherwise it may read every object of the kind from etcd, however few are selected.
     pub fn cached(self) -> Self {
         Self {
             is_cached: true,
@@ -82,9 +84,11 @@ impl Query {
     }
 }
 
-pub struct Page {
-    pub items: Vec<Value>,
-    pub next: Option<String>,
+#[derive(Deserialize)]
+struct Page<T> {
+    items: Option<Vec<T>>,
+    #[serde(default)]
+    metadata: ListMeta,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -108,7 +112,9 @@ pub trait ApiServer {
     /// The 34 of Kubernetes 1.34.
     fn minor_version(&self) -> Result<u16, Fault>;
     fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault>;
-    fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault>;
+    /// One page, as the JSON that was sent: a tree of whole objects would take ten times the memory.
+    /// `None` from a server that is too old for the kind.
+    fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault>;
     /// `false` when the object has changed or gone since it was read, and nothing was written.
     fn change(&self, change: &Change) -> Result<bool, Fault>;
     /// The end of a container's log. It comes from the kubelet, so that having none says nothing
@@ -149,23 +155,23 @@ impl Kubernetes {
 
     pub fn view<T: DeserializeOwned>(&self, id: &ObjectId) -> Result<Option<T>, Fault> {
         self.get(id)?
-            .map(|object| view_of(id.kind, &object))
+            .map(|object| T::deserialize(&*object).map_err(|error| unreadable(id.kind, &error)))
             .transpose()
     }
 
     /// Holds one page of whole objects at a time, and only the views for longer.
     pub fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>, Fault> {
         let (mut views, mut from) = (Vec::new(), None);
-        loop {
-            let page = self.server.list(query, from.as_deref())?;
-            for item in &page.items {
-                views.push(view_of(query.kind, item)?);
-            }
-            from = page.next;
+        while let Some(text) = self.server.list(query, from.as_deref())? {
+            let page: Page<T> =
+                serde_json::from_str(&text).map_err(|error| unreadable(query.kind, &error))?;
+            views.extend(page.items.unwrap_or_default());
+            from = page.metadata.continue_.filter(|token| !token.is_empty());
             if from.is_none() {
-                return Ok(views);
+                break;
             }
         }
+        Ok(views)
     }
 
     pub fn change(&self, change: &Change) -> Result<bool, Fault> {
@@ -175,7 +181,6 @@ impl Kubernetes {
     }
 }
 
-fn view_of<T: DeserializeOwned>(kind: Kind, object: &Value) -> Result<T, Fault> {
-    T::deserialize(object)
-        .map_err(|error| Fault::Rejected(format!("it sent an unreadable {}: {error}", kind.name)))
+fn unreadable(kind: Kind, error: &serde_json::Error) -> Fault {
+    Fault::Rejected(format!("it sent an unreadable {}: {error}", kind.name))
 }

@@ -260,8 +260,16 @@ fn a_departing_unit_removes_only_its_own(lab: &Lab) -> Result<()> {
     let holders = Vec::from_iter(flannel::leases(lab)?.into_values());
     assert!(holders.contains(&staying.address()), "{holders:?}");
     assert!(lab.etcd().get(CONFIG_KEY)?.is_some());
+
+    // For as long as it is a node, its pods get no network.
     juju::update_status(lab)?;
-    converge(lab)
+    let status = lab.juju().status(lab.application())?;
+    assert!(status.message.contains(machine.node_name()), "{status}");
+    machine.stop_kubelet()?;
+    lab.kubernetes()
+        .kubectl(&["delete", "node", machine.node_name()])?;
+    juju::update_status(lab)?;
+    lab.wait_until_all(Workload::Active)
 }
 
 /// Checks that the worker's flanneld starts anew and has its subnet again, with no hook's help.

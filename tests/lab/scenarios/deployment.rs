@@ -21,6 +21,7 @@ fn the_charm_deploys_calico_and_keeps_it() -> Result<()> {
             MachineSpec::control_plane(),
             MachineSpec::worker().with_node_name(WORKER_NODE),
         ],
+        etcd_units: 3,
         ..Config::default()
     })?;
     steps!(
@@ -30,6 +31,7 @@ fn the_charm_deploys_calico_and_keeps_it() -> Result<()> {
             principals_and_juju_are_told,
             each_node_has_its_own_address_and_name,
             settled_hooks_write_nothing,
+            settled_hooks_call_few_tools,
             pods_on_two_nodes_reach_each_other,
             a_new_leader_does_not_deploy_again,
             the_leader_of_the_moment_replaces_a_deleted_controller,
@@ -94,6 +96,19 @@ fn each_node_has_its_own_address_and_name(lab: &Lab) -> Result<()> {
 
 fn settled_hooks_write_nothing(lab: &Lab) -> Result<()> {
     assert_silent(lab, || juju::repeat_hooks(lab))
+}
+
+fn settled_hooks_call_few_tools(lab: &Lab) -> Result<()> {
+    for unit in lab.juju().units(lab.application()) {
+        for hook in ["hooks/update-status", "hooks/config-changed"] {
+            let calls = lab.juju().exec(&unit, hook)?.calls;
+            assert!(
+                (1..=20).contains(&calls.len()),
+                "{hook} on {unit}: {calls:#?}"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn pods_on_two_nodes_reach_each_other(lab: &Lab) -> Result<()> {

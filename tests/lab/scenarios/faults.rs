@@ -216,11 +216,12 @@ fn a_unit_number_is_quoted(lab: &Lab) -> Result<()> {
 }
 
 fn there_are_two_ipv4_ranges(lab: &Lab) -> Result<()> {
-    assert_accepted(lab, "cidr", &format!("{CIDR},172.20.0.0/16"))?;
-    for range in [CIDR, "172.20.0.0/16"] {
-        assert!(calico::pool(lab, range)?.is_some(), "no pool for {range}");
-    }
-    configure(lab, &[("cidr", CIDR)])
+    let both = format!("{CIDR},172.20.0.0/16");
+    assert_refused(
+        lab,
+        &[("cidr", &both)],
+        &["172.20.0.0/16 is a second IPv4 range"],
+    )
 }
 
 fn the_range_changes_under_a_pod(lab: &Lab) -> Result<()> {

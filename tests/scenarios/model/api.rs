@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use calico_charm::kubernetes::{ApiServer, Change, ObjectId, Page, Query};
+use calico_charm::kubernetes::{ApiServer, Change, ObjectId, Query};
 use calico_charm::remote::Fault;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
@@ -158,7 +158,7 @@ impl ApiServer for Run {
         Ok(object.map(Arc::unwrap_or_clone))
     }
 
-    fn list(&self, query: &Query, from: Option<&str>) -> Result<Page, Fault> {
+    fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault> {
         self.reach_api()?;
         let name = |object: &Value| object["metadata"]["name"].as_str().map(str::to_owned);
         let all = self.model.state().api.of_kind(query.kind.name);
@@ -170,10 +170,13 @@ impl ApiServer for Run {
                 })
                 && selects(query.fields.as_deref(), field)
         });
-        let page = found.by_ref().take(PAGE);
-        let items: Vec<Value> = page.map(|at| Value::clone(at)).collect();
-        let next = found.next().and(items.last()).and_then(name);
-        Ok(Page { items, next })
+        let limit = if query.is_cached { usize::MAX } else { PAGE };
+        let page = Vec::from_iter(found.by_ref().take(limit));
+        let next = json!(found.next().and(page.last()).and_then(|at| name(at)));
+        let items = Vec::from_iter(page.iter().map(|at| at.to_string())).join(",");
+        Ok(Some(format!(
+            r#"{{"metadata":{{"continue":{next}}},"items":[{items}]}}"#
+        )))
     }
 
     fn log_tail(&self, pod: &ObjectId, _: &str, _: bool) -> Option<String> {

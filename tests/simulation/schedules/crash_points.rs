@@ -9,19 +9,19 @@ use crate::shape::{PLACES, Place, Shape, Start};
 use crate::undisturbed::Undisturbed;
 
 /// Each mix of machines that has a kubelet. Their order is left out, as every unit gets to lead.
-fn placements() -> Vec<Vec<Place>> {
+fn placements(units: usize) -> Vec<Vec<Place>> {
     let longer = |places: &Vec<Place>| PLACES.map(|next| [places.as_slice(), &[next]].concat());
-    let two = Vec::from_iter(longer(&Vec::new()).iter().flat_map(longer));
-    let mut all = Vec::from_iter(two.iter().flat_map(longer));
-    all.extend(two);
+    let mut all = (0..units).fold(vec![Vec::new()], |all, _| {
+        all.iter().flat_map(longer).collect()
+    });
     all.retain(|places| places.is_sorted() && places.last() != Some(&Place::Bare));
     all
 }
 
-fn shapes(start: Start) -> Vec<Shape> {
+fn shapes(start: Start, units: usize) -> Vec<Shape> {
     let mut shapes = Vec::new();
     for flavor in FLAVORS {
-        for places in placements() {
+        for places in placements(units) {
             for leader in 0..places.len() as Unit {
                 shapes.push(Shape {
                     flavor,
@@ -38,9 +38,9 @@ fn shapes(start: Start) -> Vec<Shape> {
     shapes
 }
 
-pub fn run_all(start: Start) {
-    let what = format!("crash points from {start:?}");
-    batch::run(&what, &shapes(start), |shape, tally| {
+pub fn run_all(start: Start, units: usize) {
+    let what = format!("crash points of {units} units from {start:?}");
+    batch::run(&what, &shapes(start, units), |shape, tally| {
         if let Some(calm) = Undisturbed::run(&what, shape.clone(), tally) {
             kill_after_each_effect(&calm, tally);
         }
@@ -64,5 +64,5 @@ fn kill_after_each_effect(calm: &Undisturbed, tally: &Tally) {
 
 #[test]
 fn there_are_five_placements_of_two_units_and_nine_of_three() {
-    assert_eq!(shapes(Start::Stuck).len(), FLAVORS.len() * (5 * 2 + 9 * 3));
+    assert_eq!([2, 3].map(|units| placements(units).len()), [5, 9]);
 }

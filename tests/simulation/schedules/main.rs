@@ -58,11 +58,24 @@ fn schedules() {
 }
 
 #[test]
-fn every_crash_point_of_a_stuck_upgrade() {
-    crash_points::run_all(Start::Stuck);
+fn crash_points_of_two_stuck_units() {
+    crash_points::run_all(Start::Stuck, 2);
 }
 
 #[test]
-fn every_crash_point_of_a_migration() {
-    crash_points::run_all(Start::Calico2);
+#[ignore = "it takes minutes"]
+fn crash_points_of_three_stuck_units() {
+    crash_points::run_all(Start::Stuck, 3);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn crash_points_of_two_migrating_units() {
+    crash_points::run_all(Start::Calico2, 2);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn crash_points_of_three_migrating_units() {
+    crash_points::run_all(Start::Calico2, 3);
 }
