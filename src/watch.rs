@@ -69,7 +69,7 @@ impl Look {
 /// One round of the timer: calls `enter` if a hook would set another status or do some work.
 pub fn round(
     look: impl Fn() -> Result<Look, String>,
-    enter: impl FnOnce() -> Result<(), String>,
+    mut enter: impl FnMut() -> Result<(), String>,
 ) -> Result<(), String> {
     let Ok(before) = look() else {
         return enter();
@@ -92,16 +92,15 @@ pub fn round(
         before.verdict.status(),
         before.due
     );
-    enter()?;
-    keep(match look()?.news().as_ref() == Some(&news) {
-        true => world.keep_note(
-            &path,
-            &VainEntry {
-                news,
-                at: world.host().now(),
-            },
-        ),
-        false => world.drop_note(&path),
-    });
+    // It takes a second hook to read back what the first wrote to a relation.
+    for _ in 0..2 {
+        enter()?;
+        if look()?.news().as_ref() != Some(&news) {
+            keep(world.drop_note(&path));
+            return Ok(());
+        }
+    }
+    let at = world.host().now();
+    keep(world.keep_note(&path, &VainEntry { news, at }));
     Ok(())
 }

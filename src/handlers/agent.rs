@@ -151,6 +151,11 @@ fn run_service(world: &World, stage: &Stage, has_turn: bool) -> Seen<Plan> {
 /// agent must be of one generation.
 pub fn install_cni(world: &World) -> Seen<Plan> {
     let rollout = world.rollout()?;
+    // In the middle of a rollout, the next pod's images may not be here yet.
+    if world.lost_cni_file()?.is_some() && rollout.is_at_rest() {
+        let pod = world.own_agent()?.map(|pod| pod.metadata.name.clone());
+        return Ok(Plan::default().repair(pod.map(Effect::RestartAgent)));
+    }
     if world.local_node()?.is_none() || !world.agent_service()?.is_some_and(|agent| agent.is_ours) {
         return Ok(Plan::default());
     }

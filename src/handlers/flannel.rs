@@ -65,7 +65,8 @@ pub fn install(world: &World) -> Seen<Plan> {
         staged_program(world),
         world.host().architecture().resource(RESOURCE),
     );
-    let (plan, installed) = (Plan::default(), world.flanneld_at(PROGRAM)?);
+    // One that does not run is as good as none.
+    let (plan, installed) = (Plan::default(), world.flanneld_at(PROGRAM).ok().flatten());
     let staged = match world.flanneld_at(&from)? {
         None if installed.is_none() => {
             return Ok(
@@ -134,8 +135,23 @@ pub fn run(world: &World) -> Seen<Plan> {
     Ok(plan
         .repair(load)
         .repair(release_outdated_lease(world, &spec)?)
+        .repair(drop_outdated_masquerading(world, range)?)
         // A start that outlasts the command goes on, and the checks tell how it ends.
         .repair([Effect::Optional(vec![Effect::systemctl(["restart", UNIT])])]))
+}
+
+/// flanneld leaves its rules for an earlier network if its subnet stays, as it does in a wider one.
+/// They would hide the source of traffic to the new part, and so break network policy.
+fn drop_outdated_masquerading(world: &World, range: Option<Ipv4Net>) -> Seen<Option<Effect>> {
+    let has_moved = world
+        .subnet_file()?
+        .zip(range)
+        .is_some_and(|(file, range)| file.network != range);
+    let flush = Command::new(
+        "iptables",
+        ["--wait", "--table", "nat", "--flush", "FLANNEL-POSTRTG"],
+    );
+    Ok(has_moved.then(|| Effect::Optional(vec![Effect::Run(flush)])))
 }
 
 fn installed_interface(world: &World) -> Seen<Option<String>> {

@@ -23,6 +23,9 @@ pub fn configure(world: &World) -> Seen<Plan> {
     }
     // First, so that the collector raises an alert if the socket does not come up.
     let offers = publish(world)?;
+    if !offers.is_empty() {
+        return Ok(Plan::default().repair(offers));
+    }
     let [socket, service] = unit_names(world);
     let unit = world.unit();
     // With a trigger limit, a burst of connections would stop the socket for good.
@@ -43,7 +46,6 @@ pub fn configure(world: &World) -> Seen<Plan> {
         Effect::systemctl(["restart", &socket]),
     ];
     let plan = Plan::for_inputs(&(&socket_text, &service_text))
-        .repair(offers)
         .repair(world.ensure_file(unit_path(&service), service_text, 0o644)?)
         .repair(world.ensure_file(unit_path(&socket), socket_text, 0o644)?);
     let is_active = Command::new("systemctl", ["is-active", "--quiet", &socket]);

@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{Plan, workloads};
+use crate::calico::Release;
 use crate::calico::pools::{self, Retiree};
 use crate::calico::resource::Kind;
 use crate::config::Problem;
@@ -91,14 +92,11 @@ fn drain(
         return Ok(plan.repair([Effect::Delete(resource)]));
     } else if world.has_file(paths::CALICOCTL)? {
         // Releasing blocks takes a protocol across keys, which is left to Calico's own code.
+        let checks_version = world.rollout()?.active.release >= Release::v3(20, 0);
+        let flag = checks_version.then_some("--allow-version-mismatch");
         let delete = Command::new(
             paths::CALICOCTL,
-            [
-                "--allow-version-mismatch",
-                "delete",
-                "ippool",
-                &resource.name,
-            ],
+            flag.into_iter().chain(["delete", "ippool", &resource.name]),
         );
         return Ok(plan.repair([Effect::RunOnDatastore(
             delete.with_only_env(world.calicoctl_env()?),

@@ -220,8 +220,12 @@ fn finish(world: &World, rollout: Rollout, progress: Progress, seats: &[Seat]) -
         resumed_after: 0,
         ..progress
     };
+    // Until one agent has proved the stage, none may restart out of turn, so they all get new ones.
+    let is_proved = finished.as_ref() == Some(&rollout.active);
     progress.passed_over.retain(|node| {
-        stays_a_service(node) && seats.iter().any(|it| it.node == *node && it.is_outdated)
+        is_proved
+            && stays_a_service(node)
+            && seats.iter().any(|it| it.node == *node && it.is_outdated)
     });
     let progress = Some(progress).filter(|it| !it.passed_over.is_empty());
     save(

@@ -97,9 +97,19 @@ fn klog_message(line: &str) -> Option<&str> {
 pub fn network_failure(newest_first: &[Event]) -> Option<&str> {
     let is_refusal =
         |at: &&Event| ["FailedCreatePodSandBox", "NetworkNotReady"].contains(&at.reason.as_str());
+    // The kubelet repeats a refusal for as long as it holds, so one that other warnings have outlasted is over.
+    let latest = newest_first.first()?.last_seen();
+    let is_current = |at: &&Event| {
+        latest
+            .zip(at.last_seen())
+            .is_none_or(|(latest, own)| latest.duration_since(own).as_secs() < 60)
+    };
     let Event {
         reason, message, ..
-    } = newest_first.iter().find(is_refusal)?;
+    } = newest_first
+        .iter()
+        .take_while(is_current)
+        .find(is_refusal)?;
     let is_network = reason == "NetworkNotReady" || message.contains("network");
     // The sandbox's long id is new at each try, and says nothing.
     let after_id = message
@@ -126,6 +136,18 @@ mod tests {
         );
         assert_eq!(last_error("one\r\ntwo\r\n\n").unwrap(), "two");
         assert_eq!(last_error(" \n"), None);
+    }
+
+    #[test]
+    fn a_refusal_that_another_warning_has_outlasted_does_not_count() {
+        let counts = |mount_failed_at: &str| {
+            let events = json!([
+                {"reason": "FailedMount", "lastTimestamp": format!("2026-01-02T03:{mount_failed_at}Z")},
+                {"reason": "NetworkNotReady", "lastTimestamp": "2026-01-02T03:00:00Z"},
+            ]);
+            network_failure(&serde_json::from_value::<Vec<Event>>(events).unwrap()).is_some()
+        };
+        assert_eq!(["00:10", "02:00"].map(counts), [true, false]);
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub fn stranded_pods(world: &World) -> Seen<String> {
     };
     let subnet = file.subnet();
     let is_outside = |address| matches!(address, IpAddr::V4(address) if !subnet.contains(&address));
-    let pods = world.pods_here(None)?;
+    let pods = world.pods_here()?;
     let stranded = Vec::from_iter(
         pods.iter()
             .filter(|pod| pod.addresses().any(is_outside))

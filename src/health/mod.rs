@@ -120,13 +120,10 @@ impl Verdict {
         text
     }
 
-    /// Leaves out the numbers in the details, since times and counts differ from one look to the next.
+    /// The same for as long as the same things are wrong.
     pub fn gist(&self) -> Digest {
         let gist = |at: &Condition| {
-            let words = at
-                .detail
-                .split(' ')
-                .filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+            let words = at.detail.split(' ').filter(|word| is_lasting(word));
             (
                 at.reason,
                 self.state_of(at).to_string(),
@@ -135,6 +132,14 @@ impl Verdict {
         };
         Digest::of(&Vec::from_iter(self.ranked().into_iter().map(gist)))
     }
+}
+
+/// Addresses and names are. Times, counts and ids differ from one look to the next.
+fn is_lasting(word: &str) -> bool {
+    let word = word.trim_end_matches([',', ';', ':']);
+    !word.contains(|c: char| c.is_ascii_digit())
+        || word.parse::<std::net::IpAddr>().is_ok()
+        || (word.starts_with(|c: char| c.is_ascii_lowercase()) && word.contains('-'))
 }
 
 fn cut(text: &str, length: usize) -> String {
@@ -165,6 +170,26 @@ mod tests {
         assert_eq!(state, State::Blocked);
         assert!(message[..60].contains("datastore") && message[..60].contains("get no network"));
         assert!(message.contains("Invalid config") && !message.contains("calico-node"));
+    }
+
+    #[test]
+    fn another_peer_or_node_is_news_and_another_count_or_time_is_not() {
+        assert!(
+            ["10.0.0.1", "fd00::1,", "worker-3:", "default/web-1", "down"]
+                .into_iter()
+                .all(is_lasting)
+        );
+        assert!(
+            ![
+                "3",
+                "10:04:05",
+                "2026-01-02T03:04:05Z",
+                "10.0.0.1:54321",
+                "cali0f3a"
+            ]
+            .into_iter()
+            .any(is_lasting)
+        );
     }
 
     #[test]

@@ -1,14 +1,17 @@
 //! Checks of how other nodes reach this one's pods.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::{Reason, Seen, name_some};
 use crate::calico::bird::Session;
 use crate::calico::node;
 use crate::calico::resource::{Kind, Resource};
-use crate::kubernetes::views::Pod;
+use crate::datastore::records::{self, Report};
+use crate::juju::UnitName;
 use crate::world::{World, admission};
 
+const OWNERS_MEMO: &str = "peers-units";
 const UNIQUE_MEMO: &str = "unique-addresses";
 
 pub fn sessions(world: &World) -> Seen<String> {
@@ -34,11 +37,7 @@ fn mesh_peer_should_answer(world: &World, peer: IpAddr) -> Seen<bool> {
     if admission::bgp_families(world, world.config()?)?.is_empty() {
         return Ok(false);
     }
-    let reports = world.reports()?;
-    let Some(report) = reports
-        .iter()
-        .find(|at| at.addresses.iter().any(|own| own.addr() == peer))
-    else {
+    let Some(report) = report_of(world, peer)? else {
         return Ok(false);
     };
     let node = report.kubernetes_node.as_deref();
@@ -49,12 +48,28 @@ fn mesh_peer_should_answer(world: &World, peer: IpAddr) -> Seen<bool> {
     }
     Ok(match &report.service {
         Some(service) => service.is_ready,
-        None => world
-            .agents()?
-            .iter()
-            .filter(|pod| Some(pod.node()) == node)
-            .any(Pod::is_ready),
+        None => node
+            .map_or(Ok(None), |name| world.agent_on(name))?
+            .is_some_and(|pod| pod.is_ready()),
     })
+}
+
+/// Its owner is remembered, or one dead node would have every other read all reports at each check.
+fn report_of(world: &World, address: IpAddr) -> Seen<Option<Report>> {
+    let has_it = |report: &Report| report.addresses.iter().any(|own| own.addr() == address);
+    let mut owners: BTreeMap<IpAddr, UnitName> = world.memo(OWNERS_MEMO).unwrap_or_default();
+    if let Some(unit) = owners.get(&address)
+        && let Some(report) = world
+            .record_at(&records::report_key(unit))?
+            .contents
+            .filter(has_it)
+    {
+        return Ok(Some(report));
+    }
+    let report = world.reports()?.into_iter().find(has_it);
+    owners.extend(report.as_ref().map(|it| (address, it.unit.clone())));
+    world.set_memo(OWNERS_MEMO, &owners);
+    Ok(report)
 }
 
 /// A stale node is there before this one takes its address, so all nodes are read only until none is.

@@ -120,9 +120,14 @@ fn blame_cloud_provider(world: &World) -> Condition {
 
 /// A pod that has started or gone is not listed, so its old events do not count.
 pub fn new_pods(world: &World) -> Seen<String> {
-    let mut pending = world.pods_here(Some("Pending"))?;
-    pending.retain(|pod| pod.addresses().next().is_none());
-    for pod in pending.iter().take(PODS_LOOKED_INTO) {
+    if let Some(path) = world.lost_cni_file()? {
+        return Err(Reason::PodsGetNoNetwork.with(format!("{path} is missing")));
+    }
+    let mut waiting = world.pods_here()?;
+    waiting.retain(Pod::lacks_sandbox);
+    // Those that have waited long may be stuck on something else.
+    waiting.sort_by_key(|pod| std::cmp::Reverse(pod.metadata.creation_timestamp));
+    for pod in waiting.iter().take(PODS_LOOKED_INTO) {
         if let Some(cause) = explain::network_failure(&world.warnings_about(&pod.metadata)?) {
             return Err(Reason::PodsGetNoNetwork.with(format!("{}: {cause}", pod.path())));
         }

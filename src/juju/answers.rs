@@ -42,6 +42,12 @@ impl Answers {
         }
     }
 
+    /// Unless it is still the one that the options name.
+    pub fn forget_secret_other_than(&mut self, uri: Option<&str>) {
+        self.secret
+            .take_if(|(known, _)| Some(known.as_str()) != uri);
+    }
+
     fn relation(&self, id: &RelationId) -> Option<&Relation> {
         self.relations.get(&id.endpoint)?.get(&id.number)
     }

@@ -6,7 +6,15 @@ use std::fmt::Display;
 use crate::calico::ipam::PoolUse;
 use crate::calico::readiness::Readiness;
 use crate::flavor::Flavor;
+use crate::health::Reason;
 use crate::watch::Look;
+
+const CUTTING_PODS_OFF: [Reason; 4] = [
+    Reason::PodsGetNoNetwork,
+    Reason::OtherCni,
+    Reason::BgpDown,
+    Reason::PodsStranded,
+];
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -44,8 +52,14 @@ pub fn of(Look { world, verdict, .. }: &Look) -> String {
         ),
         flag(
             "healthy",
-            "Whether all was seen that an active status needs.",
-            Some(verdict.health.is_ok()),
+            "Whether this node was seen to give pods a working network.",
+            Some(
+                verdict.health.is_ok()
+                    && !verdict
+                        .conditions
+                        .iter()
+                        .any(|at| CUTTING_PODS_OFF.contains(&at.reason)),
+            ),
         ),
         flag(
             "datastore_ready",

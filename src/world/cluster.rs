@@ -74,35 +74,34 @@ impl World {
     }
 
     pub fn own_agent(&self) -> Seen<Option<&Pod>> {
-        let look = || {
-            let node = self.kubernetes_node()?.name();
-            let here = agent_pods().with_fields(format!("spec.nodeName={node}"));
-            let best =
-                |query: &Query| Seen::Ok(self.list(query)?.into_iter().max_by_key(Pod::is_ready));
-            // Only the API server's cache finds a node's pods without reading all. It may lag, so it gives
-            // no more than the name.
-            if let Some(Pod { metadata, .. }) = best(&here.clone().cached())?
-                && let Some(pod) = self.view(&Kind::of::<core::Pod>().named(&metadata.name))?
-                && Pod::is_ready(&pod)
-            {
-                return Ok(Some(pod));
-            }
-            best(&here)
-        };
+        let look = || self.agent_on(self.kubernetes_node()?.name());
         self.facts.cluster.own_agent.get(look).map(Option::as_ref)
     }
 
-    /// Those on this node that need the pod network; in one phase, if that is given.
-    pub fn pods_here(&self, phase: Option<&str>) -> Seen<Vec<Pod>> {
+    pub fn agent_on(&self, node: &str) -> Seen<Option<Pod>> {
+        let there = agent_pods().with_fields(format!("spec.nodeName={node}"));
+        let best =
+            |query: &Query| Seen::Ok(self.list(query)?.into_iter().max_by_key(Pod::is_ready));
+        // Only the API server's cache finds a node's pods without reading all. It may lag, so it
+        // gives no more than the name.
+        if let Some(Pod { metadata, .. }) = best(&there.clone().cached())?
+            && let Some(pod) = self.view::<Pod>(&Kind::of::<core::Pod>().named(&metadata.name))?
+            && pod.metadata.deletion_timestamp.is_none()
+        {
+            return Ok(Some(pod));
+        }
+        best(&there)
+    }
+
+    /// Those on this node that need the pod network.
+    pub fn pods_here(&self) -> Seen<Vec<Pod>> {
         let Some(node) = self.local_node()? else {
             return Ok(Vec::new());
         };
-        let phase = phase
-            .map(|phase| format!(",status.phase={phase}"))
-            .unwrap_or_default();
+
         let here = Query::all(Kind::of::<core::Pod>()).everywhere().cached();
         let mut pods: Vec<Pod> =
-            self.list(&here.with_fields(format!("spec.nodeName={}{phase}", node.name())))?;
+            self.list(&here.with_fields(format!("spec.nodeName={}", node.name())))?;
         pods.retain(Pod::needs_pod_network);
         Ok(pods)
     }

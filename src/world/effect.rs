@@ -55,6 +55,8 @@ pub enum Effect {
         value: Option<&'static str>,
     },
     DeleteObject(ObjectId),
+    /// Deletes the pod of this node's own agent, by name.
+    RestartAgent(String),
     /// Takes over the fields that an earlier charm set.
     HandOver(ObjectId, serde_json::Value),
 
@@ -111,6 +113,7 @@ impl Effect {
             | Self::ShowMaintenance(_)
             | Self::LabelNode { .. }
             | Self::ReleaseLease(_)
+            | Self::RestartAgent(_)
             | Self::Optional(_) => false,
         }
     }
@@ -192,6 +195,8 @@ impl fmt::Display for Effect {
             } => write!(f, "take label {label} off node {node}"),
             Self::HandOver(id, _) => write!(f, "take over the fields of {id}"),
             Self::DeleteObject(id) => write!(f, "delete {id}"),
+            // Without the name, so that it counts as the same repair each time.
+            Self::RestartAgent(_) => write!(f, "restart this node's agent"),
             Self::Optional(effects) => {
                 write!(
                     f,

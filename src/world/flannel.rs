@@ -66,8 +66,12 @@ impl World {
     pub fn leased_range(&self) -> Seen<Option<Ipv4Net>> {
         let is_leased = !self.flannel_leases()?.is_empty()
             || self.v2_leases()?.is_some_and(|leases| !leases.is_empty());
-        let network = self.flannel_network()?.filter(|_| is_leased);
-        Ok(network.map(|network| network.range))
+        let range = match self.flannel_network()? {
+            Some(network) => Some(network.range),
+            // Deleting the key does not take the nodes off their network.
+            None => self.subnet_file()?.map(|file| file.network),
+        };
+        Ok(range.filter(|_| is_leased))
     }
 
     /// Whether some node still renews a lease that no flanneld has taken in the v3 keyspace.
@@ -132,9 +136,11 @@ impl World {
             Seen::Ok(holder.next().map_or(first.interface.clone(), |at| at.name))
         };
         let interface = asked.map_or_else(bound, Ok)?;
-        match self.ipv4_addresses_of(&interface)?.is_empty() {
-            true => Err(Reason::NoInterface.with(format!("{interface} has no IPv4 address here"))),
-            false => Ok(interface),
+        match self.ipv4_addresses_of(&interface)?.first() {
+            None => Err(Reason::NoInterface.with(format!("{interface} has no IPv4 address here"))),
+            // An alias such as eth0:1 is the label of an address, and no link that flanneld could find.
+            Some(address) if interface.contains(':') => Ok(address.to_string()),
+            Some(_) => Ok(interface),
         }
     }
 

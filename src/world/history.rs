@@ -83,7 +83,7 @@ impl World {
         if self.flavor() == Flavor::Canal {
             return Ok(Vec::new());
         }
-        let pods = self.pods_here(None)?;
+        let pods = self.pods_here()?;
         let addresses = pods
             .iter()
             .flat_map(|pod| pod.addresses().map(|at| (at, pod.path())));

@@ -77,6 +77,11 @@ impl World {
         {
             answers.forget(broken);
         }
+        if let Ok(settings) = self.settings()
+            && settings.is_current
+        {
+            answers.forget_secret_other_than(settings.config.bgp.password_secret.as_deref());
+        }
         let last = LastHook {
             flavor: context.flavor,
             model_name: context.model_name.clone(),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use k8s_openapi::api::core::v1::Pod;
 use log::warn;
 
 use super::machine::file_trouble;
@@ -10,7 +11,7 @@ use crate::datastore::Write;
 use crate::health::{Reason, Seen};
 use crate::host::{Command, archive};
 use crate::juju::{Owner, State, Status, Subject};
-use crate::kubernetes::Change;
+use crate::kubernetes::{Change, Kind};
 use crate::reactive::Performed;
 
 const PROGRAM_MODE: u32 = 0o755;
@@ -82,6 +83,9 @@ impl World {
                 return self.change(&Change::Patch(id.clone(), patch.clone()));
             }
             Effect::DeleteObject(id) => return self.change(&Change::Delete(id.clone())),
+            Effect::RestartAgent(pod) => {
+                return self.change(&Change::Delete(Kind::of::<Pod>().named(pod)));
+            }
             Effect::Optional(effects) => {
                 if let Err(failure) = effects
                     .iter()

@@ -6,7 +6,7 @@ use super::World;
 use crate::calico::rollout::Fetch;
 use crate::calico::service::{self, AGENT_UNIT, FETCH_LOG, FETCH_UNIT, OLD_AGENT_UNIT_FILE, Spec};
 use crate::calico::steps::Stage;
-use crate::calico::{Release, network::Family};
+use crate::calico::{Release, cni, network::Family};
 use crate::flavor::Flavor;
 use crate::health::{Reason, Seen};
 use crate::host::runtime::Runtime;
@@ -276,6 +276,24 @@ impl World {
             .borrow_mut()
             .set_memo(MEMO, &(Digest::of(&stat), holds));
         Ok(holds.then_some(path))
+    }
+
+    /// One that the installer in the agent's pod has written, and that has gone since.
+    pub fn lost_cni_file(&self) -> Seen<Option<String>> {
+        if self.agent_service()?.is_some() || !crate::health::agent_is_ready(self) {
+            return Ok(None);
+        }
+        let plugins = CNI_PLUGINS.map(|name| format!("{}/{name}", paths::CNI_BIN_DIR));
+        for path in
+            plugins
+                .into_iter()
+                .chain([format!("{}/{}", paths::CNI_CONFIG_DIR, cni::CONF_FILE)])
+        {
+            if !self.has_file(&path)? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
     }
 
     pub fn has_cni_plugins(&self) -> Seen<bool> {

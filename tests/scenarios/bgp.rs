@@ -219,6 +219,22 @@ fn passwords_are_refused_where_an_agent_is_a_service() {
 }
 
 #[test]
+fn no_password_stays_on_a_disk_once_the_option_is_cleared() {
+    let model = deployed();
+    model.set_passwords(&["nodes"], 1);
+    let is_kept = || {
+        model.state().machines[&0]
+            .files
+            .values()
+            .any(|file| String::from_utf8_lossy(&file.contents).contains(PASSWORD_MARK))
+    };
+    model.configure_bgp(json!({"bgp-password-secret": SECRET}));
+    assert!(is_kept());
+    model.configure_bgp(json!({"bgp-password-secret": ""}));
+    assert!(!is_kept());
+}
+
+#[test]
 fn a_change_of_options_is_not_logged_as_a_repair() {
     let model = deployed();
     model.configure_bgp(

@@ -142,7 +142,7 @@ fn release_moves_calico_on_as_a_service_and_leaves_flannel_alone() {
 #[test]
 fn whatever_is_lost_is_rebuilt_on_the_same_subnet() {
     type Fault = fn(&mut State);
-    let faults: [(&str, Fault); 9] = [
+    let faults: [(&str, Fault); 10] = [
         ("flanneld", |state| state.kill_flanneld(1)),
         ("the service", |state| {
             drop(state.systemctl(1, &["stop", "flannel.service"]))
@@ -159,6 +159,9 @@ fn whatever_is_lost_is_rebuilt_on_the_same_subnet() {
         }),
         ("the CNI file", |state| state.machine(1).remove(CNI_FILE)),
         ("the program", |state| state.machine(1).remove(FLANNELD)),
+        ("its mode", |state| {
+            state.machine(1).put(FLANNELD, b"half a program", 0o644)
+        }),
         ("the machine", |state| state.reboot(1)),
     ];
     for (lost, fault) in faults {
@@ -321,6 +324,16 @@ fn a_new_range_is_refused_until_it_is_confirmed() {
         Vec::from_iter(pools.values().map(|it| &it["cidr"])),
         ["10.5.0.0/16"]
     );
+}
+
+#[test]
+fn deleting_the_networks_key_does_not_confirm_a_new_range() {
+    let model = deployed();
+    model.configure(json!({"cidr": "10.5.0.0/16"}));
+    model.edit().etcds[0].delete(CONFIG);
+    model.wait_minutes(1);
+    assert_eq!(model.flannel_config().unwrap()["Network"], "10.1.0.0/16");
+    model.assert_all(Blocked, &["change-cidr"]);
 }
 
 #[test]

@@ -126,6 +126,41 @@ fn a_new_leader_goes_on_with_the_applications_clock() {
 }
 
 #[test]
+fn a_lost_cni_file_is_named_and_put_back_by_a_new_pod() {
+    for path in ["/etc/cni/net.d/10-calico.conflist", "/opt/cni/bin/calico"] {
+        let model = deployed();
+        model.edit().machine(1).remove(path);
+        let status = model.look(1).unwrap().verdict.status();
+        assert!(
+            status.state == Waiting && status.message.contains(path),
+            "{status}"
+        );
+        assert_eq!(model.restarts_of(|| model.idle(0)), [AGENT]);
+        assert!(model.state().machines[&1].file(path).is_some());
+        model.assert_active();
+    }
+}
+
+#[test]
+fn a_running_pod_that_lost_its_sandbox_counts_behind_any_number_of_older_ones() {
+    let model = deployed();
+    for index in 0..6 {
+        model.add_pod(&format!("stuck-{index}"), 1, json!({"phase": "Pending"}));
+    }
+    let lost = json!([{"type": "PodReadyToStartContainers", "status": "False"}]);
+    model.add_pod(
+        "web",
+        1,
+        json!({"phase": "Running", "podIPs": [{"ip": "192.168.0.9"}], "conditions": lost}),
+    );
+    let made = json!({"metadata": {"creationTimestamp": "2027-01-15T08:00:00Z"}});
+    model.edit().api.merge("Pod/web", &made);
+    model.warn_about("Pod/web", "FailedCreatePodSandBox", SANDBOX);
+    model.idle(0);
+    model.assert_status(1, Waiting, &["default/web", "no IPs"]);
+}
+
+#[test]
 fn a_crash_loop_gives_the_containers_last_error() {
     let model = deployed();
     model.edit().machine(1).agent_crashes = true;

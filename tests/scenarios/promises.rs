@@ -58,7 +58,11 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
             !own.contains(written) && !written.starts_with(&own_peers)
         }
         Effect::Apply(path) | Effect::Patch(path) | Effect::Delete(path) => {
-            *path != format!("Node/{}", machine.node_name)
+            let pod = path
+                .strip_prefix("Pod/")
+                .and_then(|name| state.pods.running.get(name));
+            let is_own_agent = pod.is_some_and(|pod| pod.is_agent() && pod.machine == unit);
+            *path != format!("Node/{}", machine.node_name) && !is_own_agent
         }
         Effect::Command(command) => command.starts_with("/opt/calico"),
         _ => false,

@@ -188,7 +188,10 @@ fn cni_installer(manifests: &Manifests<'_>) -> Container {
         command: Some(texts(&["/opt/cni/bin/install"])),
         env: Some(vec![
             env("CNI_CONF_NAME", cni::CONF_FILE),
-            env_from_config("CNI_NETWORK_CONFIG", "cni_network_config"),
+            env(
+                "CNI_NETWORK_CONFIG",
+                &super::settings::cni_template(manifests),
+            ),
             env_from_config("ETCD_ENDPOINTS", "etcd_endpoints"),
             env("SLEEP", "false"),
         ]),
@@ -294,7 +297,10 @@ fn agent_env(manifests: &Manifests<'_>) -> Vec<EnvVar> {
         "FELIX_VXLANMTUV6",
         "FELIX_WIREGUARDMTU",
     ];
-    variables.extend(tunnels.map(|name| env_from_config(name, "veth_mtu")));
+    // Not from the ConfigMap, or a container that restarts would take a change out of turn, and keep
+    // it if the option is set back. The same goes for the CNI configuration.
+    let mtu = manifests.pod_mtu.unwrap_or(0).to_string();
+    variables.extend(tunnels.map(|name| env(name, &mtu)));
     if !has(Family::V4) {
         // A BGP router's ID is its IPv4 address, unless it is told otherwise.
         variables.extend([env("IP", "none"), env("CALICO_ROUTER_ID", "hash")]);

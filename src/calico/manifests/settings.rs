@@ -31,7 +31,7 @@ pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
     data
 }
 
-fn cni_template(manifests: &Manifests<'_>) -> String {
+pub fn cni_template(manifests: &Manifests<'_>) -> String {
     let network = cni::Network {
         name: &manifests.cni_network,
         release: manifests.release,

@@ -173,6 +173,12 @@ impl Pod {
             && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
+    /// One that loses its sandbox, as in a reboot, stays `Running` and can keep its old address.
+    pub fn lacks_sandbox(&self) -> bool {
+        self.addresses().next().is_none()
+            || condition(&self.status.conditions, "PodReadyToStartContainers") == Some("False")
+    }
+
     pub fn node(&self) -> &str {
         &self.spec.node_name
     }
