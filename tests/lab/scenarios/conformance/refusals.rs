@@ -49,14 +49,15 @@ fn both_refuse_the_same_pools(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+/// The AS numbers are text: of a bare number out of range, calicoctl says only that it is no string.
 fn both_refuse_the_same_peers(lab: &Lab) -> Result<()> {
     #[rustfmt::skip]
     let peers = [
         (json!({"peerIP": "router", "asNumber": 1}), "router", "PeerIP"),
         (json!({"peerIP": "10.99.0.1/24", "asNumber": 1}), "address alone", "PeerIP"),
         (json!({"peerIP": "10.99.0.256", "asNumber": 1}), "10.99.0.256", "PeerIP"),
-        (json!({"peerIP": "10.99.0.1", "asNumber": 1_u64 << 32}), "4294967295", "AS Number"),
-        (json!({"peerIP": "10.99.0.1", "asNumber": -1}), "4294967295", "AS Number"),
+        (json!({"peerIP": "10.99.0.1", "asNumber": "4294967296"}), "4294967295", "AS Number"),
+        (json!({"peerIP": "10.99.0.1", "asNumber": "-1"}), "4294967295", "AS Number"),
         (json!({"peerIP": "10.99.0.1", "asNumber": "65536.1"}), "65536.1", "AS Number"),
     ];
     for (spec, ours, theirs) in peers {
