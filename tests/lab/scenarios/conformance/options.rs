@@ -56,6 +56,10 @@ fn every_accepted_case_is_taken_back(lab: &Lab) -> Result<()> {
     for case in &cases {
         let mut take = || {
             set_only(lab, &case["options"])?;
+            if case["meaning"]["mesh"] == false {
+                // It goes off in the leader's first hook after every unit has reported its peers.
+                juju::update_status(lab)?;
+            }
             assert_stored(lab, &case["meaning"])?;
             resources += calicoctl::round_trip(lab)?;
             anyhow::Ok(())
