@@ -43,12 +43,12 @@ pub fn round_trip(lab: &Lab) -> Result<usize> {
     }
 
     feed(lab, "apply", &resources)?;
-    let applied = lab.etcd().revisions(RESOURCES)?;
+    let applied = stored(lab)?;
     juju::update_status(lab)?;
-    let mended = lab.etcd().revisions(RESOURCES)?;
-    // The charm may meanwhile have deleted a pool of an earlier case.
-    for (key, revision) in mended {
-        assert_eq!(applied.get(&key), Some(&revision), "{key} was rewritten");
+    // The charm may meanwhile have deleted a pool of an earlier case. Revisions would show nothing,
+    // since calico-node then saves its Node again, unchanged.
+    for (name, resource) in stored(lab)? {
+        assert_eq!(applied.get(&name), Some(&resource), "{name} was changed");
     }
     Ok(written.len())
 }
