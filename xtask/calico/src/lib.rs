@@ -24,6 +24,7 @@
 //!
 //! The stand-ins leave out policy, NAT, tunnel devices, WireGuard, BGPPeers, IP reservations, pod
 //! annotations, the collection of leaked addresses, and every controller but the one for nodes.
+//! The agent writes its Node only to change it, where Calico's saves it whenever a pool changes.
 //! The one for `flanneld` builds a real VXLAN device, but writes no iptables rules.
 
 mod real;
@@ -98,6 +99,11 @@ impl Programs {
     pub fn with_real_dir(standin: impl Into<PathBuf>, real_dir: Option<RealDir>) -> Self {
         let standin = standin.into();
         Self { standin, real_dir }
+    }
+
+    /// The stand-ins alone, whatever real programs there are.
+    pub fn stand_ins(&self) -> Self {
+        Self::with_real_dir(&self.standin, None)
     }
 
     /// The names of the real programs in use, for the lab to show.

@@ -8,6 +8,7 @@ mod cases;
 mod migration;
 mod options;
 mod refusals;
+mod stand_ins;
 mod traffic;
 
 use anyhow::{Context, Result};

@@ -98,18 +98,17 @@ pub fn release_pool(etcd: &Etcd, cidr: IpNet) -> Result<()> {
     release_affinities(etcd, |block| cidr.contains(&block.cidr))
 }
 
+/// Calico starts from the affinity keys, so a block that has none is left as it is.
 fn release_affinities(etcd: &Etcd, wanted: impl Fn(&Block) -> bool) -> Result<()> {
     // A block at a time, since etcd limits the size of a transaction.
     let release_one = || {
         for mut stored in load(etcd)? {
             if let Some(node) = stored.block.node()
                 && wanted(&stored.block)
+                && let Some(affinity) = removal(etcd, affinity_key(node, stored.block.cidr))?
             {
-                let key = affinity_key(node, stored.block.cidr);
-                let mut changes = Vec::from_iter(removal(etcd, key)?);
                 stored.block.affinity = None;
-                changes.push(stored.write()?);
-                return Ok((changes, true));
+                return Ok((vec![affinity, stored.write()?], true));
             }
         }
         Ok((Vec::new(), false))

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::etcd::{ABSENT, Change, Etcd, KeyValue};
-use crate::process::timestamp;
+use crate::process::{is_at_least, timestamp};
 
 pub const API_VERSION: &str = "projectcalico.org/v3";
 
@@ -162,7 +162,8 @@ impl Resource {
         let mut object = self.object.clone();
         if self.kind == NODE {
             node::validate(self)?;
-            if object["status"].is_null() {
+            // calico-upgrade, a v1, is older than the field.
+            if is_at_least(3, 0) && object["status"].is_null() {
                 object["status"] = json!({});
             }
         }

@@ -133,7 +133,15 @@ fn endpoints(v2: &Tree) -> Vec<Resource> {
             "profiles": [format!("kns.{namespace}")],
         });
         let id = format!("{namespace}/{}", name.join("-"));
-        Some(resource(WORKLOAD_ENDPOINT, &id, spec))
+        let mut endpoint = resource(WORKLOAD_ENDPOINT, &id, spec);
+        for (label, value) in old["labels"].as_object().into_iter().flatten() {
+            let label = match label.as_str() {
+                "calico/k8s_ns" => "projectcalico.org/namespace",
+                other => other,
+            };
+            endpoint.object["metadata"]["labels"][label] = value.clone();
+        }
+        Some(endpoint)
     };
     objects(v2, HOSTS).filter_map(endpoint).collect()
 }
