@@ -5,7 +5,7 @@ use xtask::lab::{APPLICATION, Config, Lab, MachineSpec, Workload};
 
 use super::{CALICO, NO_USAGE_REPORTS, node_image_name, require, traffic};
 use crate::support::workloads::PodHistory;
-use crate::support::{WORKER, calico, steps};
+use crate::support::{WORKER, calico, juju, steps};
 
 const PASSWORD: &str = "between-the-nodes";
 
@@ -19,6 +19,7 @@ fn routes_come_from_the_mesh_and_then_from_a_reflector() -> Result<()> {
         &lab,
         [
             every_machine_has_a_route_to_the_server,
+            a_password_is_refused_since_the_service_cannot_read_it,
             a_reflector_replaces_the_mesh,
             every_machine_has_a_route_to_the_server,
         ]
@@ -79,6 +80,16 @@ fn every_machine_has_a_route_to_the_server(lab: &Lab) -> Result<()> {
         })?;
     }
     traffic::wait_until_open(lab, true)
+}
+
+/// Were only the pods to get it, the machine with no kubelet would lose every session.
+fn a_password_is_refused_since_the_service_cannot_read_it(lab: &Lab) -> Result<()> {
+    set_password(lab)?;
+    juju::assert_all(lab, Workload::Blocked, &["cannot read passwords"])?;
+    let global = calico::spec(lab, "BGPConfiguration", "default")?;
+    assert!(global["nodeMeshPassword"].is_null(), "{global}");
+    (lab.juju()).reset_config(APPLICATION, &["bgp-password-secret"])?;
+    lab.wait_until_all(Workload::Active)
 }
 
 fn a_reflector_replaces_the_mesh(lab: &Lab) -> Result<()> {
