@@ -88,6 +88,16 @@ const INTENDED: &[Intended] = &[
         fields: &["- DaemonSet/*.initContainers[install-cni].env[CNI_MTU]."],
     },
     Intended {
+        reason: "A container that restarts must not take a new MTU or CNI configuration out of turn",
+        applies: ALWAYS,
+        fields: &[
+            "+ DaemonSet/*.env[FELIX_*MTU].value = 0",
+            "- DaemonSet/*.env[FELIX_*MTU].valueFrom.configMapKeyRef.",
+            "+ DaemonSet/*.env[CNI_NETWORK_CONFIG].value = ",
+            "- DaemonSet/*.env[CNI_NETWORK_CONFIG].valueFrom.configMapKeyRef.",
+        ],
+    },
+    Intended {
         reason: "One second is too little on a busy node",
         applies: ALWAYS,
         fields: &["+ Deployment/*.readinessProbe.timeoutSeconds = 10"],
