@@ -115,6 +115,10 @@ pub fn run(world: &World) -> Seen<Plan> {
     };
     let unit = spec.unit();
     let range = world.flannel_network().ok().flatten().map(|it| it.range);
+    let has_moved = world
+        .subnet_file()?
+        .zip(range)
+        .is_some_and(|(file, range)| file.network != range);
     let plan = Plan::for_inputs(&(&unit, range))
         .repair(world.ensure_file(unit_path(UNIT), unit, 0o644)?)
         .repair(world.removals(OLD_FILES)?)
@@ -129,29 +133,24 @@ pub fn run(world: &World) -> Seen<Plan> {
         match world.working_subnet() {
             Err(fault) if fault.reason != Reason::FlannelNotReady => return Err(fault),
             Err(_) if !is_young => {}
+            // With the flag set for the new range, the restart that is to come would count as a repair.
+            Err(fault) if has_moved => return Ok(plan.hold(fault)),
             _ => return Ok(plan.once(load)),
         }
     }
     Ok(plan
         .repair(load)
         .repair(release_outdated_lease(world, &spec)?)
-        .repair(drop_outdated_masquerading(world, range)?)
+        .repair(has_moved.then(drop_masquerading))
         // A start that outlasts the command goes on, and the checks tell how it ends.
         .repair([Effect::Optional(vec![Effect::systemctl(["restart", UNIT])])]))
 }
 
 /// flanneld leaves its rules for an earlier network if its subnet stays, as it does in a wider one.
 /// They would hide the source of traffic to the new part, and so break network policy.
-fn drop_outdated_masquerading(world: &World, range: Option<Ipv4Net>) -> Seen<Option<Effect>> {
-    let has_moved = world
-        .subnet_file()?
-        .zip(range)
-        .is_some_and(|(file, range)| file.network != range);
-    let flush = Command::new(
-        "iptables",
-        ["--wait", "--table", "nat", "--flush", "FLANNEL-POSTRTG"],
-    );
-    Ok(has_moved.then(|| Effect::Optional(vec![Effect::Run(flush)])))
+fn drop_masquerading() -> Effect {
+    let flush = ["--wait", "--table", "nat", "--flush", "FLANNEL-POSTRTG"];
+    Effect::Optional(vec![Effect::Run(Command::new("iptables", flush))])
 }
 
 fn installed_interface(world: &World) -> Seen<Option<String>> {

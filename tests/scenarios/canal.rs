@@ -337,6 +337,28 @@ fn deleting_the_networks_key_does_not_confirm_a_new_range() {
 }
 
 #[test]
+fn one_change_of_range_after_another_is_no_repair() {
+    let model = fresh_as(Canal, 3, 0, &[0]);
+    model.settle();
+    for cidr in ["10.5.0.0/16", "10.6.0.0/16"] {
+        model.configure(json!({"cidr": cidr}));
+        assert_eq!(
+            model
+                .action(0, "change-cidr", json!({"cidr": cidr}))
+                .failure,
+            None
+        );
+        model.edit().now += jiff::SignedDuration::from_secs(21);
+        model.hook(0, "update-status");
+        model.settle_kubernetes();
+    }
+    model.wait_minutes(1);
+    model.assert_pods_get_their_nodes_subnet();
+    let log = model.state().juju.log.join("\n");
+    assert!(!log.contains("run-flanneld: repairing"), "{log}");
+}
+
+#[test]
 fn a_wider_range_costs_no_pod_and_one_that_holds_the_machines_is_refused() {
     let model = fresh_as(Canal, 3, 0, &[0, 1]);
     model.configure(json!({"cidr": "10.3.0.0/16"}));

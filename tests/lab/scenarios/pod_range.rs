@@ -67,7 +67,7 @@ fn calicoctl_is_installed_with_its_wrapper(lab: &Lab) -> Result<()> {
 }
 
 fn a_corrupt_resource_leaves_calicoctl_in_place(lab: &Lab) -> Result<()> {
-    let whole = fs::read(lab.path("calico.tar.gz"))?;
+    let whole = fs::read(&lab.calico_resource(xtask::lab::CALICO_RELEASE)?[0].1)?;
     let cut = lab.path("cut.tar.gz");
     fs::write(&cut, &whole[..whole.len() / 10])?;
     for name in ["calico", "calico-arm64"] {
