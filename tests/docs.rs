@@ -28,7 +28,7 @@ fn the_status_messages_are_those_with_a_row_and_each_is_under_its_state() {
         BTreeSet::from_iter(Reason::iter().map(|it| (it.state().to_string(), it.headline())));
     assert_eq!(
         Vec::from_iter(rows.symmetric_difference(&reasons)),
-        [&(String::new(), ""); 0]
+        Vec::<&(String, &str)>::new()
     );
 }
 

@@ -235,18 +235,13 @@ fn a_node_keeps_its_subnet_on_another_interface_whenever_it_is_killed() {
     start.edit().juju.configure(&json!({"iface": "lxdbr0"}));
     let calm = start.fork();
     let records = calm.records_of(|| calm.settle());
-    for index in 0..records.len() {
+    for (index, record) in records.iter().enumerate() {
         let model = start.fork();
         model.after_effect(nth(index), |_, _| Fate::Killed);
         model.wait_minutes(1);
         model.assert_active();
         let leases = model.state().etcds[0].leases(false);
-        assert_eq!(
-            Vec::from_iter(leases.keys()),
-            [&subnet],
-            "{:?}",
-            records[index]
-        );
+        assert_eq!(Vec::from_iter(leases.keys()), [&subnet], "{record:?}");
         assert_eq!(leases[&subnet]["PublicIP"], "172.29.99.1");
     }
 }
