@@ -178,9 +178,9 @@ fn service_ranges_from_api(world: &World) -> Vec<IpNet> {
         .collect()
 }
 
-/// Once there are pools an overlap is only a warning, as the cluster evidently lives with it.
+/// Once there are pools, be they Calico 2's, an overlap is only a warning, as the cluster evidently lives with it.
 fn first_pool_overlap(world: &World, config: &Config) -> Seen<Option<Problem>> {
-    if !world.calico_list(Kind::IpPool, "")?.is_empty() {
+    if !world.calico_list(Kind::IpPool, "")?.is_empty() || world.has_calico_2()? {
         return Ok(None);
     }
     overlap_anywhere(world, config)
