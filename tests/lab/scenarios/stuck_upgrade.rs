@@ -138,6 +138,15 @@ fn with_leadership_moving_midway(lab: &Lab) -> Result<()> {
     // The first leader gets as far as it can with an agent missing, and is not heard from again.
     lab.juju().resume_agent(&first)?;
     juju::update_status(lab)?;
+    if lab.charm() == Charm::Canal {
+        // Only its unit can tell that a service is ready. Unheard, it is waited for five minutes.
+        lab.wait_until("the first leader has reported its agent", || {
+            let report = lab
+                .etcd()
+                .get_json(&format!("/charm/calico/units/{first}"))?;
+            Ok(report["service"]["is-ready"] == true)
+        })?;
+    }
     lab.juju().pause_agent(&first)?;
     lab.watch_for("the first leader's own agent runs", || {
         Ok(agents::on(lab.machine(WORKER))?.pop())
