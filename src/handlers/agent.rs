@@ -35,7 +35,8 @@ pub fn run(world: &World) -> Seen<Plan> {
         .as_ref()
         .filter(|progress| progress.service == wanted);
     let has_turn = progress.is_some_and(|progress| progress.turn.contains(&name));
-    let missed_turn = rollout.is_at_rest()
+    // There is no going back to Calico 2, and the agents that have left it need this one as a peer.
+    let missed_turn = (rollout.is_at_rest() || rollout.is_migration())
         && progress.is_some_and(|progress| progress.passed_over.contains(&name));
     match world.needs_service(&rollout.active)? {
         true => run_service(world, &rollout.active, has_turn || missed_turn),

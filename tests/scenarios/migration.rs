@@ -428,3 +428,15 @@ for_both_charms!(
     it_completes_though_any_effect_reports_failure,
     it_completes_when_the_leader_is_deposed_at_any_point,
 );
+
+#[test]
+fn a_machine_that_misses_its_turn_follows_although_the_other_waits_for_it_as_a_peer() {
+    let model = about_to_start(Flavor::Calico, 3, 1);
+    model.edit().machine(0).up = false;
+    model.settle();
+    model.wait_minutes(6);
+    model.edit().machine(0).up = true;
+    model.edit().reboot(0);
+    model.wait_minutes(6);
+    model.assert_migrated();
+}

@@ -19,10 +19,10 @@ const HOOKS: [&str; 2] = ["update-status", "config-changed"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An unpacked charm to measure too, in a lab of its own
+    /// An unpacked charm to measure too, in a lab of its own. The ops charm needs a real calicoctl in CALICO_BIN_DIR
     #[arg(long, value_name = "DIR")]
     peer: Option<PathBuf>,
-    /// The release of Calico whose images that charm deploys
+    /// The tag of the images that that charm deploys
     #[arg(long, default_value = "v3.27.4")]
     peer_release: String,
     /// How often each hook is measured

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use xtask::lab::{IMAGE_REGISTRY, Lab};
+use xtask::lab::{CALICO_RELEASE, IMAGE_REGISTRY, Lab};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -17,9 +17,15 @@ pub fn deploy(dir: &Path, release: &str) -> Result<Lab> {
     let mut zip = ZipWriter::new(File::create(&archive)?);
     add(&mut zip, dir, dir).with_context(|| format!("cannot pack {}", dir.display()))?;
     zip.finish()?;
-    lab.load_calico(IMAGE_REGISTRY, release)?;
+    // Under its tag, the release that calicoctl is of: that refuses a cluster of any other.
+    for image in lab.calico().images(CALICO_RELEASE)? {
+        lab.load_image(
+            &format!("{IMAGE_REGISTRY}/{}:{release}", image.repository),
+            &image,
+        )?;
+    }
     lab.deploy_archive(&archive)?;
-    lab.attach(&lab.calico_resource(release)?)?;
+    lab.attach(&lab.calico_resource(CALICO_RELEASE)?)?;
     super::settle(&lab)?;
     Ok(lab)
 }
