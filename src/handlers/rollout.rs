@@ -253,8 +253,11 @@ pub fn step(world: &World, progress: &Progress, seats: &[Seat]) -> Seen<Step> {
     let rollout = world.rollout()?;
     let is_leaving_stage = world.stages_ahead(world.config()?)?.first() != Some(&rollout.active)
         && rollout.finished.as_ref() == Some(&rollout.active);
+    let is_on_calico_2 = |seat: &Seat| seat.is_outdated && !seat.is_ready && !seat.is_down;
     let scope = match world.readiness()? {
         Readiness::Locked => Scope::Locked,
+        // A machine that was down until after the lock was lifted must not wait for its peers either.
+        _ if rollout.is_migration() && seats.iter().any(is_on_calico_2) => Scope::Locked,
         _ if rollout.fetching.is_some() || is_leaving_stage => Scope::Urgent,
         _ if rollout
             .finished

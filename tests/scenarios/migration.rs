@@ -440,3 +440,18 @@ fn a_machine_that_misses_its_turn_follows_although_the_other_waits_for_it_as_a_p
     model.wait_minutes(6);
     model.assert_migrated();
 }
+
+#[test]
+fn a_machine_that_is_down_until_after_the_lock_is_lifted_follows_too() {
+    let model = about_to_start(Flavor::Calico, 3, 1);
+    model.edit().machine(0).up = false;
+    model.settle_kubernetes();
+    model.settle();
+    model.wait_minutes(6);
+    model.wait_minutes(6);
+    assert!(!model.is_locked());
+    model.edit().machine(0).up = true;
+    model.edit().reboot(0);
+    model.wait_minutes(6);
+    model.assert_migrated();
+}
