@@ -13,19 +13,6 @@ use crate::model::{Model, State, Unit};
 use crate::operator::{AGENT, AMD64, UNITS, archive, deployed_as, fresh_as, nth, program};
 use crate::promises::{is_write, trace};
 
-/// Makes two tests of each function that takes the charm to run.
-macro_rules! for_both_charms {
-    ($($body:ident),+ $(,)?) => {
-        mod calico {
-            $(#[test] fn $body() { super::$body(calico_charm::flavor::Flavor::Calico) })+
-        }
-        mod canal {
-            $(#[test] fn $body() { super::$body(calico_charm::flavor::Flavor::Canal) })+
-        }
-    };
-}
-pub(crate) use for_both_charms;
-
 const FLANNELD: &str = "/usr/local/bin/flanneld";
 
 fn deployed() -> Model {

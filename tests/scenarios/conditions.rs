@@ -49,6 +49,16 @@ impl Model {
         format!("Pod/{}", found.unwrap().0)
     }
 
+    /// Makes the policy controller unready, and gives its pod.
+    fn unready_controller(&self) -> String {
+        self.edit()
+            .pods
+            .unready_images
+            .insert("kube-controllers".into());
+        self.settle_kubernetes();
+        self.pod_named("calico-kube-controllers", None)
+    }
+
     fn application_status(&self) -> calico_charm::juju::Status {
         self.state().juju.status.clone().unwrap()
     }
@@ -184,13 +194,7 @@ fn a_crash_loop_gives_the_containers_last_error() {
 #[test]
 fn a_pod_whose_status_says_nothing_is_explained_by_its_events() {
     let model = deployed();
-    model
-        .edit()
-        .pods
-        .unready_images
-        .insert("kube-controllers".into());
-    model.settle_kubernetes();
-    let pod = model.pod_named("calico-kube-controllers", None);
+    let pod = model.unready_controller();
     model.warn_about(&pod, "FailedMount", "secret \"x\" not found");
     model.idle(0);
     model.assert_all(
@@ -205,13 +209,7 @@ fn a_pod_whose_status_says_nothing_is_explained_by_its_events() {
 #[test]
 fn the_cloud_controller_is_named_where_calico_only_stands_by() {
     let model = deployed();
-    model
-        .edit()
-        .pods
-        .unready_images
-        .insert("kube-controllers".into());
-    model.settle_kubernetes();
-    let pod = model.pod_named("calico-kube-controllers", None);
+    let pod = model.unready_controller();
     let unscheduled = json!({"type": "PodScheduled", "status": "False", "message": "3 node(s) had untolerated taint(s)"});
     model
         .edit()

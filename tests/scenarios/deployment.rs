@@ -6,7 +6,7 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Active, Blocked, Waiting};
 use serde_json::{Value, json};
 
-use crate::canal::for_both_charms;
+use crate::both_charms::for_both_charms;
 use crate::model::Model;
 use crate::model::calico::key;
 use crate::model::effect::{Effect, Fate};

@@ -2,6 +2,7 @@
 //! machines (`model/`). Whatever else a scenario asserts, `promises` checks every effect and every
 //! hook in it.
 
+mod both_charms;
 mod model;
 mod operator;
 mod promises;

@@ -5,7 +5,7 @@ use calico_charm::juju::Bag;
 use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
 
-use crate::canal::for_both_charms;
+use crate::both_charms::for_both_charms;
 use crate::model::calico::key;
 use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_CONTROLLER, UPGRADE_RECORD as RECORD};
 use crate::model::effect::{Effect, Fate, Record};

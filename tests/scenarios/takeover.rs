@@ -4,7 +4,7 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Blocked, Waiting};
 use serde_json::json;
 
-use crate::canal::for_both_charms;
+use crate::both_charms::for_both_charms;
 use crate::model::calico::RESOURCES;
 use crate::model::earlier::{Earlier, OLD_AGENT_UNIT as OLD_UNIT};
 use crate::model::effect::Effect;
