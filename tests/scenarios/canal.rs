@@ -1,7 +1,6 @@
-//! What only canal does: Flannel's lease, device and CNI file, its range, and Nagios's checks.
+//! What only canal does: Flannel's lease, device and CNI file, and its range.
 
 use calico_charm::flavor::Flavor::Canal;
-use calico_charm::juju::Bag;
 use calico_charm::juju::State::{Active, Blocked, Waiting};
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -10,12 +9,13 @@ use crate::model::earlier::{Earlier, OLD_FLANNEL_UNIT};
 use crate::model::effect::{Effect, Fate};
 use crate::model::flannel::{self, CNI_FILE, CONFIG, DEVICE, LEASES, SUBNET_FILE};
 use crate::model::{Model, State, Unit};
+use crate::nrpe::monitored;
 use crate::operator::{AGENT, AMD64, UNITS, archive, deployed_as, fresh_as, nth, program};
 use crate::promises::{is_write, trace};
 
 const FLANNELD: &str = "/usr/local/bin/flanneld";
 
-fn deployed() -> Model {
+pub fn deployed() -> Model {
     deployed_as(Canal, 3, 0)
 }
 
@@ -40,7 +40,7 @@ impl Model {
         self.state().lease_of(unit).expect("no lease")
     }
 
-    fn file(&self, unit: Unit, path: &str) -> Option<String> {
+    pub fn file(&self, unit: Unit, path: &str) -> Option<String> {
         self.state().machines[&unit].text(path)
     }
 
@@ -479,76 +479,6 @@ fn leases_are_carried_over_after_a_kill_at_any_point() {
             );
         }
     }
-}
-
-const CHECK: &str = "/etc/nagios/nrpe.d/check_flannel.cfg";
-
-fn monitored() -> (Model, u64) {
-    let model = deployed();
-    for folder in ["/etc/nagios/nrpe.d", "/var/lib/nagios/export"] {
-        model
-            .edit()
-            .machine(1)
-            .put(format!("{folder}/others"), b"", 0o644);
-    }
-    let relation = model.edit().juju.relate("nrpe-external-master", "nrpe");
-    model.settle();
-    (model, relation)
-}
-
-#[test]
-fn nagios_gets_three_checks_for_as_long_as_it_is_related() {
-    let (model, relation) = monitored();
-    let export = |host: &str| {
-        model.file(
-            1,
-            &format!("/var/lib/nagios/export/service__{host}_check_flannel.cfg"),
-        )
-    };
-    assert!(
-        model
-            .file(1, CHECK)
-            .unwrap()
-            .contains("command[check_flannel]=")
-    );
-    assert_eq!(
-        model.file(2, CHECK),
-        None,
-        "NRPE is not installed there yet"
-    );
-    assert!(
-        export("juju-calico-1")
-            .unwrap()
-            .contains("servicegroups juju\n")
-    );
-    let bag = model.state().juju.bag(relation, "calico/1");
-    let monitors: Value = serde_yaml::from_str(&bag["monitors"]).unwrap();
-    let checks = monitors["monitors"]["remote"]["nrpe"].as_object().unwrap();
-    assert_eq!(
-        Vec::from_iter(checks.keys()),
-        ["calico-datastore", "calico-node", "flannel"]
-    );
-    assert_eq!(bag["primary"], "False");
-    model.assert_settled();
-
-    let told = [
-        ("nagios_hostname", "prod-w-1"),
-        ("nagios_host_context", "prod"),
-    ];
-    let told = Bag::from(told.map(|(key, value)| (key.into(), value.into())));
-    model.edit().juju.set_bag(relation, "nrpe/0", &told);
-    model.configure(json!({"nagios_servicegroups": "net, k8s"}));
-    let service = export("prod-w-1").unwrap();
-    assert!(
-        service.contains("prod-w-1[flannel] process check {prod:calico/1}\n"),
-        "{service}"
-    );
-    assert!(service.contains("servicegroups net,k8s\n") && export("juju-calico-1").is_none());
-
-    model.edit().juju.unrelate("nrpe");
-    model.settle();
-    assert_eq!((model.file(1, CHECK), export("prod-w-1")), (None, None));
-    model.assert_active();
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod inspection;
 mod mesh;
 mod migration;
 mod monitoring;
+mod nrpe;
 mod option_cases;
 mod plan;
 mod pools;

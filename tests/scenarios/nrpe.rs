@@ -1,0 +1,77 @@
+//! Canal's checks for Nagios.
+
+use calico_charm::juju::Bag;
+use serde_json::{Value, json};
+
+use crate::canal::deployed;
+use crate::model::Model;
+
+const CHECK: &str = "/etc/nagios/nrpe.d/check_flannel.cfg";
+
+pub fn monitored() -> (Model, u64) {
+    let model = deployed();
+    for folder in ["/etc/nagios/nrpe.d", "/var/lib/nagios/export"] {
+        model
+            .edit()
+            .machine(1)
+            .put(format!("{folder}/others"), b"", 0o644);
+    }
+    let relation = model.edit().juju.relate("nrpe-external-master", "nrpe");
+    model.settle();
+    (model, relation)
+}
+
+#[test]
+fn nagios_gets_three_checks_for_as_long_as_it_is_related() {
+    let (model, relation) = monitored();
+    let export = |host: &str| {
+        model.file(
+            1,
+            &format!("/var/lib/nagios/export/service__{host}_check_flannel.cfg"),
+        )
+    };
+    assert!(
+        model
+            .file(1, CHECK)
+            .unwrap()
+            .contains("command[check_flannel]=")
+    );
+    assert_eq!(
+        model.file(2, CHECK),
+        None,
+        "NRPE is not installed there yet"
+    );
+    assert!(
+        export("juju-calico-1")
+            .unwrap()
+            .contains("servicegroups juju\n")
+    );
+    let bag = model.state().juju.bag(relation, "calico/1");
+    let monitors: Value = serde_yaml::from_str(&bag["monitors"]).unwrap();
+    let checks = monitors["monitors"]["remote"]["nrpe"].as_object().unwrap();
+    assert_eq!(
+        Vec::from_iter(checks.keys()),
+        ["calico-datastore", "calico-node", "flannel"]
+    );
+    assert_eq!(bag["primary"], "False");
+    model.assert_settled();
+
+    let told = [
+        ("nagios_hostname", "prod-w-1"),
+        ("nagios_host_context", "prod"),
+    ];
+    let told = Bag::from(told.map(|(key, value)| (key.into(), value.into())));
+    model.edit().juju.set_bag(relation, "nrpe/0", &told);
+    model.configure(json!({"nagios_servicegroups": "net, k8s"}));
+    let service = export("prod-w-1").unwrap();
+    assert!(
+        service.contains("prod-w-1[flannel] process check {prod:calico/1}\n"),
+        "{service}"
+    );
+    assert!(service.contains("servicegroups net,k8s\n") && export("juju-calico-1").is_none());
+
+    model.edit().juju.unrelate("nrpe");
+    model.settle();
+    assert_eq!((model.file(1, CHECK), export("prod-w-1")), (None, None));
+    model.assert_active();
+}
