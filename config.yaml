@@ -140,9 +140,10 @@ options:
       default. The list-versions action shows the choices.
   image-registry:
     type: string
-    default: rocks.canonical.com:443/cdk
     description: |
       Where calico/node, calico/cni and calico/kube-controllers are pulled from.
+      Unset means the registry that the cluster runs from; on a new cluster, the
+      one that its control plane announces, or else ghcr.io/canonical/cdk.
       Empty means the container runtime's default registry.
   calico-node-image:
     type: string

@@ -32,10 +32,11 @@ plan:
       default: ""
       description: |
         The proposed options, as NAME=VALUE words like those of juju config, or
-        as a YAML map. Options left out keep their present values.
+        as a YAML map, which juju run sends only with --string-args. Options
+        left out keep their present values.
   additionalProperties: false
 list-versions:
-  description: Lists the Calico releases that the release option takes.
+  description: Lists the Calico releases that the release option takes, and those whose images Canonical mirrors.
   additionalProperties: true
 list-resources:
   description: Lists the charm's Kubernetes objects as correct, changed, missing, conflicting or extra.

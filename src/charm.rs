@@ -18,6 +18,8 @@ pub enum Occasion {
     Converge,
     /// The same, unless this unit's own write caused the hook.
     LeaderDataChanged,
+    /// The same on the leader, who clears up after a unit that was removed by force.
+    PeerDeparted,
     Leave {
         is_last_chance: bool,
     },
@@ -46,6 +48,7 @@ impl Occasion {
             ) => Self::Converge,
             // Other peer hooks tell a unit nothing, and a cluster has the square of its size of them.
             (_, Some((PEER_ENDPOINT, "changed"))) if !about_a_unit => Self::LeaderDataChanged,
+            (_, Some((PEER_ENDPOINT, "departed"))) => Self::PeerDeparted,
             ("stop" | "remove", _) => Self::Leave {
                 is_last_chance: hook == "remove",
             },
@@ -58,13 +61,15 @@ impl Occasion {
 /// replaced may be false, and an error state is then the truth.
 pub fn dispatch(context: Context, ports: Ports) -> Result<(), juju::Error> {
     let occasion = match &context.event {
-        Event::Hook(hook) => Occasion::of(hook, context.about_a_unit),
+        Event::Hook(hook) => Occasion::of(hook, context.remote_unit.is_some()),
         Event::Action(name) => return actions::run(&name.clone(), World::new(context, ports)),
     };
     let mut world = World::new(context, ports);
     match occasion {
         Occasion::Nothing => return Ok(()),
         Occasion::LeaderDataChanged if world.is_leader() == Ok(true) => return Ok(()),
+        Occasion::PeerDeparted if world.is_leader() != Ok(true) => return Ok(()),
+        Occasion::Converge if world.is_hook_about_a_stranger() => return Ok(()),
         Occasion::Leave { is_last_chance } => {
             handlers::removal::leave(&mut world, is_last_chance);
             let status = Status {
@@ -76,7 +81,7 @@ pub fn dispatch(context: Context, ports: Ports) -> Result<(), juju::Error> {
         Occasion::Refresh => RESOURCES
             .iter()
             .for_each(|name| world.forget_resource(name)),
-        Occasion::Converge | Occasion::LeaderDataChanged => {}
+        Occasion::Converge | Occasion::LeaderDataChanged | Occasion::PeerDeparted => {}
     }
     let table = handlers::table_for(&world);
     let run = reactive::converge(&mut world, table);
@@ -156,11 +161,18 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
         set_alarm(world, &pending);
     }
     world.juju().status_set(Subject::Unit, &unit.status())?;
-    if let Some(Err(error)) = application.as_ref().map(|verdict| {
-        world
-            .juju()
-            .status_set(Subject::Application, &verdict.status())
-    }) && world.is_still_leader() != Ok(false)
+    // Juju derives the application's status from the units' until one is set, and never again. An
+    // earlier charm sets none, so after a refresh back to it ours would stand for good.
+    let may_go_back = world.context.is_for_takeover && world.context.juju_major < 4;
+    if let Some(Err(error)) = application
+        .as_ref()
+        .filter(|_| !may_go_back)
+        .map(|verdict| {
+            world
+                .juju()
+                .status_set(Subject::Application, &verdict.status())
+        })
+        && world.is_still_leader() != Ok(false)
     {
         return Err(error);
     }

@@ -11,16 +11,17 @@ use clap::{Parser, Subcommand};
 use crate::actions::{self, probe};
 use crate::charm::{self, Occasion};
 use crate::datastore::{Access, Etcd, GrpcEtcd};
-use crate::flavor::Flavor;
+use crate::handlers::departure;
 use crate::host::LocalHost;
 use crate::juju::{self, Context, Event, HookTools, UnitName};
 use crate::kubernetes::{ApiServer, KubeClient};
+use crate::metadata::{self, Metadata};
 use crate::monitoring::endpoint;
 use crate::remote::Fault;
 use crate::secret::Secret;
 use crate::timer;
 use crate::watch::{self, Look};
-use crate::world::{Connector, Ports};
+use crate::world::{Connector, Ports, World};
 
 /// The time that a hook may spend on each of the two servers. A hook holds the lock of the whole
 /// machine, so together they stay well within 20 s.
@@ -71,7 +72,7 @@ pub fn main() -> ExitCode {
             let task = Arguments::parse().command;
             env_logger::init();
             match task {
-                Task::Wake { unit } => timer::wake(&LocalHost, &unit, || look(&unit)),
+                Task::Wake { unit } => wake(&unit),
                 Task::CheckDatastore => crate::nrpe::check_datastore(&LocalHost, connect_to_etcd),
                 Task::Metrics { unit } => {
                     endpoint::serve(io::stdin().lock(), io::stdout(), || look(&unit))
@@ -110,7 +111,7 @@ fn run_under_juju(event: Event) -> Result<(), String> {
     {
         return Ok(());
     }
-    let context = Context::new(event, flavor()?, |name| env::var(name).ok())?;
+    let context = Context::new(event, &own_metadata()?, |name| env::var(name).ok())?;
     juju::log::init();
     let longer = match &context.event {
         Event::Action(name) => actions::allowance(name),
@@ -121,31 +122,40 @@ fn run_under_juju(event: Event) -> Result<(), String> {
         allowance: longer.unwrap_or(ALLOWANCE),
     });
     let ports = Ports {
-        juju: Box::new(HookTools),
+        juju: Box::new(HookTools(LocalHost)),
         host: Box::new(LocalHost),
         connector,
     };
     charm::dispatch(context, ports).map_err(|error| error.to_string())
 }
 
-fn look(unit: &UnitName) -> Result<Look, String> {
-    watch::look(
-        Box::new(LocalHost),
-        Box::new(Network {
-            unit: unit.clone(),
-            allowance: ALLOWANCE,
-        }),
-        unit,
-    )
+fn wake(unit: &UnitName) -> Result<(), String> {
+    if let Some(mut world) = World::between_hooks(Box::new(LocalHost), network(unit), unit)
+        && departure::clear_up(&mut world).map_err(|trouble| trouble.account())?
+    {
+        return Ok(());
+    }
+    timer::wake(&LocalHost, unit, || look(unit))
 }
 
-fn flavor() -> Result<Flavor, String> {
+fn look(unit: &UnitName) -> Result<Look, String> {
+    watch::look(Box::new(LocalHost), network(unit), unit)
+}
+
+fn network(unit: &UnitName) -> Box<Network> {
+    Box::new(Network {
+        unit: unit.clone(),
+        allowance: ALLOWANCE,
+    })
+}
+
+fn own_metadata() -> Result<Metadata, String> {
     let folder = env::var_os("JUJU_CHARM_DIR")
         .ok_or("JUJU_CHARM_DIR is not set: hooks run only under Juju")?;
-    let path = Path::new(&folder).join("metadata.yaml");
+    let path = Path::new(&folder).join(metadata::FILE);
     fs::read_to_string(&path)
         .map_err(|error| error.to_string())
-        .and_then(|text| Flavor::of_metadata(&text))
+        .and_then(|text| Metadata::parse(&text))
         .map_err(|cause| format!("{}: {cause}", path.display()))
 }
 

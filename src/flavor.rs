@@ -39,15 +39,4 @@ impl Flavor {
             Self::Canal => Self::Calico,
         }
     }
-
-    /// From the charm's `metadata.yaml`. An application can be deployed under any name.
-    pub fn of_metadata(text: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Metadata {
-            name: Flavor,
-        }
-        serde_yaml::from_str::<Metadata>(text)
-            .map(|metadata| metadata.name)
-            .map_err(|error| error.to_string())
-    }
 }

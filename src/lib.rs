@@ -18,6 +18,7 @@ pub mod health;
 pub mod host;
 pub mod juju;
 pub mod kubernetes;
+pub mod metadata;
 pub mod monitoring;
 pub mod nrpe;
 pub mod reactive;

@@ -183,6 +183,7 @@ fn ours(release: Release, bpf: bool) -> Vec<Value> {
         routed: [Family::V4].into(),
         cni_network: cni::NETWORK.into(),
         has_reactive_agents: false,
+        may_go_back: false,
         pod_mtu: None,
         bpf,
     };

@@ -16,7 +16,6 @@ use log::info;
 
 pub use connectivity::probe;
 
-use crate::calico::Release;
 use crate::health::Condition;
 use crate::juju::{self, Bag, Values};
 use crate::reactive::Performed;
@@ -57,10 +56,7 @@ pub fn run(name: &str, mut world: World) -> Result<(), juju::Error> {
         "diagnose" => Ok(diagnose::run(&world)),
         "show-state" => Ok(show_state::run(&world)),
         "plan" => plan::run(&mut world, text(&params, "options")),
-        "list-versions" => Ok(results([(
-            "calico-versions",
-            Release::supported().rev().map(String::from).collect(),
-        )])),
+        "list-versions" => Ok(refresh::list_versions()),
         "list-resources" => resources::list(&world, text(&params, "resources")),
         "sync-resources" => resources::sync(&mut world, text(&params, "resources")),
         "scrub-resources" => resources::scrub(&mut world, text(&params, "resources")),

@@ -1,12 +1,13 @@
 //! The actions around a refresh or a change of release.
 
 use super::{Failure, Results, carry_out, require_leader, results};
+use crate::calico::Release;
 use crate::calico::rollout::Step;
 use crate::charm;
 use crate::datastore::records::Rollout;
 use crate::handlers::{TABLE, rollout};
 use crate::health::name_some;
-use crate::juju::State;
+use crate::juju::{Bag, State};
 use crate::reactive::{converge, survey};
 use crate::world::{Effect, World};
 
@@ -78,18 +79,39 @@ pub fn resume(world: &mut World, check_health: bool) -> Results {
     Ok(results([("result", vec![result])]))
 }
 
+pub fn list_versions() -> Bag {
+    let others = "For any other release, set image-registry=quay.io, where Calico publishes its images, \
+                  or copy from there to your own registry the images that list-images names";
+    results([
+        (
+            "calico-versions",
+            Release::supported().rev().map(String::from).collect(),
+        ),
+        (
+            "mirrored-by-canonical",
+            Release::MIRRORED.map(String::from).into(),
+        ),
+        ("other-versions", vec![others.into()]),
+    ])
+}
+
 /// Those in use, and those of each step ahead.
 pub fn list_images(world: &World) -> Results {
     let config = world.config()?;
     // A site mirrors its images before it has a cluster to ask.
     let on_its_own = || {
-        vec![
-            config.images.stage(
-                config
-                    .asked_release()
-                    .unwrap_or(world.flavor().default_release()),
-            ),
-        ]
+        let registry = config
+            .images
+            .registry
+            .clone()
+            .or_else(|| world.announced_registry());
+        let release = config
+            .asked_release()
+            .unwrap_or(world.flavor().default_release());
+        let sources = world.image_sources(config);
+        let sources =
+            sources.unwrap_or_else(|_| config.images.sources(registry.unwrap_or_default()));
+        vec![sources.stage(release)]
     };
     let ahead = world.stages_ahead(config).unwrap_or_else(|_| on_its_own());
     let stages = Vec::from_iter(
@@ -101,13 +123,10 @@ pub fn list_images(world: &World) -> Results {
             .chain(ahead),
     );
     let mut images: Vec<String> = Vec::new();
-    for image in stages.iter().flat_map(|stage| {
-        [
-            vec![stage.images.node.as_str()],
-            stage.pod_images(world.flavor()),
-        ]
-        .concat()
-    }) {
+    for image in stages
+        .iter()
+        .flat_map(|stage| stage.images_in_use(world.flavor()))
+    {
         if !images.iter().any(|listed| listed == image) {
             images.push(image.into());
         }

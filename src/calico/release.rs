@@ -43,8 +43,17 @@ const SERIES: [Release; 27] = [
 ];
 
 impl Release {
-    /// The newest that the default image registry holds.
+    /// The newest that Canonical mirrors.
     pub const DEFAULT: Self = Self::v3(29, 3);
+
+    /// Those whose images are in Canonical's registries, newest first.
+    pub const MIRRORED: [Self; 5] = [
+        Self::DEFAULT,
+        Self::v3(27, 4),
+        Self::v3(25, 1),
+        Self::v3(21, 4),
+        Self::v3(10, 1),
+    ];
 
     pub const fn v3(minor: u16, patch: u16) -> Self {
         Self {

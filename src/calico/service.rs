@@ -23,7 +23,7 @@ pub const OLD_AGENT_UNIT_FILE: &str = "/lib/systemd/system/calico-node.service";
 
 /// Each start leaves here the digests of what it started, which the unit file cannot tell: that
 /// may have been written since.
-const STAMPS: &str = "/run/calico-charm-agent";
+pub const STAMPS: &str = "/run/calico-charm-agent";
 
 pub fn stamp(digest: &Digest) -> String {
     format!("{STAMPS}/{digest}")
@@ -185,10 +185,10 @@ pub fn fetch_unit(fetch: &Command, proxy_file: &str) -> String {
 
 pub const FETCH_LOG: &str = "calico-image-fetch";
 
-/// The release that a unit file runs, whoever wrote it.
-pub fn release_in(unit: &str) -> Option<Release> {
+/// The image that a unit file runs, whoever wrote it.
+pub fn image_in(unit: &str) -> Option<&str> {
     unit.split_whitespace()
         .rev()
         .filter(|word| !word.contains('='))
-        .find_map(Release::of_image)
+        .find(|word| Release::of_image(word).is_some())
 }

@@ -26,6 +26,11 @@ impl Stage {
     pub fn pod_images(&self, flavor: Flavor) -> Vec<&str> {
         [self.agent_pod_images(flavor), vec![&self.images.controller]].concat()
     }
+
+    /// The agent's comes first, and may come twice.
+    pub fn images_in_use(&self, flavor: Flavor) -> Vec<&str> {
+        [vec![self.images.node.as_str()], self.pod_images(flavor)].concat()
+    }
 }
 
 /// The one release that Calico 2's data is known to migrate to.
@@ -36,7 +41,7 @@ const BRIDGE: Release = Release::v3(27, 4);
 /// From here on no bridge is needed.
 const RECENT: Release = Release::v3(15, 0);
 
-/// What an unset `release` can mean: those that the default registry holds, newest first.
+/// What an unset `release` can mean: releases that Canonical mirrors, newest first.
 const DEFAULTS: [Release; 3] = [Release::DEFAULT, BRIDGE, Release::v3(21, 4)];
 
 /// The oldest minor version of Kubernetes 1 that upstream tested a release with.

@@ -1,19 +1,94 @@
 //! The release, and where its images come from.
 
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
 use super::text::quote;
 use super::{Options, Problem};
 use crate::calico::Release;
 use crate::calico::manifests::Images;
 use crate::calico::steps::Stage;
 
-const DEFAULT_REGISTRY: &str = "rocks.canonical.com:443/cdk";
+const DEFAULT_REGISTRY: &str = "ghcr.io/canonical/cdk";
+const RETIRING_HOST: &str = "rocks.canonical.com";
+const NODE: &str = "calico/node";
+const CNI: &str = "calico/cni";
+const CONTROLLER: &str = "calico/kube-controllers";
+
+/// `HOST[:PORT][/PATH]`. Empty leaves it to the container runtime.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Registry(String);
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self(DEFAULT_REGISTRY.into())
+    }
+}
+
+impl FromStr for Registry {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match without_scheme(text)?.trim_end_matches('/').to_lowercase() {
+            registry if text.is_empty() || is_location(&registry) => Ok(Self(registry)),
+            _ => Err(format!(
+                "{} is not a registry; write HOST[:PORT][/PATH]",
+                quote(text)
+            )),
+        }
+    }
+}
+
+impl Registry {
+    /// `None` for an image that does not have one of Calico's own names.
+    pub fn of_image(image: &str) -> Option<Self> {
+        let reference = image.split('@').next()?;
+        let untagged = reference
+            .rsplit_once(':')
+            .filter(|(_, tag)| !tag.contains('/'));
+        let name = untagged.map_or(reference, |(name, _)| name);
+        let prefix = [NODE, CNI, CONTROLLER]
+            .iter()
+            .find_map(|it| name.strip_suffix(it))?;
+        (prefix.is_empty() || prefix.ends_with('/'))
+            .then(|| Self(prefix.trim_end_matches('/').into()))
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        self.0.split([':', '/']).next() == Some(RETIRING_HOST)
+    }
+
+    fn image(&self, name: &str, release: Release) -> String {
+        let slash = if self.0.is_empty() { "" } else { "/" };
+        format!("{}{slash}{name}:{release}", self.0)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ImageSources {
-    /// `None` leaves it to the container runtime.
-    pub registry: Option<String>,
+pub struct ImageOptions {
+    /// `None` leaves it to the cluster.
+    pub registry: Option<Registry>,
     pub node: Option<String>,
     pub controller: Option<String>,
+}
+
+impl ImageOptions {
+    pub fn sources(&self, registry: Registry) -> ImageSources {
+        ImageSources {
+            registry,
+            node: self.node.clone(),
+            controller: self.controller.clone(),
+        }
+    }
+}
+
+/// The options, once the registry is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImageSources {
+    registry: Registry,
+    node: Option<String>,
+    controller: Option<String>,
 }
 
 impl ImageSources {
@@ -48,19 +123,14 @@ impl ImageSources {
     }
 
     pub fn at(&self, release: Release) -> Images {
-        let prefix = self
-            .registry
-            .as_ref()
-            .map(|registry| format!("{registry}/"))
-            .unwrap_or_default();
-        let standard = |name: &str| format!("{prefix}calico/{name}:{release}");
+        let standard = |name: &str| self.registry.image(name, release);
         Images {
-            node: self.node.clone().unwrap_or_else(|| standard("node")),
-            cni: standard("cni"),
+            node: self.node.clone().unwrap_or_else(|| standard(NODE)),
+            cni: standard(CNI),
             controller: self
                 .controller
                 .clone()
-                .unwrap_or_else(|| standard("kube-controllers")),
+                .unwrap_or_else(|| standard(CONTROLLER)),
         }
     }
 }
@@ -77,9 +147,9 @@ pub fn release(text: &str) -> Result<Option<Release>, String> {
     }
 }
 
-pub fn read(options: &Options<'_>) -> Result<ImageSources, Problem> {
-    Ok(ImageSources {
-        registry: options.read_or("image-registry", DEFAULT_REGISTRY, registry)?,
+pub fn read(options: &Options<'_>) -> Result<ImageOptions, Problem> {
+    Ok(ImageOptions {
+        registry: options.read_if_set("image-registry", str::parse)?,
         node: options.read("calico-node-image", image)?,
         controller: options.read("calico-policy-image", image)?,
     })
@@ -121,17 +191,6 @@ fn is_location(text: &str) -> bool {
     text.len() <= 255 && parts.next().is_some_and(is_host) && parts.all(is_word)
 }
 
-fn registry(text: &str) -> Result<Option<String>, String> {
-    match without_scheme(text)?.trim_end_matches('/').to_lowercase() {
-        _ if text.is_empty() => Ok(None),
-        registry if is_location(&registry) => Ok(Some(registry)),
-        _ => Err(format!(
-            "{} is not a registry; write HOST[:PORT][/PATH]",
-            quote(text)
-        )),
-    }
-}
-
 fn image(text: &str) -> Result<Option<String>, String> {
     if text.is_empty() {
         return Ok(None);
@@ -157,4 +216,24 @@ fn image(text: &str) -> Result<Option<String>, String> {
     // Tags are the one part where case matters.
     let tag = tag.map(|tag| format!(":{tag}")).unwrap_or_default();
     Ok(Some(name + &tag + &digest.to_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_with_one_of_calicos_names_shows_its_registry() {
+        for (image, registry) in [
+            ("r:443/cdk/calico/node:v3.27.4", Some("r:443/cdk")),
+            ("r:443/calico/cni", Some("r:443")),
+            ("r/calico/kube-controllers:v1@sha256:ab", Some("r")),
+            ("calico/node:v3.29.3", Some("")),
+            ("r/my-calico/node:v3.29.3", None),
+            ("r/calico-node:v3.29.3", None),
+        ] {
+            let found = Registry::of_image(image);
+            assert_eq!(found.as_ref().map(|it| &*it.0), registry, "{image}");
+        }
+    }
 }

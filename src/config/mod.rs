@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use canal::{Flannel, Nagios, nagios_name};
 pub use felix::FelixSettings;
-pub use images::ImageSources;
+pub use images::{ImageOptions, ImageSources, Registry};
 pub use network::Network;
 
 use crate::calico::rollout::{Pace, Pause};
@@ -40,7 +40,7 @@ pub struct Config {
     pub network: Network,
     pub bgp: calico::bgp::Settings,
     pub felix: FelixSettings,
-    pub images: ImageSources,
+    pub images: ImageOptions,
     /// `None` leaves the choice to the charm.
     pub release: Option<Release>,
     pub ignore_loose_rpf: bool,
@@ -272,6 +272,16 @@ impl Options<'_> {
         read: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<T, Problem> {
         self.read_or(name, "", read)
+    }
+
+    /// For an option to which empty means something else than unset.
+    fn read_if_set<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        let is_set = self.values.get(name).is_some_and(|value| !value.is_null());
+        is_set.then(|| self.read(name, read)).transpose()
     }
 
     fn switch(&self, name: &str, default: bool) -> Result<bool, Problem> {

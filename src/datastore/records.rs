@@ -14,6 +14,7 @@ use super::{Entry, Write};
 use crate::calico::network::Family;
 use crate::calico::rollout::{Fetch, Progress};
 use crate::calico::steps::Stage;
+use crate::config::Registry;
 use crate::flavor::Flavor;
 use crate::juju::{UnitName, Values};
 use crate::reactive::Digest;
@@ -88,6 +89,9 @@ pub struct Report {
     /// Only control planes are told of them.
     #[serde(default)]
     pub service_ranges: Vec<IpNet>,
+    /// Until a first release has rolled out: the registry that the unit's principal announces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_registry: Option<Registry>,
     /// While the mesh is being left: the BGP settings under which this node can do without it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peered_for: Option<Digest>,

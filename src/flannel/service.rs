@@ -13,10 +13,12 @@ pub const DEVICE: &str = "flannel.1";
 pub const RESOURCE: &str = "flannel";
 
 /// The earlier charm's unit, and its second copy of etcd's key.
-pub const OLD_FILES: [&str; 2] = ["/lib/systemd/system/flannel.service", "/etc/ssl/flannel"];
+pub const OLD_FILES: [&str; 2] = [OLD_UNIT_FILE, OLD_CREDENTIALS];
+pub const OLD_UNIT_FILE: &str = "/lib/systemd/system/flannel.service";
+pub const OLD_CREDENTIALS: &str = "/etc/ssl/flannel";
 
 /// Each start leaves here the digest of what it started.
-const STAMPS: &str = "/run/calico-charm-flannel";
+pub const STAMPS: &str = "/run/calico-charm-flannel";
 
 /// What a flanneld says of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

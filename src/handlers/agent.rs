@@ -87,13 +87,19 @@ pub fn remove_service(world: &World) -> Seen<Vec<Effect>> {
     let mut effects = vec![
         Effect::systemctl(["disable", AGENT_UNIT]),
         systemctl_waiting(["stop", AGENT_UNIT]),
+        Effect::forget_failure_of(AGENT_UNIT),
     ];
     effects.extend(if world.has_agent_container()? {
         remove_container(world)?
     } else {
         Vec::new()
     });
-    effects.extend([OLD_AGENT_UNIT_FILE.into(), unit_path(AGENT_UNIT)].map(Effect::RemoveFile));
+    let files = [
+        service::STAMPS.into(),
+        OLD_AGENT_UNIT_FILE.into(),
+        unit_path(AGENT_UNIT),
+    ];
+    effects.extend(files.map(Effect::RemoveFile));
     effects.push(Effect::systemctl(["daemon-reload"]));
     Ok(effects)
 }
@@ -247,6 +253,7 @@ pub fn remove_fetch(world: &World) -> Seen<Vec<Effect>> {
     }
     Ok(vec![
         Effect::Optional(vec![Effect::systemctl(["stop", FETCH_UNIT])]),
+        Effect::forget_failure_of(FETCH_UNIT),
         Effect::RemoveFile(world.files().proxy()),
         Effect::RemoveFile(unit_path(FETCH_UNIT)),
         Effect::systemctl(["daemon-reload"]),

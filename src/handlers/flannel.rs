@@ -155,7 +155,7 @@ fn drop_masquerading() -> Effect {
 
 fn installed_interface(world: &World) -> Seen<Option<String>> {
     let unit = match world.read_text(unit_path(UNIT))? {
-        None => world.read_text(OLD_FILES[0])?,
+        None => world.read_text(service::OLD_UNIT_FILE)?,
         ours => ours,
     };
     Ok(unit
@@ -224,13 +224,20 @@ pub fn uninstall(world: &World) -> Seen<Vec<Effect>> {
         effects.extend([
             Effect::systemctl(["disable", UNIT]),
             systemctl_waiting(["stop", UNIT]),
+            Effect::forget_failure_of(UNIT),
         ]);
     }
     if world.device(service::DEVICE, "address")?.is_some() {
         let delete = Command::new("ip", ["link", "delete", service::DEVICE]);
         effects.push(Effect::Run(delete));
     }
-    effects.extend(world.removals([PROGRAM, SUBNET_FILE].into_iter().chain(OLD_FILES))?);
+    effects.extend(
+        world.removals(
+            [PROGRAM, SUBNET_FILE, service::STAMPS]
+                .into_iter()
+                .chain(OLD_FILES),
+        )?,
+    );
     effects.extend(world.removals([unit_path(UNIT)])?);
     effects.extend(has_unit.then(|| Effect::systemctl(["daemon-reload"])));
     Ok(effects)

@@ -31,7 +31,9 @@ pub fn configure_cni(world: &World) -> Seen<Plan> {
         ),
     ]);
     let relations = world.cni_relations()?.iter();
-    Ok(Plan::for_inputs(&bag).repair(relations.filter_map(|relation| relation.publish(&bag))))
+    // Nobody else can write this unit's bag, so one that lacks these is on a new relation.
+    let plan = Plan::for_inputs(&bag).following_news(true);
+    Ok(plan.repair(relations.filter_map(|relation| relation.publish(&bag))))
 }
 
 pub fn install_credentials(world: &World) -> Seen<Plan> {

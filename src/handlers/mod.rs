@@ -4,6 +4,7 @@
 
 mod agent;
 mod bgp;
+pub mod departure;
 mod flag;
 pub mod flannel;
 mod machine;

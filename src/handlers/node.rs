@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Plan;
+use super::{Flag, Plan};
 use crate::calico::bgp::{self, Labels, Peer};
 use crate::calico::manifests::{ADMISSION_LABEL, ADMITTED};
 use crate::calico::node;
@@ -108,9 +108,30 @@ pub fn peers_made_for(world: &World, unit: &UnitName) -> Seen<Vec<Resource>> {
     Ok(peers)
 }
 
+/// The peers of the unit that had this machine before the application was deployed anew.
+fn predecessors_peers(world: &World, member: &Member) -> Seen<Vec<Resource>> {
+    world.calico_scan(Kind::BgpPeer, |peer| {
+        let is_it = peer.get("node").as_ref() == Some(&member.calico_node)
+            && bgp::is_charms_peer(&peer, &member.unit.application)
+            && !bgp::is_peer_of(&peer, &member.unit);
+        is_it.then_some(peer)
+    })
+}
+
 /// New peers come before old ones go, so that the node is never without.
 fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
     let mut unwanted = peers_made_for(world, &member.unit)?;
+    let mut renamed = Vec::new();
+    if !world.is_adopted()? {
+        // A takeover asks whether the sessions would change, not their names.
+        unwanted.extend(predecessors_peers(world, member)?);
+    } else if world
+        .unit_flag(&Flag::PeersConfigured.to_string())
+        .is_none()
+    {
+        // It reads every node's peers, so a settled hook does not look.
+        renamed = predecessors_peers(world, member)?;
+    }
     let mut changes = Vec::new();
     for peer in world
         .config()?
@@ -131,7 +152,7 @@ fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
         );
         changes.extend(Effect::save(resource)?);
     }
-    changes.extend(unwanted.into_iter().map(Effect::Delete));
+    changes.extend(unwanted.into_iter().chain(renamed).map(Effect::Delete));
     Ok(changes)
 }
 

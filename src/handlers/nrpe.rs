@@ -92,7 +92,10 @@ pub fn uninstall(world: &World) -> Seen<Vec<Effect>> {
     let mut effects = vec![Effect::Optional(vec![stop])];
     for check in &CHECKS {
         effects.extend(remove_export(world, check, None)?);
-        effects.extend(world.removals([check.command_file()])?);
+        // After a refresh back, the earlier charm has written its own checks under the same names.
+        let command = world.read_text(check.command_file())?;
+        let is_ours = command.is_some_and(|text| text.contains(nrpe::PLUGIN));
+        effects.extend(is_ours.then(|| Effect::RemoveFile(check.command_file())));
     }
     effects.extend(world.removals([unit_path(TIMER), unit_path(SERVICE), nrpe::ANSWER.into()])?);
     effects.extend([

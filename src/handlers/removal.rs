@@ -1,6 +1,5 @@
 //! A departing unit takes away what is its own, and nothing that is shared or the principal's.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use log::{info, warn};
@@ -18,16 +17,20 @@ use crate::world::{Effect, World};
 /// Runs in `stop` and again in `remove`. No failure stops it, or the unit could never go.
 pub fn leave(world: &mut World, is_last_chance: bool) {
     world.fall_back_on_installed_credentials();
-    step(world, timer::uninstall);
+    // Otherwise the timer stays, to finish if Juju 4 drops the unit before `remove`.
+    if leave_machine(world, is_last_chance) {
+        step(world, timer::stop);
+        step(world, timer::remove_files);
+    }
+}
+
+/// Takes away all but the timer and the unit's own folder. Says whether those can go too.
+pub(super) fn leave_machine(world: &mut World, is_last_chance: bool) -> bool {
     step(world, monitoring::uninstall);
     if health::other_owner(world).is_some() {
-        step(world, |world| {
-            Ok(vec![Effect::RemoveFile(world.files().folder())])
-        });
-        return;
+        return true;
     }
-    let left_datastore = step(world, datastore_entries);
-    step(world, admission);
+    let left_cluster = step(world, datastore_entries) & step(world, admission);
     step(world, agent::remove_fetch);
     step(world, agent::remove_service);
     if !world.flavor().is_calico() {
@@ -35,9 +38,11 @@ pub fn leave(world: &mut World, is_last_chance: bool) {
         step(world, flannel::uninstall);
     }
     // Until then the key is kept for another try at etcd.
-    if left_datastore || is_last_chance {
+    let is_done = left_cluster || is_last_chance;
+    if is_done {
         step(world, files);
     }
+    is_done
 }
 
 /// Says whether all of it was done.
@@ -59,7 +64,7 @@ fn step(world: &mut World, plan: fn(&World) -> Seen<Vec<Effect>>) -> bool {
 
 /// The Node stays: the policy controller deletes it, and frees its addresses, when the Kubernetes
 /// node goes.
-fn datastore_entries(world: &World) -> Seen<Vec<Effect>> {
+pub(super) fn datastore_entries(world: &World) -> Seen<Vec<Effect>> {
     if !world.has_file(paths::ETCD_KEY)? {
         return Ok(Vec::new());
     }
@@ -68,13 +73,13 @@ fn datastore_entries(world: &World) -> Seen<Vec<Effect>> {
 
 /// For the leader: what units that were removed by force could not take away.
 pub fn clear_departed(world: &World) -> Seen<Plan> {
-    let reported = BTreeSet::from_iter(world.reports()?.into_iter().map(|report| report.unit));
-    let mut gone = &reported - world.known_units()?;
-    if gone.is_empty() {
+    let mut gone = Vec::from_iter(world.reports()?.into_iter().map(|report| report.unit));
+    gone.retain(|unit| unit != world.unit());
+    if gone.is_empty() || world.is_imagined() {
         return Ok(Plan::default());
     }
-    // A new unit can report before the peer relation shows it.
-    let staying = world.juju().goal_state()?;
+    // Not by the peer relation. A new unit reports before that shows it, and Juju 4 shows lost ones.
+    let staying = world.all_units()?;
     gone.retain(|unit| staying.contains(world.unit()) && !staying.contains(unit));
     gone.iter().try_fold(Plan::default(), |plan, unit| {
         Ok(plan.repair(entries_of(world, unit)?))
@@ -119,7 +124,6 @@ fn files(world: &World) -> Seen<Vec<Effect>> {
         ]
         .map(|name| Path::new(paths::CNI_CONFIG_DIR).join(name)),
     );
-    all.push(world.files().folder());
     // An operator may have put a calicoctl of their own in the wrapper's place.
     let is_short = world
         .stat(paths::CALICOCTL_WRAPPER)?

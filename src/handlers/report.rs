@@ -35,6 +35,8 @@ pub fn publish(world: &World) -> Seen<Plan> {
     let is_leaving_mesh =
         !mesh_is_wanted && bgp::mesh_is_on(&world.calico_global(Kind::BgpConfiguration)?);
     let peered = is_leaving_mesh && can_do_without_mesh(world) == Ok(true);
+    let rollout = world.rollout_record()?.contents;
+    let is_new_cluster = rollout.is_none_or(|it| it.finished.is_none());
     let report = Report {
         unit: member.unit,
         charm_version: env!("CARGO_PKG_VERSION").into(),
@@ -43,6 +45,7 @@ pub fn publish(world: &World) -> Seen<Plan> {
         addresses: member.addresses,
         families: member.families,
         service_ranges: world.service_ranges(),
+        image_registry: world.announced_registry().filter(|_| is_new_cluster),
         lacks_kubelet,
         service: service(world)?,
         prepared: prepared(world).unwrap_or_else(|_| last.and_then(|it| it.prepared.clone())),

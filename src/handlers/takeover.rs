@@ -43,8 +43,7 @@ fn with_todays_images(world: &World, mut rollout: Rollout) -> Seen<Rollout> {
             .is_none_or(|it| !it.has_available_replica());
     if rollout.is_migration() || is_stuck {
         let stage = world
-            .config()?
-            .images
+            .image_sources(world.config()?)?
             .pinned_only_at(rollout.active.release);
         rollout.finished = rollout.finished.map(|it| {
             if it == rollout.active {
@@ -74,6 +73,7 @@ fn with_live_controller(world: &World, mut stage: Stage) -> Seen<Stage> {
 
 fn origin(world: &World) -> Seen<Rollout> {
     let (config, credentials) = (world.config()?, credentials_digest(world.etcd_access()?));
+    let images = world.image_sources(config)?;
     let found = |finished: Option<Stage>, active, network: &str, is_ours: bool| Rollout {
         finished,
         active,
@@ -106,14 +106,14 @@ fn origin(world: &World) -> Seen<Rollout> {
     if world.has_calico_2()? {
         return Ok(found(
             None,
-            config.images.pinned_only_at(AFTER_MIGRATION),
+            images.pinned_only_at(AFTER_MIGRATION),
             cni::REACTIVE_NETWORK,
             false,
         ));
     }
     match world.last_started_release()? {
         Some(release) if !world.uses_daemon_set(release) && !world.agent_nodes()?.is_empty() => {
-            let stage = with_live_controller(world, config.images.pinned_only_at(release))?;
+            let stage = with_live_controller(world, images.pinned_only_at(release))?;
             Ok(found(
                 Some(stage.clone()),
                 stage,
@@ -123,7 +123,7 @@ fn origin(world: &World) -> Seen<Rollout> {
         }
         _ => {
             let goal = world.position()?.goal(config.asked_release());
-            Ok(found(None, config.images.stage(goal), cni::NETWORK, true))
+            Ok(found(None, images.stage(goal), cni::NETWORK, true))
         }
     }
 }
@@ -148,7 +148,9 @@ fn stage_of(world: &World, daemon_set: &Value) -> Seen<Stage> {
     let release = by_tag
         .or(world.last_started_release()?)
         .unwrap_or(Release::DEFAULT);
-    let mut stage = world.config()?.images.pinned_only_at(release);
+    let mut stage = world
+        .image_sources(world.config()?)?
+        .pinned_only_at(release);
     stage.images.node = node.unwrap_or(stage.images.node);
     stage.images.cni = installer.unwrap_or(stage.images.cni);
     Ok(stage)
@@ -173,11 +175,10 @@ fn lagging(world: &World) -> Seen<Vec<String>> {
         .chain([world.unit()])
         .collect();
     let units = world
-        .juju()
-        .goal_state()?
-        .into_iter()
+        .all_units()?
+        .iter()
         .filter(|unit| !reported.contains(unit));
-    let units: Vec<String> = units.map(String::from).collect();
+    let units = Vec::from_iter(units.map(ToString::to_string));
     let own = world.local_node()?.map(|node| node.name());
     let covered: BTreeSet<&str> = reports
         .iter()
@@ -208,9 +209,9 @@ fn lagging(world: &World) -> Seen<Vec<String>> {
     )
 }
 
-/// By `goal-state`: the peer relation is new at a takeover, and a unit can report before it joins.
+/// Not by the peer relation, which is new at a takeover: a unit can report before it joins.
 fn members(world: &World) -> Seen<Vec<Member>> {
-    let (units, reports) = (world.juju().goal_state()?, world.reports()?);
+    let (units, reports) = (world.all_units()?, world.reports()?);
     let others = reports
         .iter()
         .filter(|report| report.unit != *world.unit() && units.contains(&report.unit));
@@ -240,6 +241,15 @@ fn differences(world: &World, running: Release) -> Seen<Vec<String>> {
         differences.push(
             "calico-policy-image would stay behind the agents (clear it, or set release)".into(),
         );
+    }
+    if let Some(asked) = config
+        .asked_release()
+        .filter(|it| !world.uses_daemon_set(*it))
+        && world.agent_set()?.is_some()
+    {
+        differences.push(format!(
+            "{asked} would run as a service, not as the DaemonSet (clear release)"
+        ));
     }
     if config.bgp.password_secret.is_some() {
         differences.push("bgp-password-secret would add passwords".into());

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Secret;
 
 use super::{Plan, node};
+use crate::calico::bgp::PASSWORD_SECRET;
 use crate::calico::manifests::{ADMISSION_LABEL, ADMITTED, AGENT, APPLICATION_LABEL};
 use crate::health::Seen;
 use crate::kubernetes::{self, Kind, Object};
@@ -96,7 +98,10 @@ pub fn deploy_bgp_passwords(world: &World) -> Seen<Plan> {
     // The names alone: a digest of a short password would give it away to readers of leader-data.
     let plan = Plan::for_inputs(&Vec::from_iter(passwords.keys()));
     if !passwords.is_empty() {
-        return Ok(plan.repair(repairs(world, &manifests.bgp_passwords(passwords))?));
+        let repairs = repairs(world, &manifests.bgp_passwords(passwords))?;
+        // So new passwords cannot be told from an edit of the Secret, and are the likelier.
+        let is_rotation = matches!(&repairs[..], [Effect::Apply(object, Impact::Change)] if object.id == Kind::of::<Secret>().named(PASSWORD_SECRET));
+        return Ok(plan.following_news(is_rotation).repair(repairs));
     }
     // The Secret is made last and deleted last, so it alone tells whether anything is left.
     let objects = manifests.bgp_passwords(&BTreeMap::new());

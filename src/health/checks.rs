@@ -3,6 +3,7 @@
 use super::{
     Clock, Condition, Reason, Seen, Verdict, datastore, flannel, machine, routing, workloads,
 };
+use crate::config::Registry;
 use crate::datastore::records::Takeover;
 use crate::flavor::Flavor;
 use crate::world::{World, admission};
@@ -66,7 +67,7 @@ pub fn examine(world: &World) -> Verdict {
     }
 }
 
-/// On the options, and on a takeover or a migration.
+/// On the options and the registry, and on a takeover or a migration.
 fn remarks(world: &World) -> Vec<Condition> {
     let mut conditions = Vec::new();
     match world.settings() {
@@ -79,7 +80,17 @@ fn remarks(world: &World) -> Vec<Condition> {
         }
         Err(condition) => conditions.push(condition),
     }
-    match world.rollout().ok().and_then(|rollout| rollout.takeover) {
+    let rollout = world.rollout().ok();
+    let is_retiring = |image: &&str| Registry::of_image(image).is_some_and(|it| it.is_retiring());
+    if rollout.as_ref().is_some_and(|it| {
+        it.active
+            .images_in_use(world.flavor())
+            .iter()
+            .any(is_retiring)
+    }) {
+        conditions.push(Reason::RegistryRetiring.into());
+    }
+    match rollout.and_then(|rollout| rollout.takeover) {
         Some(Takeover::Lagging(units)) => conditions.push(Reason::UnitsLagging.with(units)),
         Some(Takeover::Differs(differences)) => {
             conditions.push(Reason::TakeoverDiffers.with(differences))

@@ -31,6 +31,7 @@ pub enum Reason {
     InvalidConfig,
     /// Refused on other units' reports, which they may be about to change.
     ConfigAheadOfUnits,
+    SecretUnreadable,
     TakeoverDiffers,
     HostUnfit,
     OtherCni,
@@ -85,6 +86,7 @@ pub enum Reason {
     PoolInUse,
     RangeOverlap,
     ConfigWarning,
+    RegistryRetiring,
     ResourceUnavailable,
     NoTimer,
 }
@@ -115,6 +117,7 @@ impl Reason {
             Self::ApiRefuses => (Blocked, true, "Kubernetes API refuses this unit", ""),
             Self::InvalidConfig => (Blocked, false, "Invalid config", ""),
             Self::ConfigAheadOfUnits => (Blocked, true, "Invalid config", ""),
+            Self::SecretUnreadable => (Blocked, true, "Cannot read bgp-password-secret", ""),
             Self::TakeoverDiffers => (Blocked, false, "The options differ from the live network", "set them to match, and change them after the takeover"),
             Self::HostUnfit => (Blocked, false, "This machine cannot run the agent", ""),
             Self::OtherCni => (Blocked, false, "Another CNI plugin gives pods their network", "remove that plugin and its file, or set the control plane's default-cni"),
@@ -169,6 +172,7 @@ impl Reason {
             Self::PoolRetiring => (Active, true, "Removing an old pool", ""),
             Self::PoolInUse => (Active, false, "An old pool remains", ""),
             Self::RangeOverlap => (Active, false, "The pod range is in use elsewhere", ""),
+            Self::RegistryRetiring => (Active, false, "rocks.canonical.com retires in early 2027", "set image-registry to ghcr.io/canonical/cdk or your mirror"),
             Self::ConfigWarning => (Active, false, "Check config", ""),
         };
         Profile { state, pending, headline, cure }
@@ -212,6 +216,7 @@ impl Reason {
                 | RolloutHalted
                 | ImageUnavailable
                 | BadBgpSecret
+                | SecretUnreadable
                 | AgentsNotReady
                 | RolloutPaused
                 | PoolNearlyFull
@@ -224,7 +229,7 @@ impl Reason {
     pub fn needs_juju(self) -> bool {
         matches!(
             self,
-            Self::JujuFailure | Self::OutOfTime | Self::UnitsLagging
+            Self::JujuFailure | Self::OutOfTime | Self::UnitsLagging | Self::SecretUnreadable
         )
     }
 

@@ -15,7 +15,8 @@ pub const MAX_PLACEHOLDER: u64 = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("it is not an intact tar archive ({0})")]
+    /// The reader's own message can quote the file's bytes.
+    #[error("it is not an intact tar archive")]
     Corrupt(#[from] io::Error),
     #[error("its entry {0:?} points outside the archive")]
     Escapes(String),

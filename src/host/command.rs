@@ -23,6 +23,8 @@ pub struct Failure {
     pub program: String,
     /// `None` when it did not start or did not end by itself.
     pub exit_code: Option<i32>,
+    /// Whether it was killed at its deadline.
+    pub timed_out: bool,
     pub cause: String,
 }
 
@@ -60,6 +62,7 @@ impl Command {
         let fail = |exit_code, cause| Failure {
             program: self.program.clone(),
             exit_code,
+            timed_out: false,
             cause,
         };
         let io_failure = |error: std::io::Error| fail(None, error.to_string());
@@ -80,7 +83,10 @@ impl Command {
         let handle = expression.start().map_err(io_failure)?;
         let Some(output) = handle.wait_timeout(self.deadline).map_err(io_failure)? else {
             handle.kill().map_err(io_failure)?;
-            return Err(fail(None, format!("did not end in {:?}", self.deadline)));
+            return Err(Failure {
+                timed_out: true,
+                ..fail(None, format!("did not end in {:?}", self.deadline))
+            });
         };
         let stdout = String::from_utf8_lossy(&output.stdout);
         if output.status.success() {

@@ -24,6 +24,15 @@ pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
 
 pub const SYSTEMD_UNITS: &str = "/etc/systemd/system";
 
+/// It has a folder for the machine's agent, and one for each unit's.
+pub const JUJU_AGENTS: &str = "/var/lib/juju/agents";
+/// In the charm's folder.
+pub const CHARM_PROGRAM: &str = "bin/calico-charm";
+
+pub fn charm_folder(unit: &UnitName) -> PathBuf {
+    format!("{JUJU_AGENTS}/unit-{}/charm", unit.slug()).into()
+}
+
 /// A unit's own files. They are outside the charm's folder, which a refresh rewrites in place.
 pub struct UnitFiles(PathBuf);
 
@@ -63,6 +72,12 @@ impl UnitFiles {
 
     pub fn last_entry(&self) -> PathBuf {
         self.0.join("last-entry.json")
+    }
+
+    /// In memory, so that a full disk does not keep the timer from entering the charm.
+    pub fn entry_wanted(&self) -> PathBuf {
+        let slug = self.0.file_name().unwrap_or_default().display();
+        format!("/run/calico-charm-{slug}.wanted").into()
     }
 
     pub fn proxy(&self) -> PathBuf {

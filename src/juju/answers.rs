@@ -20,7 +20,8 @@ pub struct Answers {
     options: Option<Values>,
     /// By endpoint and number.
     relations: BTreeMap<String, BTreeMap<u64, Relation>>,
-    goal: Option<Vec<UnitName>>,
+    goal_endpoints: Option<BTreeSet<String>>,
+    application_units: Option<Vec<UnitName>>,
     bindings: BTreeMap<String, Vec<Address>>,
     /// The last one that was asked for, by URI.
     secret: Option<(String, std::result::Result<Bag, String>)>,
@@ -31,6 +32,7 @@ pub struct Answers {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Relation {
+    application: Option<String>,
     units: Option<Vec<UnitName>>,
     bags: BTreeMap<String, Bag>,
 }
@@ -116,8 +118,17 @@ impl Juju for Answers {
         )
     }
 
-    fn goal_state(&self) -> Result<Vec<UnitName>> {
-        recall("goal-state", self.goal.as_ref())
+    fn relation_app(&self, id: &RelationId) -> Result<String> {
+        let known = self.relation(id).and_then(|at| at.application.as_ref());
+        recall("relation-list", known)
+    }
+
+    fn goal_state(&self) -> Result<BTreeSet<String>> {
+        recall("goal-state", self.goal_endpoints.as_ref())
+    }
+
+    fn application_units(&self) -> Result<Vec<UnitName>> {
+        recall("status-get", self.application_units.as_ref())
     }
 
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
@@ -269,9 +280,21 @@ impl Juju for Recorder {
         self.juju.relation_set(id, owner, changes)
     }
 
-    fn goal_state(&self) -> Result<Vec<UnitName>> {
+    fn relation_app(&self, id: &RelationId) -> Result<String> {
+        self.note(self.juju.relation_app(id), |all, it| {
+            all.relation_mut(id).application = Some(it.clone())
+        })
+    }
+
+    fn goal_state(&self) -> Result<BTreeSet<String>> {
         self.note(self.juju.goal_state(), |all, it| {
-            all.goal = Some(it.clone())
+            all.goal_endpoints = Some(it.clone())
+        })
+    }
+
+    fn application_units(&self) -> Result<Vec<UnitName>> {
+        self.note(self.juju.application_units(), |all, it| {
+            all.application_units = Some(it.clone())
         })
     }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RelationId;
 use crate::flavor::Flavor;
+use crate::metadata::Metadata;
 use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,6 +19,12 @@ impl UnitName {
     /// The form used in the names of files and objects: `calico-0`.
     pub fn slug(&self) -> String {
         format!("{}-{}", self.application, self.number)
+    }
+
+    /// Reads Juju's name for the unit's agent: `unit-calico-0`.
+    pub fn of_tag(tag: &str) -> Option<Self> {
+        let (application, number) = tag.strip_prefix("unit-")?.rsplit_once('-')?;
+        format!("{application}/{number}").parse().ok()
     }
 }
 
@@ -90,13 +97,16 @@ impl Event {
 pub struct Context {
     pub event: Event,
     pub flavor: Flavor,
+    /// Whether the charm runs from the archive for a takeover.
+    pub is_for_takeover: bool,
     pub unit: UnitName,
+    pub principal: Option<UnitName>,
     pub model_name: String,
     pub model_uuid: String,
     pub juju_major: u32,
     pub relation: Option<RelationId>,
-    /// In a relation hook, whether it is about a unit rather than an application's bag.
-    pub about_a_unit: bool,
+    /// In a relation hook that is about a unit rather than an application's bag.
+    pub remote_unit: Option<UnitName>,
     /// The model's proxy, as the variables that programs read. A URL can hold a password.
     pub proxy: Vec<(String, Secret)>,
 }
@@ -104,7 +114,7 @@ pub struct Context {
 impl Context {
     pub fn new(
         event: Event,
-        flavor: Flavor,
+        metadata: &Metadata,
         env: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, String> {
         let var = |name: &str| env(name).filter(|value| !value.is_empty());
@@ -112,6 +122,7 @@ impl Context {
             var(name).ok_or_else(|| format!("{name} is not set: hooks run only under Juju"))
         };
         let unit = required("JUJU_UNIT_NAME")?.parse()?;
+        let unit_in = |name: &str| var(name).map(|unit| unit.parse()).transpose();
         let version = required("JUJU_VERSION")?;
         let proxy = |name: &str| {
             Some((
@@ -125,13 +136,17 @@ impl Context {
             .and_then(|major| major.parse().ok());
         Ok(Self {
             event,
-            flavor,
+            flavor: metadata
+                .flavor()
+                .ok_or("metadata.yaml lacks the resource calico")?,
+            is_for_takeover: metadata.is_for_takeover(),
             unit,
+            principal: unit_in("JUJU_PRINCIPAL_UNIT")?,
             model_name: var("JUJU_MODEL_NAME").unwrap_or_default(),
             model_uuid: var("JUJU_MODEL_UUID").unwrap_or_default(),
             juju_major: major.ok_or_else(|| format!("JUJU_VERSION {version:?} is no version"))?,
             relation: var("JUJU_RELATION_ID").map(|id| id.parse()).transpose()?,
-            about_a_unit: var("JUJU_REMOTE_UNIT").is_some(),
+            remote_unit: unit_in("JUJU_REMOTE_UNIT")?,
             proxy: ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"]
                 .into_iter()
                 .filter_map(proxy)
@@ -139,7 +154,7 @@ impl Context {
         })
     }
 
-    /// Juju 2.9 still lists a relation during its `broken` hook.
+    /// Juju may still list a relation during its `broken` hook.
     pub fn is_breaking(&self, relation: &RelationId) -> bool {
         self.relation.as_ref() == Some(relation)
             && self
@@ -184,10 +199,11 @@ mod tests {
             "JUJU_VERSION" => Some("4.0-beta7".into()),
             _ => Some(String::new()),
         };
-        let context = Context::new(Event::Hook("start".into()), Flavor::Calico, env).unwrap();
+        let metadata = Metadata::parse(include_str!("../../metadata.yaml")).unwrap();
+        let context = Context::new(Event::Hook("start".into()), &metadata, env).unwrap();
         assert_eq!(
-            (context.juju_major, context.relation, context.about_a_unit),
-            (4, None, false)
+            (context.juju_major, context.relation, context.remote_unit),
+            (4, None, None)
         );
     }
 }

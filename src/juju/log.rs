@@ -4,7 +4,8 @@ use std::sync::{Mutex, PoisonError};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use super::tools;
+use super::HookTools;
+use crate::host::LocalHost;
 
 static LOGGER: JujuLog = JujuLog {
     debug_lines: Mutex::new(Vec::new()),
@@ -23,7 +24,10 @@ pub fn init() {
 }
 
 fn send(level: &str, message: &str) {
-    if tools::run("juju-log", &["-l", level, "--", message], None).is_err() {
+    if HookTools(LocalHost)
+        .run("juju-log", &["-l", level, "--", message], None)
+        .is_err()
+    {
         eprintln!("{level}: {message}");
     }
 }

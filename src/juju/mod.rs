@@ -6,7 +6,7 @@ pub mod leader_data;
 pub mod log;
 mod tools;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use answers::{Answers, Recorder};
 pub use env::{Context, Event, UnitName};
-pub use tools::HookTools;
+pub use tools::{HookTools, Runner};
 
 use crate::secret::Secret;
 
@@ -45,12 +45,17 @@ pub trait Juju {
     fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>>;
     /// Empty for a relation that is gone.
     fn relation_list(&self, relation: &RelationId) -> Result<Vec<UnitName>>;
+    /// `relation-list --app`: the application across the relation. Empty for one that is gone.
+    fn relation_app(&self, relation: &RelationId) -> Result<String>;
     /// Empty for a relation that is gone.
     fn relation_get(&self, relation: &RelationId, owner: Owner<'_>) -> Result<Bag>;
     /// An empty value deletes its key.
     fn relation_set(&self, relation: &RelationId, owner: Owner<'_>, changes: &Bag) -> Result<()>;
-    /// The units of this application that are not on their way out.
-    fn goal_state(&self) -> Result<Vec<UnitName>>;
+    /// The endpoints that the controller has a relation on, whether or not a hook has told of it.
+    fn goal_state(&self) -> Result<BTreeSet<String>>;
+    /// `status-get --application`: every unit of this application, on whatever charm. Only the leader
+    /// may ask. `goal-state` lists none for a subordinate.
+    fn application_units(&self) -> Result<Vec<UnitName>>;
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>>;
     /// `None` when nothing is attached.
     fn resource_get(&self, name: &str) -> Result<Option<PathBuf>>;

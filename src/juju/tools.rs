@@ -1,17 +1,18 @@
 //! The hook tools, as the processes that they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{
     Address, Bag, Error, Juju, Owner, RelationId, Result, Status, Subject, UnitName, Values,
 };
-use crate::host::Command;
+use crate::host::{Command, Failure, LocalHost};
 use crate::secret::Secret;
 
 /// Long enough for `resource-get` to download from the controller. Juju serves one tool at a
@@ -21,18 +22,60 @@ const DEADLINE: Duration = Duration::from_secs(120);
 /// Linux allows 128 KiB for one argument.
 const MAX_ARGUMENT: usize = 120_000;
 
-pub struct HookTools;
+/// What starts the tools, in the context of a hook.
+pub trait Runner {
+    fn spawn(&self, command: &Command) -> std::result::Result<String, Failure>;
+}
 
-pub(super) fn run(tool: &'static str, args: &[&str], stdin: Option<Vec<u8>>) -> Result<String> {
-    let args = args.iter().map(|arg| fit_for_argument(arg));
-    let command = Command {
-        stdin,
-        ..Command::new(tool, args).within(DEADLINE)
-    };
-    command.spawn().map_err(|failure| Error {
-        tool,
-        cause: failure.cause.trim_start_matches("ERROR ").into(),
-    })
+impl Runner for LocalHost {
+    fn spawn(&self, command: &Command) -> std::result::Result<String, Failure> {
+        command.spawn()
+    }
+}
+
+pub struct HookTools<R>(pub R);
+
+impl<R: Runner> HookTools<R> {
+    pub(super) fn run(
+        &self,
+        tool: &'static str,
+        args: &[&str],
+        stdin: Option<Vec<u8>>,
+    ) -> Result<String> {
+        let args = args.iter().map(|arg| fit_for_argument(arg));
+        let command = Command {
+            stdin,
+            ..Command::new(tool, args).within(DEADLINE)
+        };
+        self.0.spawn(&command).map_err(|failure| Error {
+            tool,
+            cause: failure.cause.trim_start_matches("ERROR ").into(),
+        })
+    }
+
+    fn read<T: DeserializeOwned + Default>(&self, tool: &'static str, args: &[&str]) -> Result<T> {
+        let output = self.run(tool, &[&["--format=json"], args].concat(), None)?;
+        // The parser's own message can quote the input, which may be a key.
+        let value = serde_json::from_str::<Option<T>>(&output).map_err(|error| Error {
+            tool,
+            cause: format!("unexpected output at column {}", error.column()),
+        })?;
+        Ok(value.unwrap_or_default())
+    }
+
+    fn assign(&self, tool: &'static str, bag: &Bag) -> Result<()> {
+        let pairs = Vec::from_iter(bag.iter().map(|(key, value)| format!("{key}={value}")));
+        let pairs = Vec::from_iter(pairs.iter().map(String::as_str));
+        self.run(tool, &pairs, None).map(drop)
+    }
+
+    fn read_names<T: FromStr<Err = String> + Ord>(
+        &self,
+        tool: &'static str,
+        args: &[&str],
+    ) -> Result<Vec<T>> {
+        parse_names(tool, &self.read::<Vec<String>>(tool, args)?)
+    }
 }
 
 fn fit_for_argument(text: &str) -> String {
@@ -45,35 +88,20 @@ fn fit_for_argument(text: &str) -> String {
     kept.replace('\0', " ") + ending
 }
 
-fn read<T: DeserializeOwned + Default>(tool: &'static str, args: &[&str]) -> Result<T> {
-    let output = run(tool, &[&["--format=json"], args].concat(), None)?;
-    // The parser's own message can quote the input, which may be a key.
-    let value = serde_json::from_str::<Option<T>>(&output).map_err(|error| Error {
-        tool,
-        cause: format!("unexpected output at column {}", error.column()),
-    })?;
-    Ok(value.unwrap_or_default())
-}
-
-fn read_names<T: FromStr<Err = String> + Ord>(tool: &'static str, args: &[&str]) -> Result<Vec<T>> {
-    let names: Vec<String> = read(tool, args)?;
+fn parse_names<T: FromStr<Err = String> + Ord>(
+    tool: &'static str,
+    names: &[String],
+) -> Result<Vec<T>> {
     let parse = |name: &String| name.parse().map_err(|cause| Error { tool, cause });
     let mut parsed = names.iter().map(parse).collect::<Result<Vec<T>>>()?;
     parsed.sort();
     Ok(parsed)
 }
 
-fn assign(tool: &'static str, bag: &Bag) -> Result<()> {
-    let pairs: Vec<String> = bag
-        .iter()
-        .map(|(key, value)| format!("{key}={value}"))
-        .collect();
-    run(
-        tool,
-        &pairs.iter().map(String::as_str).collect::<Vec<_>>(),
-        None,
-    )
-    .map(drop)
+fn keys(map: &Value) -> impl Iterator<Item = String> {
+    map.as_object()
+        .into_iter()
+        .flat_map(|map| map.keys().cloned())
 }
 
 /// A relation that was removed by force answers with one of these errors.
@@ -85,36 +113,40 @@ fn empty_if_gone<T: Default>(result: Result<T>) -> Result<T> {
     }
 }
 
-impl Juju for HookTools {
+impl<R: Runner> Juju for HookTools<R> {
     fn is_leader(&self) -> Result<bool> {
-        read("is-leader", &[])
+        self.read("is-leader", &[])
     }
 
     fn leader_get(&self) -> Result<Bag> {
-        read("leader-get", &[])
+        self.read("leader-get", &[])
     }
 
     fn leader_set(&self, changes: &Bag) -> Result<()> {
-        assign("leader-set", changes)
+        self.assign("leader-set", changes)
     }
 
     fn config_get(&self) -> Result<Values> {
-        read("config-get", &[])
+        self.read("config-get", &[])
     }
 
     fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
-        read_names("relation-ids", &[endpoint])
+        self.read_names("relation-ids", &[endpoint])
     }
 
     fn relation_list(&self, relation: &RelationId) -> Result<Vec<UnitName>> {
-        empty_if_gone(read_names("relation-list", &["-r", &relation.to_string()]))
+        empty_if_gone(self.read_names("relation-list", &["-r", &relation.to_string()]))
+    }
+
+    fn relation_app(&self, relation: &RelationId) -> Result<String> {
+        empty_if_gone(self.read("relation-list", &["-r", &relation.to_string(), "--app"]))
     }
 
     fn relation_get(&self, relation: &RelationId, owner: Owner<'_>) -> Result<Bag> {
         let id = relation.to_string();
         empty_if_gone(match owner {
-            Owner::Unit(unit) => read("relation-get", &["-r", &id, "-", &unit.to_string()]),
-            Owner::Application(name) => read("relation-get", &["-r", &id, "--app", "-", name]),
+            Owner::Unit(unit) => self.read("relation-get", &["-r", &id, "-", &unit.to_string()]),
+            Owner::Application(name) => self.read("relation-get", &["-r", &id, "--app", "-", name]),
         })
     }
 
@@ -122,7 +154,7 @@ impl Juju for HookTools {
         let id = relation.to_string();
         let mut args = vec!["-r", &id, "--file", "-"];
         args.extend(matches!(owner, Owner::Application(_)).then_some("--app"));
-        run(
+        self.run(
             "relation-set",
             &args,
             Some(serde_json::json!(changes).to_string().into()),
@@ -130,23 +162,29 @@ impl Juju for HookTools {
         .map(drop)
     }
 
-    fn goal_state(&self) -> Result<Vec<UnitName>> {
-        let goal: serde_json::Value = read("goal-state", &[])?;
-        let units = goal["units"].as_object().into_iter().flatten();
-        let staying =
-            units.filter(|(_, unit)| unit["status"] != "dying" && unit["status"] != "dead");
-        Ok(staying.filter_map(|(name, _)| name.parse().ok()).collect())
+    fn goal_state(&self) -> Result<BTreeSet<String>> {
+        let goal: Value = self.read("goal-state", &[])?;
+        Ok(keys(&goal["relations"]).collect())
+    }
+
+    fn application_units(&self) -> Result<Vec<UnitName>> {
+        let tool = "status-get";
+        let status: Value = self.read(tool, &["--application"])?;
+        parse_names(
+            tool,
+            &Vec::from_iter(keys(&status["application-status"]["units"])),
+        )
     }
 
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
-        match read::<Network>("network-get", &[endpoint]) {
+        match self.read::<Network>("network-get", &[endpoint]) {
             Err(error) if error.cause.contains("no network config found") => Ok(Vec::new()),
             network => Ok(network?.addresses()),
         }
     }
 
     fn resource_get(&self, name: &str) -> Result<Option<PathBuf>> {
-        match run("resource-get", &[name], None) {
+        match self.run("resource-get", &[name], None) {
             Ok(path) => Ok(Some(path.trim_end().into())),
             Err(error) if error.cause.contains("not found") => Ok(None),
             Err(error) => Err(error),
@@ -154,7 +192,7 @@ impl Juju for HookTools {
     }
 
     fn secret_get(&self, uri: &str) -> Result<BTreeMap<String, Secret>> {
-        let contents: Bag = read("secret-get", &["--refresh", uri])?;
+        let contents: Bag = self.read("secret-get", &["--refresh", uri])?;
         Ok(contents
             .into_iter()
             .map(|(key, value)| (key, Secret::new(value)))
@@ -165,23 +203,24 @@ impl Juju for HookTools {
         let state = status.state.to_string();
         let mut args = Vec::from_iter((subject == Subject::Application).then_some("--application"));
         args.extend(["--", &state, &status.message]);
-        run("status-set", &args, None).map(drop)
+        self.run("status-set", &args, None).map(drop)
     }
 
     fn application_version_set(&self, version: &str) -> Result<()> {
-        run("application-version-set", &["--", version], None).map(drop)
+        self.run("application-version-set", &["--", version], None)
+            .map(drop)
     }
 
     fn action_get(&self) -> Result<Values> {
-        read("action-get", &[])
+        self.read("action-get", &[])
     }
 
     fn action_set(&self, results: &Bag) -> Result<()> {
-        assign("action-set", results)
+        self.assign("action-set", results)
     }
 
     fn action_fail(&self, message: &str) -> Result<()> {
-        run("action-fail", &["--", message], None).map(drop)
+        self.run("action-fail", &["--", message], None).map(drop)
     }
 }
 

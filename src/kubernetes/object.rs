@@ -9,10 +9,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::NAMESPACE;
+use crate::calico::manifests::APPLICATION_LABEL;
 use crate::reactive::Digest;
 
 /// Shows a field that the charm used to set and no longer does, which comparing cannot.
 const DIGEST_ANNOTATION: &str = "calico.charm/digest";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
@@ -83,6 +85,13 @@ impl Object {
         Self { id, body }
     }
 
+    /// Notes its fields as `kubectl apply` does, so that a later one removes those that it lacks.
+    pub fn replaceable_by_kubectl(mut self) -> Self {
+        self.body["metadata"]["annotations"][LAST_APPLIED] = self.body.to_string().into();
+        self.body["metadata"]["annotations"][DIGEST_ANNOTATION] = json!(Digest::of(&self.body));
+        self
+    }
+
     /// Whether `live` has every field as we want it. What others have added does not count.
     pub fn is_realised_by(&self, live: &Value) -> bool {
         covers("", live, &self.body)
@@ -123,14 +132,18 @@ pub fn handover(live: &Value, manager: &str) -> Option<Value> {
             && managers.iter().any(|name| entry["manager"] == *name)
     };
     let metadata = &live["metadata"];
-    let (old, others): (Vec<&Value>, Vec<&Value>) = metadata["managedFields"]
-        .as_array()?
-        .iter()
-        .partition(is_old_charms);
-    // Once we or the ops charm have applied it, whoever used kubectl on it was an operator.
-    if others.iter().any(|entry| entry["manager"] == manager) {
+    let entries = metadata["managedFields"].as_array()?;
+    let is_ours = |entry: &&Value| entry["manager"] == manager;
+    // Once we or the ops charm have applied it, whoever used kubectl on it was an operator. Unless
+    // our labels have gone, as they do when a reactive charm is given the cluster back.
+    let is_labelled = metadata["labels"][APPLICATION_LABEL].is_string();
+    if is_labelled && entries.iter().any(|entry| is_ours(&entry)) {
         return None;
     }
+    entries.iter().find(is_old_charms)?;
+    let (old, others): (Vec<&Value>, Vec<&Value>) = entries
+        .iter()
+        .partition(|it| is_old_charms(it) || is_ours(it));
     let mut ours = (*old.first()?).clone();
     old.iter()
         .for_each(|entry| unite(&mut ours["fieldsV1"], &entry["fieldsV1"]));

@@ -79,6 +79,7 @@ fn preview<M: Machine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
     }
     let is_recorded = is_recorded(machine, handler, &plan.inputs);
     if is_recorded
+        && !plan.follows_news
         && !effects.is_empty()
         && let Err(trouble) = machine.may_redo(&effects)
     {
@@ -163,7 +164,7 @@ impl<M: Machine> Engine<'_, M> {
                 return Outcome::Waiting(trouble);
             }
             let is_recorded = is_recorded(self.machine, handler, &plan.inputs);
-            if is_recorded && !finishing {
+            if is_recorded && !finishing && !plan.follows_news {
                 if let Err(trouble) = self.machine.may_redo(&plan.repairs) {
                     return Outcome::Waiting(trouble);
                 }

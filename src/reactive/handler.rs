@@ -107,6 +107,8 @@ pub struct Plan<M: Machine> {
     pub inputs: Digest,
     /// Effects that mend what was seen to be missing or different.
     pub repairs: Vec<M::Effect>,
+    /// Whether the repairs follow from news that `inputs` leaves out, so that nothing was undone.
+    pub follows_news: bool,
     /// Effects whose result cannot be seen. They run after the repairs, unless the flag is
     /// already set for these inputs.
     pub once: Vec<M::Effect>,
@@ -121,6 +123,7 @@ impl<M: Machine> Default for Plan<M> {
         Self {
             inputs: Digest::default(),
             repairs: Vec::new(),
+            follows_news: false,
             once: Vec::new(),
             held_by: None,
             notes: Vec::new(),
@@ -139,6 +142,13 @@ impl<M: Machine> Plan<M> {
     pub fn repair(mut self, effects: impl IntoIterator<Item = M::Effect>) -> Self {
         self.repairs.extend(effects);
         self
+    }
+
+    pub fn following_news(self, follows_news: bool) -> Self {
+        Self {
+            follows_news,
+            ..self
+        }
     }
 
     pub fn once(mut self, effects: impl IntoIterator<Item = M::Effect>) -> Self {

@@ -57,10 +57,10 @@ pub fn objection_once_confirmed(world: &World, config: &Config) -> Seen<Option<C
             return Ok(Some(Reason::InvalidConfig.with(problem)));
         }
     }
-    if let Err(cause) = world.read_bgp_passwords(&config.bgp) {
-        return Ok(Some(
-            Reason::InvalidConfig.with(Problem::new("bgp-password-secret", cause)),
-        ));
+    match world.read_bgp_passwords(&config.bgp) {
+        Err(unreadable) => return Ok(Some(unreadable)),
+        Ok(Err(cause)) => return Ok(Some(Problem::new("bgp-password-secret", cause).into())),
+        Ok(Ok(_)) => {}
     }
     Ok(missing_family(world, config)?.map(|problem| Reason::ConfigAheadOfUnits.with(problem)))
 }

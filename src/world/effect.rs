@@ -87,6 +87,12 @@ impl Effect {
         Self::Run(Command::new("systemctl", args))
     }
 
+    /// For after a stop, which systemd counts as a failure if the unit's program dies of it. Unlike
+    /// a name, a pattern may match no unit.
+    pub fn forget_failure_of(unit: &str) -> Self {
+        Self::systemctl(["reset-failed", &format!("{unit}*")])
+    }
+
     /// Whether it writes what the cluster shares, which only the leader may do.
     pub fn is_shared(&self) -> bool {
         let of_one_node = |resource: &Resource| {

@@ -24,6 +24,12 @@ const OVERLAY_DEVICES: [&str; 9] = [
     "kube-ipvs",
 ];
 
+pub(super) fn is_overlay(device: &str) -> bool {
+    OVERLAY_DEVICES
+        .iter()
+        .any(|prefix| device.starts_with(prefix))
+}
+
 pub(super) fn file_trouble(verb: &str, path: &Path, error: &io::Error) -> Condition {
     Reason::HostFailure.with(format!("cannot {verb} {}: {error}", path.display()))
 }
@@ -105,11 +111,7 @@ impl World {
         let unknown =
             |error| Reason::HostFailure.with(format!("cannot list network interfaces: {error}"));
         let mut interfaces = self.host().interfaces().map_err(unknown)?;
-        interfaces.retain(|at| {
-            !OVERLAY_DEVICES
-                .iter()
-                .any(|prefix| at.name.starts_with(prefix))
-        });
+        interfaces.retain(|at| !is_overlay(&at.name));
         Ok(interfaces)
     }
 

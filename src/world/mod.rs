@@ -11,8 +11,10 @@ mod flannel;
 mod history;
 mod machine;
 mod migration;
+mod neighbours;
 mod notes;
 mod perform;
+mod registry;
 mod relations;
 mod repairs;
 mod rollout;
@@ -92,6 +94,7 @@ struct Facts {
     cni: Fact<Vec<LocalRelation>>,
     collectors: Fact<Vec<RelationId>>,
     known_units: Fact<BTreeSet<UnitName>>,
+    units: Fact<BTreeSet<UnitName>>,
     binding: Fact<Vec<Address>>,
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,

@@ -27,6 +27,9 @@ pub(super) fn read_note<T: DeserializeOwned>(host: &dyn Host, path: &Path) -> Op
 #[serde(rename_all = "kebab-case")]
 pub(super) struct LastHook {
     flavor: Flavor,
+    #[serde(default)]
+    is_for_takeover: bool,
+    principal: Option<UnitName>,
     model_name: String,
     model_uuid: String,
     juju_major: u32,
@@ -45,12 +48,14 @@ impl World {
         let context = Context {
             event: Event::Hook(timer::HOOK.into()),
             flavor: last.flavor,
+            is_for_takeover: last.is_for_takeover,
             unit: unit.clone(),
+            principal: last.principal,
             model_name: last.model_name,
             model_uuid: last.model_uuid,
             juju_major: last.juju_major,
             relation: None,
-            about_a_unit: false,
+            remote_unit: None,
             proxy: last
                 .proxy
                 .into_iter()
@@ -84,6 +89,8 @@ impl World {
         }
         let last = LastHook {
             flavor: context.flavor,
+            is_for_takeover: context.is_for_takeover,
+            principal: context.principal.clone(),
             model_name: context.model_name.clone(),
             model_uuid: context.model_uuid.clone(),
             juju_major: context.juju_major,

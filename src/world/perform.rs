@@ -21,6 +21,11 @@ impl World {
         if effect.is_shared() && !self.is_still_leader()? {
             return Ok(Performed::Stale);
         }
+        self.carry_out_on_any_unit(effect)
+    }
+
+    /// Without asking who leads: for when the application has stopped running this charm.
+    pub fn carry_out_on_any_unit(&mut self, effect: &Effect) -> Seen<Performed> {
         match effect {
             Effect::WriteFile {
                 path,

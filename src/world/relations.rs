@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::{Effect, Fact, World, etcd_trouble};
 use crate::datastore::{Access, Datastore, Validity};
 use crate::health::{Condition, Reason, Seen, minute};
+use crate::host::paths;
 use crate::juju::leader_data::PEER_ENDPOINT;
 use crate::juju::{Address, Bag, Owner, RelationId, UnitName};
 
@@ -43,17 +44,39 @@ impl World {
     }
 
     fn local_relations(&self, endpoint: &str) -> Seen<Vec<LocalRelation>> {
-        let read = |id: RelationId| {
+        let mut relations = Vec::new();
+        for id in self.relations(endpoint)? {
+            let other = if self.context.juju_major < 4 {
+                self.juju().relation_list(&id)?.into_iter().next()
+            } else {
+                // Juju 4 shows a subordinate the relations and units of every other machine too.
+                match self.neighbour(&self.juju().relation_app(&id)?)? {
+                    None => continue,
+                    neighbour => neighbour,
+                }
+            };
             let bag_of = |unit| self.juju().relation_get(&id, Owner::Unit(unit));
-            let others = self.juju().relation_list(&id)?;
-            let theirs = others.first().map(bag_of).transpose()?.unwrap_or_default();
-            Ok(LocalRelation {
+            relations.push(LocalRelation {
                 ours: bag_of(self.unit())?,
-                theirs,
+                theirs: other.as_ref().map(bag_of).transpose()?.unwrap_or_default(),
                 id,
-            })
+            });
+        }
+        Ok(relations)
+    }
+
+    /// Whether this hook is about another machine's principal, collector or nrpe, as on Juju 4.
+    pub fn is_hook_about_a_stranger(&self) -> bool {
+        let context = &self.context;
+        let is_local =
+            |id: &RelationId| [CNI, COS_AGENT, crate::nrpe::ENDPOINT].contains(&&*id.endpoint);
+        let is_stranger = |unit: &UnitName| {
+            self.neighbour(&unit.application)
+                .is_ok_and(|neighbour| neighbour.as_ref() != Some(unit))
         };
-        self.relations(endpoint)?.into_iter().map(read).collect()
+        context.juju_major >= 4
+            && context.relation.as_ref().is_some_and(is_local)
+            && context.remote_unit.as_ref().is_some_and(is_stranger)
     }
 
     pub fn cni_relations(&self) -> Seen<&[LocalRelation]> {
@@ -85,10 +108,13 @@ impl World {
     }
 
     pub(super) fn binding(&self) -> Seen<&[Address]> {
-        self.facts
-            .binding
-            .get(|| Ok(self.juju().network_get(CNI)?))
-            .map(Vec::as_slice)
+        let ask = || {
+            let mut addresses = self.juju().network_get(CNI)?;
+            // Juju 4 binds the tunnels too, once an agent has made them, and may list them first.
+            addresses.retain(|at| !super::machine::is_overlay(&at.interface));
+            Ok(addresses)
+        };
+        self.facts.binding.get(ask).map(Vec::as_slice)
     }
 
     /// Every unit of this application that Juju has told this one of, itself included.
@@ -100,6 +126,16 @@ impl World {
             }
             Ok(units)
         })
+    }
+
+    /// The same, but the leader can ask the controller. That also knows of new units, and of those
+    /// that are still on an earlier charm.
+    pub fn all_units(&self) -> Seen<&BTreeSet<UnitName>> {
+        if self.is_imagined() || !self.is_leader()? {
+            return self.known_units();
+        }
+        let ask = || Ok(self.juju().application_units()?.into_iter().collect());
+        self.facts.units.get(ask)
     }
 
     /// Credentials that etcd has accepted in this hook.
@@ -121,11 +157,9 @@ impl World {
     fn etcd(&self) -> Seen<&(Access, Datastore)> {
         self.facts.etcd.get(|| {
             // During a restore there are two. The older is the one in use, on every unit alike.
-            let relation = self
-                .relations(ETCD)?
-                .into_iter()
-                .next()
-                .ok_or(Reason::NoEtcdRelation)?;
+            let Some(relation) = self.relations(ETCD)?.into_iter().next() else {
+                return Err(self.without_etcd_relation()?);
+            };
             let mut refusal: Option<Condition> = None;
             // An etcd unit that is down can still show credentials that the others have replaced.
             for unit in self.juju().relation_list(&relation)? {
@@ -148,6 +182,24 @@ impl World {
             Err(refusal.unwrap_or_else(|| {
                 Reason::NoEtcdData.with(format!("none on relation {relation} yet"))
             }))
+        })
+    }
+
+    /// A new unit runs its first hooks before it is told of its relations.
+    fn without_etcd_relation(&self) -> Seen<Condition> {
+        let is_coming = !self.has_file(paths::ETCD_KEY)?
+            && !self
+                .context
+                .relation
+                .as_ref()
+                .is_some_and(|id| self.context.is_breaking(id))
+            && self
+                .juju()
+                .goal_state()
+                .is_ok_and(|goal| goal.contains(ETCD));
+        Ok(match is_coming {
+            true => Reason::NoEtcdData.with("this unit has not joined the relation yet"),
+            false => Reason::NoEtcdRelation.into(),
         })
     }
 

@@ -6,6 +6,7 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{World, api_trouble};
+use crate::calico::cni;
 use crate::calico::manifests::{AGENT, CREDENTIALS_ANNOTATION, POD_LABEL, PULLED, PULLER};
 use crate::calico::resource::Kind as CalicoKind;
 use crate::calico::rollout::{Fetch, Seat};
@@ -74,15 +75,32 @@ impl World {
         })
     }
 
+    /// An earlier charm could not be given back a cluster on a later release than its own. But the
+    /// first ops charms ran as a DaemonSet a release that this charm runs only as a service.
+    fn keeps_release_found(&self) -> Seen<bool> {
+        let can_run_it = |rollout: Rollout| {
+            rollout.cni_network == cni::REACTIVE_NETWORK
+                || rollout
+                    .finished
+                    .is_none_or(|it| self.uses_daemon_set(it.release))
+        };
+        Ok(self.context.is_for_takeover && self.rollout_record()?.contents.is_none_or(can_run_it))
+    }
+
     /// The stages from here to what the options ask for.
     pub fn stages_ahead(&self, config: &Config) -> Seen<Vec<Stage>> {
         let position = self.position()?;
         // A pinned agent whose tag says nothing would be upgraded in name only.
-        let held = position.floor.filter(|_| config.images.node.is_some());
-        let goal = position.goal(config.asked_release().or(held));
+        let is_held = config.images.node.is_some() || self.keeps_release_found()?;
+        let goal = position.goal(
+            config
+                .asked_release()
+                .or(position.floor.filter(|_| is_held)),
+        );
+        let images = self.image_sources(config)?;
         let stage = |release| match release == goal {
-            true => config.images.stage(release),
-            false => config.images.unpinned().stage(release),
+            true => images.stage(release),
+            false => images.unpinned().stage(release),
         };
         Ok(position.path(goal).into_iter().map(stage).collect())
     }
@@ -139,11 +157,10 @@ impl World {
 
     fn with_machines<T>(&self, make: impl Fn(&Machine<'_>) -> T) -> Seen<Vec<T>> {
         let reports = self.reports()?;
-        // A report outlives a unit that was removed by force. Early in a takeover the peer relation
-        // does not show every unit yet.
+        // A report outlives a unit that was removed by force.
         let known = match reports.iter().any(|report| report.lacks_kubelet) {
-            true => self.known_units()? | &BTreeSet::from_iter(self.juju().goal_state()?),
-            false => BTreeSet::new(),
+            true => self.all_units()?,
+            false => &BTreeSet::new(),
         };
         let pullers: Vec<Pod> = self
             .list(&Query::all(Kind::of::<core::Pod>()).labelled(format!("{POD_LABEL}={PULLER}")))?;

@@ -28,6 +28,7 @@ const KUBELET_UNIT_FILES: [&str; 3] = [
 pub struct AgentService {
     /// Not an earlier charm's.
     pub is_ours: bool,
+    pub image: Option<String>,
     pub release: Option<Release>,
 }
 
@@ -107,9 +108,13 @@ impl World {
             self.read_text(OLD_AGENT_UNIT_FILE)?,
         );
         let is_ours = ours.is_some();
-        Ok(ours.or(old).map(|unit| AgentService {
-            is_ours,
-            release: service::release_in(&unit),
+        Ok(ours.or(old).map(|unit| {
+            let image = service::image_in(&unit);
+            AgentService {
+                is_ours,
+                image: image.map(Into::into),
+                release: image.and_then(Release::of_image),
+            }
         }))
     }
 

@@ -92,9 +92,20 @@ impl World {
 
     pub fn last_good(&self) -> Seen<Option<Config>> {
         let stored = self.record_at::<LastGood>(records::LAST_GOOD)?.contents;
-        Ok(stored
-            .and_then(|at| self.parse(&at.options).ok())
-            .map(|at| at.config))
+        let Some(Parsed { mut config, .. }) = stored.and_then(|at| self.parse(&at.options).ok())
+        else {
+            return Ok(None);
+        };
+        // An unset registry means the one in use, so unsetting that one is no change.
+        if self
+            .proposed_config()
+            .is_ok_and(|now| now.images.registry.is_none())
+            && config.images.registry.is_some()
+            && config.images.registry == self.finished_registry()?
+        {
+            config.images.registry = None;
+        }
+        Ok(Some(config))
     }
 
     /// What speaks against well-formed options in this cluster.
@@ -160,6 +171,7 @@ impl World {
             images,
             cni_network,
             has_reactive_agents,
+            may_go_back: has_reactive_agents && self.context.is_for_takeover,
             etcd: self.etcd_access()?,
             assigned: config.network.families(),
             routed: self.routed_families()?,
@@ -171,24 +183,32 @@ impl World {
     /// The contents of the Juju secret in force.
     pub fn bgp_passwords(&self) -> Seen<&BTreeMap<String, Secret>> {
         self.facts.bgp_passwords.get(|| {
-            self.read_bgp_passwords(&self.config()?.bgp)
+            self.read_bgp_passwords(&self.config()?.bgp)?
                 .map_err(|cause| Reason::BadBgpSecret.with(cause))
         })
     }
 
+    /// The inner error says what is wrong with a secret that Juju did give.
     pub(super) fn read_bgp_passwords(
         &self,
         settings: &bgp::Settings,
-    ) -> Result<BTreeMap<String, Secret>, String> {
+    ) -> Seen<Result<BTreeMap<String, Secret>, String>> {
         let Some(uri) = &settings.password_secret else {
-            return Ok(BTreeMap::new());
+            return Ok(Ok(BTreeMap::new()));
         };
         if self.context.juju_major < 3 {
-            return Err("Juju 2.9 has no secrets; clear the option".into());
+            return Ok(Err("Juju 2.9 has no secrets; clear the option".into()));
         }
-        let application = &self.unit().application;
-        let unreadable = |error| format!("{error}; run juju grant-secret {uri} {application}");
-        let mut passwords = self.juju().secret_get(uri).map_err(unreadable)?;
+        let cure = format!("run juju grant-secret {uri} {}", self.unit().application);
+        let unreadable = |error| Reason::SecretUnreadable.with(format!("{error}; {cure}"));
+        let secret = self.juju().secret_get(uri).map_err(unreadable)?;
+        Ok(Self::passwords_in(secret, settings))
+    }
+
+    fn passwords_in(
+        mut passwords: BTreeMap<String, Secret>,
+        settings: &bgp::Settings,
+    ) -> Result<BTreeMap<String, Secret>, String> {
         let named: BTreeSet<&str> = settings
             .all_peers()
             .filter_map(|peer| peer.password_key.as_deref())

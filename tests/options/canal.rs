@@ -90,14 +90,14 @@ fn what_the_python_charm_declared_is_still_there() {
         );
     }
     let config = parse(&Values::new()).unwrap().config;
-    let images = config.images.at(Canal.default_release());
-    assert_eq!(
-        images.node,
-        "rocks.canonical.com:443/cdk/calico/node:v3.10.1"
-    );
+    let images = config
+        .images
+        .sources(Default::default())
+        .at(Canal.default_release());
+    assert_eq!(images.node, "ghcr.io/canonical/cdk/calico/node:v3.10.1");
     assert_eq!(
         images.controller,
-        "rocks.canonical.com:443/cdk/calico/kube-controllers:v3.10.1"
+        "ghcr.io/canonical/cdk/calico/kube-controllers:v3.10.1"
     );
     let [_, provides] = declared("metadata.yaml", "/provides");
     let nrpe = json!({"interface": "nrpe-external-master", "scope": "container"});

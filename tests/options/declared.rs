@@ -68,11 +68,8 @@ fn the_python_charms_options_are_unchanged() {
         ("global-as-number", "int", json!(64512)),
         ("global-bgp-peers", "string", json!("[]")),
         ("ignore-loose-rpf", "boolean", json!(false)),
-        (
-            "image-registry",
-            "string",
-            json!("rocks.canonical.com:443/cdk"),
-        ),
+        // Its default was a registry that retires. Unset now means the one in use.
+        ("image-registry", "string", Value::Null),
         ("ipip", "string", json!("Never")),
         ("manage-pools", "boolean", json!(true)),
         ("nat-outgoing", "boolean", json!(true)),

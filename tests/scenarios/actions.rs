@@ -45,6 +45,12 @@ fn list_versions_gives_what_the_release_option_takes() {
     let result = deployed().action(1, "list-versions", json!({}));
     let versions = result.lines("calico-versions");
     assert!(versions.contains(&"v3.29.3"));
+    let mirrored = result.lines("mirrored-by-canonical");
+    assert_eq!(
+        mirrored,
+        ["v3.29.3", "v3.27.4", "v3.25.1", "v3.21.4", "v3.10.1"]
+    );
+    assert!(result.values["other-versions"].contains("image-registry"));
     for release in [versions[0], versions[versions.len() - 1]] {
         // A cluster of its own for each, as no release goes back to an earlier one.
         let model = fresh(3, 0, &[0, 1]);

@@ -9,7 +9,7 @@ use crate::operator::{UNITS, deployed, deployed_on, fresh, plugins};
 use crate::promises::PASSWORD_MARK;
 use crate::service::without_kubelet;
 
-const SECRET: &str = "secret:cv2h5k7mp25c77tq0v3g";
+pub const SECRET: &str = "secret:cv2h5k7mp25c77tq0v3g";
 const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
 
 impl Model {
@@ -25,7 +25,7 @@ impl Model {
         explicit.map(|at| at.peer.to_string()).collect()
     }
 
-    fn set_passwords(&self, keys: &[&str], revision: u32) {
+    pub fn set_passwords(&self, keys: &[&str], revision: u32) {
         let password = |key: &&str| (key.to_string(), format!("{PASSWORD_MARK}-{key}-{revision}"));
         let contents: Bag = keys.iter().map(password).collect();
         self.edit().juju.secrets.insert(SECRET.into(), contents);
@@ -269,4 +269,36 @@ fn no_session_is_made_without_the_password_that_was_asked_for() {
         assert_eq!(model.writes_of(|| model.configure(options)), []);
         model.assert_all(Blocked, &["password"]);
     }
+}
+
+#[test]
+fn a_grant_is_noticed_though_it_brings_no_hook() {
+    let model = deployed();
+    let content = Bag::from([("nodes".into(), PASSWORD_MARK.into())]);
+    model.edit().juju.put_secret(SECRET, content);
+    model.configure(json!({"bgp-password-secret": SECRET}));
+    model.assert_all(Blocked, &["bgp-password-secret", "grant-secret"]);
+
+    model.edit().juju.grant_secret(SECRET);
+    model.settle();
+    model.assert_active();
+}
+
+#[test]
+fn new_passwords_are_no_repair_however_often_they_come() {
+    let model = deployed();
+    model.set_passwords(&["nodes"], 0);
+    model.configure(json!({"bgp-password-secret": SECRET}));
+    for revision in 1..10 {
+        let password = format!("{PASSWORD_MARK}-{revision}");
+        model
+            .edit()
+            .juju
+            .put_secret(SECRET, Bag::from([("nodes".into(), password.clone())]));
+        model.settle();
+        model.assert_active();
+        let field = &model.spec("BGPConfiguration", "default")["nodeMeshPassword"];
+        assert_eq!(model.password(field), Some(password));
+    }
+    assert!(!model.state().juju.log.join("\n").contains("repairing"));
 }

@@ -5,26 +5,25 @@ use calico_charm::juju::State::{Active, Blocked, Waiting};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::model::earlier::{Earlier, OLD_FLANNEL_UNIT};
+use crate::model::earlier::Earlier;
 use crate::model::effect::{Effect, Fate};
 use crate::model::flannel::{self, CNI_FILE, CONFIG, DEVICE, LEASES, SUBNET_FILE};
 use crate::model::{Model, State, Unit};
 use crate::nrpe::monitored;
 use crate::operator::{AGENT, AMD64, UNITS, archive, deployed_as, fresh_as, nth, program};
-use crate::promises::{is_write, trace};
 
-const FLANNELD: &str = "/usr/local/bin/flanneld";
+pub const FLANNELD: &str = "/usr/local/bin/flanneld";
 
 pub fn deployed() -> Model {
     deployed_as(Canal, 3, 0)
 }
 
-fn left_by(earlier: Earlier) -> Model {
+pub fn left_by(earlier: Earlier) -> Model {
     fresh_as(Canal, 3, 0, &[0, 1]).left_by(earlier)
 }
 
 /// Stuck, with the resource that it was deployed with, which a refresh keeps.
-fn with_old_flannel() -> Model {
+pub fn with_old_flannel() -> Model {
     let model = left_by(Earlier::Stuck);
     model.offer_flanneld(flannel::OLD_RELEASE);
     model
@@ -36,7 +35,7 @@ impl Model {
         Vec::from_iter(state.machines.keys().map(|unit| state.lease_of(*unit)))
     }
 
-    fn subnet(&self, unit: Unit) -> IpNet {
+    pub fn subnet(&self, unit: Unit) -> IpNet {
         self.state().lease_of(unit).expect("no lease")
     }
 
@@ -44,17 +43,17 @@ impl Model {
         self.state().machines[&unit].text(path)
     }
 
-    fn offer_flanneld(&self, release: &str) {
+    pub fn offer_flanneld(&self, release: &str) {
         let resource = archive("flanneld", &program(AMD64, release));
         self.edit().juju.attach("flannel", &resource);
     }
 
-    fn flannel_config(&self) -> Option<Value> {
+    pub fn flannel_config(&self) -> Option<Value> {
         self.state().etcds[0].json(CONFIG)
     }
 
     /// A pod that Kubernetes knows of too.
-    fn start_pod(&self, unit: Unit, name: &str) {
+    pub fn start_pod(&self, unit: Unit, name: &str) {
         let address = self.edit().network_a_pod(unit).unwrap();
         let pod = json!({
             "spec": {"nodeName": format!("node-{unit}")},
@@ -64,7 +63,7 @@ impl Model {
     }
 
     /// The units that were told to restart flanneld during `act`.
-    fn flannel_restarts(&self, act: impl FnOnce()) -> Vec<Unit> {
+    pub fn flannel_restarts(&self, act: impl FnOnce()) -> Vec<Unit> {
         let restart = Effect::Command("systemctl restart flannel.service".into());
         let records = self.records_of(act).into_iter();
         let mut units = Vec::from_iter(records.filter(|at| at.effect == restart).map(|at| at.unit));
@@ -73,13 +72,18 @@ impl Model {
     }
 
     #[track_caller]
-    fn assert_pods_get_their_nodes_subnet(&self) {
+    pub fn assert_pods_get_their_nodes_subnet(&self) {
         for unit in self.live_units() {
             let subnet = self.subnet(unit);
             let gateway = IpNet::new(subnet.hosts().next().unwrap(), subnet.prefix_len());
             let healthy = format!("Flannel subnet {}", gateway.unwrap());
             self.assert_status(unit, Active, &[]);
-            assert_eq!(self.status(unit).message, healthy);
+            // After a takeover it goes on to tell of the old registry.
+            let message = self.status(unit).message;
+            assert_eq!(
+                message.split(". rocks.canonical.com").next(),
+                Some(&*healthy)
+            );
             assert!(subnet.contains(&self.edit().network_a_pod(unit).unwrap()));
         }
     }
@@ -366,119 +370,6 @@ fn a_range_that_no_node_is_on_changes_unasked() {
     model.settle();
     model.configure(json!({"cidr": "10.5.0.0/16"}));
     assert_eq!(model.flannel_config().unwrap()["Network"], "10.5.0.0/16");
-}
-
-#[test]
-fn a_takeover_keeps_every_subnet_and_drops_the_old_files() {
-    for earlier in [Earlier::Calico2, Earlier::Stuck, Earlier::Reactive] {
-        let model = left_by(earlier);
-        let subnets = model.subnets();
-        model.wait_minutes(1);
-        model.assert_pods_get_their_nodes_subnet();
-        assert_eq!(model.subnets(), subnets, "{earlier:?}");
-        assert_eq!(model.file(1, OLD_FLANNEL_UNIT), None);
-        assert_eq!(model.file(1, "/etc/ssl/flannel/client-key.pem"), None);
-        // The first two are the old pod's and the one from above.
-        let address = model.edit().network_a_pod(1).unwrap();
-        assert_eq!(model.subnet(1).hosts().nth(3), Some(address));
-        model.assert_settled();
-    }
-}
-
-#[test]
-fn a_takeover_with_another_cidr_changes_nothing_and_still_unlocks() {
-    let model = left_by(Earlier::Stuck);
-    let subnets = model.subnets();
-    model.configure(json!({"cidr": "10.5.0.0/16"}));
-    model.assert_all(Blocked, &["differ", "Flannel is on 10.1.0.0/16"]);
-    assert!(!model.is_locked() && model.subnets() == subnets);
-    let refusal = model.action(0, "change-cidr", json!({"cidr": "10.5.0.0/16"}));
-    assert!(refusal.failure.unwrap().contains("takeover"));
-
-    model.configure(json!({"cidr": "10.1.0.0/16"}));
-    model.assert_pods_get_their_nodes_subnet();
-}
-
-#[test]
-fn an_old_flannel_goes_on_until_a_new_one_is_attached() {
-    let model = with_old_flannel();
-    let subnets = model.subnets();
-    model.settle();
-    model.assert_pods_get_their_nodes_subnet();
-    model.assert_settled();
-    model.configure(json!({"cidr": "10.5.0.0/16"}));
-    let refusal = model.action(0, "change-cidr", json!({"cidr": "10.5.0.0/16"}));
-    assert!(refusal.failure.unwrap().contains("v2 keyspace"));
-    model.configure(json!({"cidr": "10.1.0.0/16"}));
-
-    // The first to move reboots, so that only etcd can tell it its subnet and the other's.
-    model.edit().juju.agents.get_mut(&0).unwrap().busy = true;
-    model.offer_flanneld(flannel::RELEASE);
-    model.edit().machine(1).remove(SUBNET_FILE);
-    model.settle();
-    assert_eq!(model.subnets(), subnets);
-    let leases = model.state().etcds[0].leases(false);
-    assert_eq!(leases[&model.subnet(0)]["PublicIP"], "10.0.0.10");
-    assert_eq!(leases[&model.subnet(1)].get("CarriedFrom"), None);
-
-    model.edit().juju.agents.get_mut(&0).unwrap().busy = false;
-    model.settle();
-    model.assert_pods_get_their_nodes_subnet();
-    assert_eq!(model.subnets(), subnets);
-    assert_eq!(
-        model.state().juju.workload_version.as_deref(),
-        Some("0.22.1/3.10.1")
-    );
-}
-
-#[test]
-fn no_new_flanneld_starts_before_every_lease_is_carried_over() {
-    let model = with_old_flannel();
-    model.settle();
-    let (key, gone) = (
-        format!("{LEASES}10.1.99.0-24"),
-        r#"{"PublicIP":"10.0.0.99"}"#,
-    );
-    model.edit().etcds[0].v2.insert(key.clone(), gone.into());
-    model.edit().juju.agents.get_mut(&0).unwrap().busy = true;
-    model.offer_flanneld(flannel::RELEASE);
-    assert_eq!(model.flannel_restarts(|| model.settle()), [0; 0]);
-    model.assert_status(1, Waiting, &["Flannel", "leader"]);
-
-    model.edit().juju.agents.get_mut(&0).unwrap().busy = false;
-    model.settle();
-    model.assert_active();
-    assert!(model.state().etcds[0].json(&key).is_some());
-    model.edit().etcds[0].v2.remove(&key);
-    model.update_status();
-    assert_eq!(model.state().etcds[0].json(&key), None);
-}
-
-#[test]
-fn leases_are_carried_over_after_a_kill_at_any_point() {
-    let start = left_by(Earlier::Stuck);
-    let (subnets, calm) = (start.subnets(), start.fork());
-    let records = calm.records_of(|| calm.settle());
-    for (index, record) in records.iter().enumerate() {
-        let effect = format!("{:?}", record.effect);
-        let concerns_flannel = effect.contains("flannel") || effect.contains("coreos");
-        if concerns_flannel && (is_write(record) || effect.contains("restart")) {
-            let model = start.fork();
-            model.after_effect(nth(index), |model, record| {
-                model.edit().machine(record.unit).remove(SUBNET_FILE);
-                Fate::Killed
-            });
-            model.settle();
-            model.wait_minutes(1);
-            model.assert_active();
-            assert_eq!(
-                model.subnets(),
-                subnets,
-                "{effect}\n{}",
-                trace(&model.state())
-            );
-        }
-    }
 }
 
 #[test]

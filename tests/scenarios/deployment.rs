@@ -81,7 +81,7 @@ fn a_deployment_gives_pods_a_network() {
     );
     assert_eq!(
         state.agent_on(1).unwrap().image(),
-        "rocks.canonical.com:443/cdk/calico/node:v3.29.3"
+        "ghcr.io/canonical/cdk/calico/node:v3.29.3"
     );
     assert_eq!(state.pods.made.len(), 4, "no pod was made twice");
 }
@@ -302,3 +302,43 @@ for_both_charms!(
     workers_alone_do_not_wait_for_a_control_plane,
     settled_hooks_do_nothing_but_set_the_status,
 );
+
+#[test]
+fn a_new_unit_raises_no_false_alarm() {
+    for juju in JUJU_VERSIONS {
+        let model = fresh(juju, 0, &[0, 1]);
+        model.settle();
+        let log = model.state().juju.log.join("\n");
+        assert!(
+            !log.contains("repairing") && !log.contains("Missing relation"),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn on_juju_4_another_machines_principal_costs_a_unit_nothing() {
+    let model = deployed_on(4, 0);
+    model.add_unit(3);
+    let hooks = Vec::from_iter(std::iter::from_fn(|| model.next_hook(1)));
+    assert!(
+        hooks
+            .iter()
+            .any(|it| it.remote_unit.as_deref() == Some("worker/3"))
+    );
+    assert!(hooks.iter().all(|it| it.requests == 0), "{hooks:#?}");
+}
+
+#[test]
+fn a_tunnel_that_juju_4_binds_is_not_taken_for_the_machines_address() {
+    for (flavor, device) in [
+        (Flavor::Calico, "vxlan.calico"),
+        (Flavor::Calico, "tunl0"),
+        (Flavor::Canal, "flannel.1"),
+    ] {
+        let model = deployed_as(flavor, 4, 0);
+        model.edit().machine(1).tunnel = Some((device, "10.1.7.0/32".parse().unwrap()));
+        assert_eq!(model.writes_of(|| model.configure(json!({}))), []);
+        model.assert_active();
+    }
+}

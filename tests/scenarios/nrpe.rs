@@ -1,10 +1,12 @@
 //! Canal's checks for Nagios.
 
+use calico_charm::flavor::Flavor;
 use calico_charm::juju::Bag;
 use serde_json::{Value, json};
 
 use crate::canal::deployed;
 use crate::model::Model;
+use crate::operator::deployed_as;
 
 const CHECK: &str = "/etc/nagios/nrpe.d/check_flannel.cfg";
 
@@ -74,4 +76,21 @@ fn nagios_gets_three_checks_for_as_long_as_it_is_related() {
     model.settle();
     assert_eq!((model.file(1, CHECK), export("prod-w-1")), (None, None));
     model.assert_active();
+}
+
+#[test]
+fn on_juju_4_the_host_name_is_that_of_this_machines_nrpe() {
+    let model = deployed_as(Flavor::Canal, 4, 0);
+    let named = |host: &str| Bag::from([("nagios_hostname".into(), host.into())]);
+    let mut state = model.edit();
+    state
+        .machine(1)
+        .put("/etc/nagios/nrpe.d/others", b"", 0o644);
+    state.machine(1).unpack_charm("nrpe/5", "name: nrpe");
+    let relation =
+        (state.juju).relate_with_bag("nrpe-external-master", "nrpe", &named("elsewhere"));
+    state.juju.set_bag(relation, "nrpe/5", &named("here"));
+    drop(state);
+    model.settle();
+    assert!(model.file(1, CHECK).unwrap().contains("for here\n"));
 }

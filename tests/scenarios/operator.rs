@@ -118,6 +118,7 @@ impl Model {
         let mut state = self.edit();
         state.machines.insert(unit, Machine::new(unit, role));
         state.juju.add_unit(unit, role);
+        state.install_agents(unit);
     }
 
     pub fn add_etcd(&self, server: Server) {

@@ -4,7 +4,7 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::{Event, State::Active, State::Blocked, Subject};
 
 use crate::model::calico::{key, range_of};
-use crate::model::effect::{Effect, Record};
+use crate::model::effect::{BETWEEN_HOOKS, Effect, Record};
 use crate::model::{Outcome, State, Unit, api, etcd};
 
 /// Every BGP password in the scenarios begins with this.
@@ -55,7 +55,13 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
                 format!("/charm/calico/units/calico/{unit}"),
             ];
             let own_peers = key("BGPPeer", &format!("calico-{unit}-"));
-            !own.contains(written) && !written.starts_with(&own_peers)
+            let is_of_own_node = || {
+                let peer = state.etcds[0]
+                    .json(written)
+                    .filter(|it| it["kind"] == "BGPPeer");
+                peer.is_some_and(|it| it["spec"]["node"] == state.calico_name(unit))
+            };
+            !own.contains(written) && !written.starts_with(&own_peers) && !is_of_own_node()
         }
         Effect::Apply(path) | Effect::Patch(path) | Effect::Delete(path) => {
             let pod = path
@@ -72,7 +78,11 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
 /// Called just before the effect happens.
 pub fn check_effect(state: &State, record: &Record, late_doubts: &[&str]) {
     let fail = |why: &str| panic!("{why} in {}: {record:?}\n{}", record.event, trace(state));
-    if state.juju.leader != Some(record.unit) && is_shared_write(state, record) {
+    // After a refresh back to an earlier charm, no unit of this one may be left to lead.
+    let is_handing_back = record.event == BETWEEN_HOOKS
+        && matches!(&record.effect, Effect::EtcdDelete(key) if key.starts_with("/charm/calico/"));
+    if state.juju.leader != Some(record.unit) && !is_handing_back && is_shared_write(state, record)
+    {
         fail("a follower wrote what the cluster shares");
     }
     if tells_a_secret(&format!("{:?}", record.effect)) {
@@ -143,9 +153,11 @@ pub fn check_outcome(state: &State, outcome: &Outcome) {
         fail("a secret got out");
     }
 
-    // A peer hook that changes nothing for this unit may leave the status as it is.
+    // A hook about another machine's unit changes nothing here, and may leave the status as it is.
     let agent = &state.juju.agents[&outcome.unit];
-    let must_report = matches!(&outcome.event, Event::Hook(name) if !name.starts_with("peers-"));
+    let is_of_stranger = |unit: &String| *unit != agent.principal && !unit.starts_with("etcd");
+    let must_report = matches!(&outcome.event, Event::Hook(name) if !name.starts_with("peers-"))
+        && !(state.juju.major >= 4 && outcome.remote_unit.as_ref().is_some_and(is_of_stranger));
     if !must_report || outcome.disturbed || agent.dying {
         return;
     }

@@ -95,22 +95,41 @@ fn removal_survives_a_kill_at_any_point() {
 
 #[test]
 fn an_outage_does_not_keep_a_unit_or_its_key() {
-    let model = with_peers(3);
-    model.edit().etcds[0].outage = Some(crate::status::down());
-    model.edit().api.outage = Some(crate::status::down());
-    model.edit().juju.remove_unit(2);
-    model.settle();
-    assert_eq!(model.live_units(), [0, 1]);
-    assert!(model.state().machines[&2].file(ETCD_KEY).is_none());
+    for juju in JUJU_VERSIONS {
+        let model = with_peers(juju);
+        model.edit().etcds[0].outage = Some(crate::status::down());
+        model.edit().api.outage = Some(crate::status::down());
+        model.edit().juju.remove_unit(2);
+        model.settle();
+        assert_eq!(model.live_units(), [0, 1]);
+        // Juju 4 has dropped the unit before `remove`, so its timer has the last word.
+        if juju >= 4 {
+            assert!(model.clear_up(2).is_err());
+            model.edit().now += jiff::SignedDuration::from_mins(10);
+            assert_eq!(model.clear_up(2), Ok(true));
+        }
+        assert!(model.state().machines[&2].file(ETCD_KEY).is_none());
+    }
 }
 
 #[test]
-fn a_unit_removed_by_force_holds_nothing_up() {
-    let model = with_peers(3);
+fn a_unit_removed_by_force_is_cleared_away_and_holds_nothing_up() {
+    JUJU_VERSIONS.into_iter().for_each(remove_by_force);
+}
+
+fn remove_by_force(juju: u32) {
+    let model = with_peers(juju);
     model.edit().juju.forget_unit(2);
     model.edit().machine(2).up = false;
     model.edit().machine(2).has_kubelet = false;
     model.edit().api.delete("Node/node-2");
+    // Juju 4 fires no hook for it.
+    if juju < 4 {
+        model.settle()
+    } else {
+        model.update_status()
+    }
+    model.assert_no_trace_in_etcd_of(2);
     model.wait_minutes(5);
     model.configure(json!({"node-to-node-mesh": false}));
     assert_eq!(

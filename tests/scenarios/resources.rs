@@ -65,6 +65,7 @@ fn a_bad_archive_is_refused_with_a_message_and_what_was_installed_stays() {
     for (bad, word) in [
         (good[..good.len() - 9].to_vec(), "archive"),
         (b"<html>404</html>".to_vec(), "archive"),
+        ("j\u{fc}nk".repeat(200).into(), "archive"),
         (archive("calicoctl", &program(ARM64, "")), "arm64"),
         (archive("../../calicoctl", &program(AMD64, "")), "outside"),
         (archive("calico", &program(AMD64, "")), "calicoctl"),
@@ -74,7 +75,7 @@ fn a_bad_archive_is_refused_with_a_message_and_what_was_installed_stays() {
         model.update_status();
         let message = model.status(1).message;
         assert!(
-            message.contains("resource") && message.contains(word),
+            message.contains("resource") && message.contains(word) && message.is_ascii(),
             "{message}"
         );
         assert_eq!(model.calicoctl_on(1), Some(program(AMD64, "good")));

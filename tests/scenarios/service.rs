@@ -39,7 +39,7 @@ fn a_service_keeps_running_until_its_next_image_is_there() {
     model.assert_no_restart(|| model.configure(json!({"release": "v3.30.7"})));
     model.assert_status(0, Blocked, &["node:v3.30.7", "not found"]);
 
-    let image = b"rocks.canonical.com:443/cdk/calico/node:v3.30.7";
+    let image = b"ghcr.io/canonical/cdk/calico/node:v3.30.7";
     model.edit().juju.attach("calico-node-image", image);
     model.settle();
     model.assert_releases(&["v3.30.7"; 2]);

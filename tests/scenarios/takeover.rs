@@ -150,6 +150,26 @@ fn a_tunnel_that_the_options_lack_is_kept_once_they_match() {
     assert_eq!(model.spec("IPPool", POOL)["ipipMode"], "Always");
 }
 
+#[test]
+fn units_with_new_numbers_take_over_the_peers_of_their_machines() {
+    let model = fresh(4, 1, &[0, 1]).left_by(Earlier::Ops);
+    for (earlier_unit, node) in [(7, "node-0"), (8, "node-1")] {
+        let peer = json!({"node": node, "peerIP": "10.0.0.1", "asNumber": 65000});
+        model.calicoctl(
+            "BGPPeer",
+            &format!("calico-{earlier_unit}-10.0.0.1-65000"),
+            peer,
+        );
+    }
+    model.configure(json!({"global-bgp-peers": "[{address: 10.0.0.1, as-number: 65000}]"}));
+    model.assert_active();
+    assert_eq!(
+        model.names("BGPPeer"),
+        ["calico-0-10.0.0.1-65000", "calico-1-10.0.0.1-65000"]
+    );
+    model.assert_settled();
+}
+
 for_both_charms!(
     the_old_service_gives_way_under_either_leader,
     a_unit_on_the_old_charm_is_named_and_waited_for,

@@ -1,7 +1,7 @@
 //! Packs each charm into the archive that `juju deploy` takes.
 
 use std::fs::{self, Permissions};
-use std::io::{Seek, Write};
+use std::io::{Cursor, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -21,8 +21,16 @@ const BINARY: &str = "calico-charm";
 /// Every Ubuntu release that an earlier Calico charm ran on. One static binary serves them all.
 const BASES: [&str; 5] = ["16.04", "18.04", "20.04", "22.04", "24.04"];
 
+/// The same, as Canonical's charms list them. Juju refuses a refresh from a charm without such a list
+/// to one with it. So only the archives for a takeover have it, and only from those is there a way back.
+const SERIES: &str = "series: [xenial, bionic, focal, jammy, noble]\n";
+const TAKEOVER_FOLDER: &str = "takeover";
+/// Juju wants a file for each resource that a refresh adds, with the extension of its `filename`.
+const EMPTY_RESOURCE: &str = "empty.tar.gz";
+
 /// What each charm has of its own.
-const DECLARATIONS: [&str; 3] = ["metadata.yaml", "config.yaml", "actions.yaml"];
+const METADATA: &str = "metadata.yaml";
+const DECLARATIONS: [&str; 2] = ["config.yaml", "actions.yaml"];
 
 /// Modes are fixed here so that the archive does not depend on the umask of the checkout.
 const SHARED: [(&str, u32); 3] = [
@@ -78,20 +86,45 @@ pub fn pack_all() -> Result<[PathBuf; 2]> {
 
 /// Packs a charm's files in the checkout `source` with a binary that is already built.
 ///
-/// The same inputs give the same bytes, and a reader of `dist` never sees half an archive.
+/// It writes the archive for a takeover and an empty resource too, and returns the path of the
+/// ordinary archive. The same inputs give the same bytes.
 pub fn write_archive(charm: Charm, source: &Path, binary: &Path, dist: &Path) -> Result<PathBuf> {
     let program = read(binary)?;
     let architecture = static_architecture(&program)
         .with_context(|| format!("cannot ship {}", binary.display()))?;
 
-    fs::create_dir_all(dist).with_context(|| format!("cannot create {}", dist.display()))?;
-    let mut file = tempfile::NamedTempFile::new_in(dist)?;
-    write_zip(file.as_file_mut(), charm, source, &program, architecture)?;
+    let name = format!("{}_{architecture}.charm", charm.name());
+    let path = dist.join(&name);
+    let common = common_files(charm, source, &program, architecture)?;
+    let metadata = read(&charm.folder(source).join(METADATA))?;
+    write_whole(&path, &with_metadata(&common, &metadata)?)?;
+    let metadata = [SERIES.as_bytes(), &metadata].concat();
+    write_whole(&for_takeover(&path), &with_metadata(&common, &metadata)?)?;
+    write_whole(&empty_resource(&path), b"")?;
+    Ok(path)
+}
+
+/// The archive for a takeover that was packed together with `archive`.
+pub fn for_takeover(archive: &Path) -> PathBuf {
+    let name = archive.file_name().unwrap_or_default();
+    archive.with_file_name(TAKEOVER_FOLDER).join(name)
+}
+
+/// The empty resource that was packed together with `archive`.
+pub fn empty_resource(archive: &Path) -> PathBuf {
+    archive.with_file_name(EMPTY_RESOURCE)
+}
+
+/// A reader never sees half of the file.
+fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(content)?;
     file.as_file()
         .set_permissions(Permissions::from_mode(0o644))?;
-    let path = dist.join(format!("{}_{architecture}.charm", charm.name()));
-    file.persist(&path)?;
-    Ok(path)
+    file.persist(path)?;
+    Ok(())
 }
 
 /// `cargo rustc` gives `crt-static` to the last crate alone, so the dependencies of any other release build are reused.
@@ -138,15 +171,25 @@ fn static_architecture(program: &[u8]) -> Result<&'static str> {
     }
 }
 
-fn write_zip(
-    to: impl Write + Seek,
+fn file_options() -> SimpleFileOptions {
+    SimpleFileOptions::default().last_modified_time(DateTime::default())
+}
+
+fn with_metadata(common: &[u8], metadata: &[u8]) -> Result<Vec<u8>> {
+    let mut zip = ZipWriter::new_append(Cursor::new(common.to_vec()))?;
+    zip.start_file(METADATA, file_options().unix_permissions(0o644))?;
+    zip.write_all(metadata)?;
+    Ok(zip.finish()?.into_inner())
+}
+
+/// A zip of all but the metadata, so that the binary is compressed once for two archives.
+fn common_files(
     charm: Charm,
     source: &Path,
     program: &[u8],
     architecture: &str,
-) -> Result<()> {
-    let mut zip = ZipWriter::new(to);
-    let options = SimpleFileOptions::default().last_modified_time(DateTime::default());
+) -> Result<Vec<u8>> {
+    let (mut zip, options) = (ZipWriter::new(Cursor::new(Vec::new())), file_options());
     let mut add = |name: &str, mode: u32, content: &[u8]| {
         zip.start_file(name, options.unix_permissions(mode))?;
         zip.write_all(content)
@@ -163,8 +206,7 @@ fn write_zip(
     for hook in hook_names(charm, source)? {
         zip.add_symlink(format!("hooks/{hook}"), "../dispatch", options)?;
     }
-    zip.finish()?;
-    Ok(())
+    Ok(zip.finish()?.into_inner())
 }
 
 fn manifest(architecture: &str) -> Result<String> {
@@ -191,7 +233,7 @@ fn hook_names(charm: Charm, source: &Path) -> Result<Vec<String>> {
     }
     names.retain(|name| !name.contains("-relation-"));
 
-    let path = charm.folder(source).join("metadata.yaml");
+    let path = charm.folder(source).join(METADATA);
     let metadata: Value = serde_yaml::from_slice(&read(&path)?)
         .with_context(|| format!("cannot parse {}", path.display()))?;
     for role in ["requires", "provides", "peers"] {
@@ -226,10 +268,11 @@ mod tests {
     fn checkout(machine: u16, hooks: [&str; 2]) -> TempDir {
         let dir = TempDir::new().unwrap();
         fs::create_dir(dir.path().join("canal")).unwrap();
-        for name in DECLARATIONS {
+        let own = DECLARATIONS.into_iter().chain([METADATA]);
+        for name in own.clone() {
             fs::write(dir.path().join("canal").join(name), "provides: {nrpe: {}}").unwrap();
         }
-        for name in DECLARATIONS.into_iter().chain(SHARED.map(|(name, _)| name)) {
+        for name in own.chain(SHARED.map(|(name, _)| name)) {
             fs::write(dir.path().join(name), "requires: {etcd: {}}").unwrap();
             fs::set_permissions(dir.path().join(name), Permissions::from_mode(0o600)).unwrap();
         }
@@ -295,6 +338,21 @@ mod tests {
     }
 
     #[test]
+    fn only_the_archive_for_a_takeover_lists_series() {
+        let dir = checkout(EM_X86_64, ["start", "install"]);
+        let path = pack_in(&dir).unwrap();
+        let [ordinary, mut takeover] = [path.clone(), for_takeover(&path)].map(|path| {
+            let mut zip = ZipArchive::new(File::open(path).unwrap()).unwrap();
+            assert!(zip.index_for_name("bin/calico-charm").is_some());
+            serde_yaml::from_reader::<_, Value>(zip.by_name(METADATA).unwrap()).unwrap()
+        });
+        let series = takeover.as_object_mut().unwrap().remove("series").unwrap();
+        assert_eq!(series.as_array().unwrap().len(), BASES.len());
+        assert_eq!(takeover, ordinary);
+        assert_eq!(fs::read(empty_resource(&path)).unwrap(), b"");
+    }
+
+    #[test]
     fn the_same_inputs_give_the_same_bytes() {
         let dirs =
             [["start", "install"], ["install", "start"]].map(|hooks| checkout(EM_X86_64, hooks));
@@ -320,7 +378,7 @@ mod tests {
                 .contains("not a link")
         );
         assert_eq!(fs::read(path).unwrap(), good);
-        assert_eq!(fs::read_dir(dir.path().join("dist")).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(dir.path().join("dist")).unwrap().count(), 3);
     }
 
     #[test]

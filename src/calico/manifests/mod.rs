@@ -58,6 +58,8 @@ pub struct Manifests<'a> {
     pub cni_network: String,
     /// The reactive charms' agents are a user of their own, who keeps its rights while they run.
     pub has_reactive_agents: bool,
+    /// Whether a reactive charm may be given the cluster back, and apply its controller over ours.
+    pub may_go_back: bool,
     /// The families that new pods get an address of.
     pub assigned: BTreeSet<Family>,
     /// Those, and the family of any pool that running pods may still be on.
@@ -108,12 +110,11 @@ impl Manifests<'_> {
                 .has_daemon_set()
                 .then(|| controller::disruption_budget(self)),
         );
-        [
-            rbac::for_controller(self),
-            budget,
-            vec![controller::deployment(self)],
-        ]
-        .concat()
+        let deployment = match self.may_go_back {
+            true => controller::deployment(self).replaceable_by_kubectl(),
+            false => controller::deployment(self),
+        };
+        [rbac::for_controller(self), budget, vec![deployment]].concat()
     }
 
     pub fn bgp_passwords(&self, passwords: &BTreeMap<String, Secret>) -> Vec<Object> {

@@ -22,6 +22,7 @@ fn manifests(etcd: &Access, release: Release) -> Manifests<'_> {
         routed: [Family::V4].into(),
         cni_network: crate::calico::cni::NETWORK.into(),
         has_reactive_agents: false,
+        may_go_back: false,
         pod_mtu: None,
         bpf: false,
     }

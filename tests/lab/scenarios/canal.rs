@@ -7,12 +7,11 @@ use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 use xtask::lab::{Charm, Config, Lab, Machine, MachineSpec, Role, Workload};
+use xtask::small_charm::SmallCharm;
 
 use crate::support::flannel::{self, CONFIG_KEY, DEVICE, SUBNET_FILE};
 use crate::support::silence::assert_silent;
-use crate::support::{
-    CONTROL_PLANE, WORKER, agents, archive, calico, converge, deployed, juju, steps,
-};
+use crate::support::{CONTROL_PLANE, WORKER, agents, calico, converge, deployed, juju, steps};
 
 /// By machine.
 const PODS: [&str; 2] = ["near", "far"];
@@ -348,16 +347,17 @@ fn deploy_nrpe(lab: &Lab) -> Result<()> {
     let endpoint = |interface| json!({"interface": interface, "scope": "container"});
     let metadata = json!({
         "name": "nrpe",
-        "summary": "Stand-in",
-        "description": "Stand-in for the nrpe charm",
         "subordinate": true,
         "requires": {
             "general-info": endpoint("juju-info"),
             "nrpe-external-master": endpoint("nrpe-external-master"),
         },
     });
-    let dispatch = format!("#!/bin/sh\nmkdir -p {CHECKS_DIR} /var/lib/nagios/export\n");
-    let archive = archive::write(lab, &metadata, &json!({"options": {}}), &dispatch)?;
+    let (script, archive) = (
+        format!("mkdir -p {CHECKS_DIR} /var/lib/nagios/export"),
+        lab.path("nrpe.charm"),
+    );
+    SmallCharm::new(&metadata, &script).write(&archive)?;
     lab.juju().deploy("nrpe", &archive)?;
     lab.juju()
         .relate("nrpe:general-info", Role::Worker.application())?;

@@ -152,7 +152,7 @@ fn the_etcd_relation_is_removed(lab: &Lab) -> Result<()> {
 }
 
 fn the_resource_is_empty_at_install(lab: &Lab) -> Result<()> {
-    let empty = lab.path("empty");
+    let empty = lab.path("empty.tar.gz");
     std::fs::write(&empty, "")?;
     lab.deploy()?;
     for name in ["calico", "calico-arm64"] {
@@ -168,6 +168,7 @@ fn assert_refused(lab: &Lab, options: &[(&str, &str)], words: &[&str]) -> Result
         let resources = lab.etcd().revisions("/calico/resources")?;
         Ok((resources, juju::cni_data(lab, WORKER)?))
     };
+    lab.wait_for_node_labels()?;
     let before = in_force()?;
     lab.juju().set_config(APPLICATION, options)?;
     lab.juju().settle()?;

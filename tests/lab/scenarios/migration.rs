@@ -2,17 +2,21 @@
 
 use anyhow::Result;
 use ipnet::Ipv4Net;
-use juju_standin::Refresh;
 use xtask::lab::{
-    CALICO_RELEASE, Charm, Config, FLANNEL_RELEASE, IMAGE_REGISTRY, Lab, START_DIES_AFTER, Version,
+    CALICO_RELEASE, Charm, Config, FLANNEL_RELEASE, JujuChoice, Lab, START_DIES_AFTER, Version,
     Workload,
 };
+use xtask::pack::empty_resource;
 
 use crate::earlier::{self, Generation, calico2};
+use crate::manual;
+use crate::support::manual::provide;
 use crate::support::{
     CONTROL_PLANE, WORKER, agents, calico, flannel, for_both_charms, juju, workloads,
 };
 
+/// Where Calico 2 came from, and so where the cluster stays.
+const REGISTRY: &str = "quay.io";
 const FIRST_RELEASE: &str = "v3.10.1";
 const STEPPING_STONE: &str = "v3.27.4";
 const V2_READY: &str = "/calico/v1/Ready";
@@ -28,11 +32,12 @@ fn led_from_a_control_plane_and_on_to_a_recent_release(charm: Charm) -> Result<(
     lab.attach(&lab.upgrade_resource()?)?;
     assert_migrated(lab, &before)?;
 
+    agents::wait_for(lab, FIRST_RELEASE)?;
+    for release in [STEPPING_STONE, CALICO_RELEASE] {
+        lab.load_release(REGISTRY, release)?;
+    }
+    manual::finish(charm).run(lab)?;
     if charm == Charm::Canal {
-        agents::wait_for(lab, FIRST_RELEASE)?;
-        for release in [STEPPING_STONE, CALICO_RELEASE] {
-            lab.load_calico_for_services(release)?;
-        }
         lab.attach(&lab.calico_resource(CALICO_RELEASE)?)?;
         (lab.juju()).set_config(lab.application(), &[("release", CALICO_RELEASE)])?;
     }
@@ -47,7 +52,7 @@ fn led_from_a_control_plane_and_on_to_a_recent_release(charm: Charm) -> Result<(
 
 fn led_from_a_worker_where_start_dies_half_way(charm: Charm) -> Result<()> {
     let lab = &Lab::start(Config {
-        juju: Version::V2_9,
+        juju: JujuChoice::Version(Version::V2_9),
         ..Config::for_charm(charm)
     })?;
     let before = refresh_from_calico_2(lab, WORKER)?;
@@ -80,18 +85,26 @@ pub fn refresh_from_calico_2(lab: &Lab, leader: usize) -> Result<Before> {
         pod: lab.watch_for("the pod runs", || pod_state(lab).map(Some))?,
         subnets: None,
     };
-    let mut refresh = Refresh {
-        resources: lab.calico_resource(FIRST_RELEASE)?,
-        ..Refresh::default()
-    };
     if lab.charm() == Charm::Canal {
         before.subnets = Some(flannel::subnets(lab)?);
-        (refresh.resources).extend(lab.flannel_resource(FLANNEL_RELEASE)?);
-    } else {
-        lab.load_calico_for_services(FIRST_RELEASE)?;
-        lab.load_calico(IMAGE_REGISTRY, STEPPING_STONE)?;
     }
-    (lab.juju()).refresh(lab.application(), lab.charm().archive()?, &refresh)?;
+    lab.load_calico_for_services(REGISTRY, FIRST_RELEASE)?;
+    provide(
+        lab,
+        "calico.tar.gz",
+        &lab.calico_resource(FIRST_RELEASE)?[0].1,
+    )?;
+    provide(
+        lab,
+        "flannel.tar.gz",
+        &lab.flannel_resource(FLANNEL_RELEASE)?[0].1,
+    )?;
+    provide(
+        lab,
+        "calico-upgrade.tar.gz",
+        &empty_resource(lab.charm().archive()?),
+    )?;
+    manual::takeover(lab.charm(), Generation::Calico2).run(lab)?;
 
     lab.wait_until("the leader asks for the resource", || {
         Ok(juju::leader_message(lab)?.contains("attach the calico-upgrade"))

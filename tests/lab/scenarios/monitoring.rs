@@ -60,10 +60,14 @@ fn offer(lab: &Lab) -> Result<Value> {
 
 /// As Juju gives it to a collector's hooks.
 fn topology(lab: &Lab) -> Result<Value> {
-    let run = lab.juju().runs().pop().context("no hook has run")?;
+    let run = lab.juju().exec(
+        &lab.unit(MACHINE)?,
+        "echo $JUJU_MODEL_NAME $JUJU_MODEL_UUID",
+    )?;
+    let (model, uuid) = run.stdout.trim().split_once(' ').context("no model")?;
     Ok(json!({
-        "juju_model": run.env["JUJU_MODEL_NAME"],
-        "juju_model_uuid": run.env["JUJU_MODEL_UUID"],
+        "juju_model": model,
+        "juju_model_uuid": uuid,
         "juju_application": APPLICATION,
         "juju_unit": lab.unit(MACHINE)?,
     }))

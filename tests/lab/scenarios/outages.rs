@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::lab::{APPLICATION, Config, ETCD_APPLICATION, Lab, Workload};
 
@@ -72,13 +72,12 @@ fn a_hook_ends_in_time_with_both_servers_hanging(lab: &Lab) -> Result<()> {
     let leader = lab.unit(WORKER)?;
     lab.etcd().freeze()?;
     lab.kubernetes().freeze()?;
-    lab.juju().update_status(&leader)?;
-    let hook = lab.juju().run_next_hook(&leader);
+    let hook = lab.juju().exec(&leader, "hooks/update-status");
     let status = lab.juju().status(&leader);
     lab.etcd().thaw()?;
     lab.kubernetes().thaw()?;
 
-    let (hook, status) = (hook?.context("no hook ran")?, status?);
+    let (hook, status) = (hook?, status?);
     println!("{} took {:.1?}: {status}", hook.name, hook.duration);
     assert!(hook.duration < LONGEST_HOOK);
     assert_ne!(status.state, Workload::Active);

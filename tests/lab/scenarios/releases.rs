@@ -18,7 +18,7 @@ const REGISTRY: &str = "mirror.example:5000/cdk";
 fn the_newest_release_of_each_series_rolls_out_and_settles() -> Result<()> {
     let lab = Lab::start(Config::with_workers(0))?;
     lab.deploy()?;
-    let options = [("image-registry", REGISTRY)];
+    let options = [("image-registry", REGISTRY), ("release", "v3.27.0")];
     lab.juju().set_config(APPLICATION, &options)?;
     let mut offered = offered(&lab)?;
     let as_a_service = |minor| offered.remove(&format!("v3.{minor}"));
@@ -45,8 +45,8 @@ fn the_newest_release_of_each_series_rolls_out_and_settles() -> Result<()> {
 
 /// The newest release that `list-versions` gives for each series.
 fn offered(lab: &Lab) -> Result<BTreeMap<String, String>> {
-    // An action needs the charm installed, and that is all that this hook is run for.
-    lab.juju().run_next_hook(&lab.unit(0)?)?;
+    // An action needs the charm installed.
+    lab.juju().settle()?;
     let results = juju::run(lab, LEADER, "list-versions", Value::Null)?;
     let versions = results["calico-versions"].as_str().context("not text")?;
     let mut newest = BTreeMap::new();

@@ -5,7 +5,7 @@
 use anyhow::Result;
 use juju_standin::{Level, RunKind};
 use serde_json::json;
-use xtask::lab::{Charm, Config, Lab, Version, Workload};
+use xtask::lab::{Charm, Config, JujuChoice, Lab, Version, Workload};
 
 use crate::support::juju::{self, CONTROLLER_DEPLOYED};
 use crate::support::workloads::{self, CONTROLLER};
@@ -53,7 +53,7 @@ fn completes_under_canal_on_juju_4_0() -> Result<()> {
 
 fn start(charm: Charm, juju: Version) -> Result<Lab> {
     let lab = Lab::start(Config {
-        juju,
+        juju: JujuChoice::Version(juju),
         ..Config::for_charm(charm)
     })?;
     lab.deploy()?;
@@ -78,13 +78,12 @@ fn on_a_control_plane_by_the_timer_alone(lab: &Lab) -> Result<()> {
     let locked =
         json!({"clusterGUID": "0123456789abcdef0123456789abcdef", "datastoreReady": false});
     calico::create(lab, "ClusterInformation", "default", locked)?;
-    put_on_record(lab)?;
-    lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
-
     // So that the hooks are over before any agent is up.
     MACHINES
         .iter()
         .try_for_each(|&at| agents::hold_back(lab, at))?;
+    lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
+    put_on_record(lab)?;
     lab.juju().settle()?;
     assert_eq!(lab.etcd().datastore_ready()?, Some(false));
     juju::assert_all(
@@ -165,7 +164,7 @@ fn with_leadership_moving_midway(lab: &Lab) -> Result<()> {
 }
 
 /// Juju 4 has no leader settings, so the earlier charms cannot have left a record there.
-fn put_on_record(lab: &Lab) -> Result<()> {
+pub fn put_on_record(lab: &Lab) -> Result<()> {
     if lab.juju().version().has_leader_settings() {
         let record = [(EARLIER_CHARMS_RECORD, "True")];
         return lab.juju().set_leader_settings(lab.application(), &record);
@@ -174,7 +173,7 @@ fn put_on_record(lab: &Lab) -> Result<()> {
     lab.etcd().put(OUR_RECORD, &record.to_string())
 }
 
-fn assert_completed(lab: &Lab) -> Result<()> {
+pub fn assert_completed(lab: &Lab) -> Result<()> {
     assert_eq!(lab.etcd().datastore_ready()?, Some(true));
     assert!(workloads::exists(lab, CONTROLLER)?);
     assert_eq!(lab.etcd().get(OUR_RECORD)?, None);

@@ -1,4 +1,5 @@
-//! One `juju refresh` from an earlier charm ends in a working cluster, with no pod disturbed.
+//! One `juju refresh` from an earlier charm to the ordinary archive ends in a working cluster, with no
+//! pod disturbed. `manual` has the archive for a takeover, and the leader on a control plane.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +7,8 @@ use anyhow::Result;
 use juju_standin::Refresh;
 use serde_json::{Value, json};
 use xtask::lab::{
-    APPLICATION, CALICO_RELEASE, Charm, Config, FLANNEL_RELEASE, IMAGE_REGISTRY, Lab, MachineSpec,
-    Version, Workload,
+    APPLICATION, CALICO_RELEASE, Charm, Config, FLANNEL_RELEASE, IMAGE_REGISTRY, JujuChoice, Lab,
+    MachineSpec, Version, Workload,
 };
 
 use crate::earlier::{self, Generation, reactive};
@@ -26,7 +27,6 @@ const OPERATORS_LABEL: &str = "example.com/team";
 
 for_both_charms!(of_a_migration_left_locked_by_a_leader_with_no_kubelet);
 for_both_charms!(of_a_migration_left_locked_with_the_leader_now_on_a_worker);
-for_both_charms!(of_the_reactive_charm_led_from_a_control_plane);
 for_both_charms!(of_the_reactive_charm_led_from_a_worker);
 
 fn of_a_migration_left_locked_by_a_leader_with_no_kubelet(charm: Charm) -> Result<()> {
@@ -37,17 +37,8 @@ fn of_a_migration_left_locked_with_the_leader_now_on_a_worker(charm: Charm) -> R
     from_an_unfinished_migration(charm, WORKER)
 }
 
-fn of_the_reactive_charm_led_from_a_control_plane(charm: Charm) -> Result<()> {
-    with_a_lagging_unit(charm, Generation::Reactive, CONTROL_PLANE)
-}
-
 fn of_the_reactive_charm_led_from_a_worker(charm: Charm) -> Result<()> {
     with_a_lagging_unit(charm, Generation::Reactive, WORKER)
-}
-
-#[test]
-fn of_the_ops_charm_led_from_a_control_plane() -> Result<()> {
-    with_a_lagging_unit(Charm::Calico, Generation::Ops, CONTROL_PLANE)
 }
 
 #[test]
@@ -65,9 +56,7 @@ fn waits_for_options_that_match_and_can_keep_the_old_release() -> Result<()> {
     let bystander = Bystander::start(lab, WORKER)?;
     let (before, old_agents) = (network(lab)?, agents::all(lab)?);
 
-    let charm = xtask::Charm::Calico.archive()?;
-    lab.juju()
-        .refresh(APPLICATION, charm, &Refresh::default())?;
+    earlier::refresh(lab, Generation::Reactive, Refresh::default())?;
     let options = [("release", release), ("ipip", "Never")];
     lab.juju().set_config(APPLICATION, &options)?;
     lab.wait_until_all(Workload::Blocked)?;
@@ -90,7 +79,7 @@ fn waits_for_options_that_match_and_can_keep_the_old_release() -> Result<()> {
 
 fn from_an_unfinished_migration(charm: Charm, leader: usize) -> Result<()> {
     let lab = &Lab::start(Config {
-        juju: Version::V2_9,
+        juju: JujuChoice::Version(Version::V2_9),
         machines: vec![
             MachineSpec::control_plane().without_kubelet(),
             MachineSpec::worker(),
@@ -108,7 +97,8 @@ fn from_an_unfinished_migration(charm: Charm, leader: usize) -> Result<()> {
 
     // The lock goes without waiting for the other unit.
     let old_agents = agents::all(lab)?;
-    let lagging = refresh_all_but(lab, other_than(leader))?;
+    let lagging = lab.unit(other_than(leader))?;
+    refresh_all_but(lab, Generation::Migrated, &lagging)?;
     lab.wait_until("the datastore is unlocked", || {
         Ok(lab.etcd().datastore_ready()? == Some(true))
     })?;
@@ -187,8 +177,9 @@ fn with_a_lagging_unit(charm: Charm, generation: Generation, leader: usize) -> R
     workloads::kubectl(lab, &["label", CONTROLLER, &label])?;
     let network = network(lab)?;
 
-    let lagging = nothing_shared_changes_while_a_unit_lags(lab, other_than(leader))?;
-    lab.juju().release_refresh(&lagging)?;
+    let refresh = |unit: &str| refresh_all_but(lab, generation, unit);
+    nothing_shared_changes_while_a_unit_lags(lab, other_than(leader), refresh)?;
+    lab.juju().release_refresh(&lab.unit(other_than(leader))?)?;
     assert_taken_over(lab, &network, &bystander)?;
     let peers = calico::specs(lab, "BGPPeer")?;
     for machine in lab.machines() {
@@ -199,12 +190,17 @@ fn with_a_lagging_unit(charm: Charm, generation: Generation, leader: usize) -> R
     adopted_workloads_equal_fresh_ones(lab)
 }
 
-/// Returns the unit that lags.
-fn nothing_shared_changes_while_a_unit_lags(lab: &Lab, machine: usize) -> Result<String> {
+/// `refresh` is given the unit to hold back.
+pub fn nothing_shared_changes_while_a_unit_lags(
+    lab: &Lab,
+    machine: usize,
+    refresh: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
     let mark = lab.kubernetes().audit_mark()?;
     let (resources, running) = (shared_resources(lab)?, agents::all(lab)?);
 
-    let lagging = refresh_all_but(lab, machine)?;
+    let lagging = lab.unit(machine)?;
+    refresh(&lagging)?;
     lab.wait_until("the leader names the unit that lags", || {
         Ok(juju::leader_message(lab)?.contains(&lagging))
     })?;
@@ -215,7 +211,7 @@ fn nothing_shared_changes_while_a_unit_lags(lab: &Lab, machine: usize) -> Result
     assert!(writes.is_empty(), "written to Kubernetes: {writes:#?}");
     assert_eq!(shared_resources(lab)?, resources);
     assert_eq!(agents::all(lab)?, running);
-    Ok(lagging)
+    Ok(())
 }
 
 fn assert_taken_over(lab: &Lab, before: &Value, bystander: &Bystander) -> Result<()> {
@@ -290,7 +286,7 @@ fn declared(lab: &Lab, workload: &str) -> Result<Value> {
 }
 
 /// What running pods depend on.
-fn network(lab: &Lab) -> Result<Value> {
+pub fn network(lab: &Lab) -> Result<Value> {
     let mut network = json!({});
     for (name, pool) in calico::specs(lab, "IPPool")? {
         network["pools"][name] = json!([pool["cidr"], pool["ipipMode"], pool["natOutgoing"]]);
@@ -318,16 +314,12 @@ fn shared_resources(lab: &Lab) -> Result<BTreeMap<String, u64>> {
     Ok(revisions)
 }
 
-/// Returns the unit that is held back.
-fn refresh_all_but(lab: &Lab, machine: usize) -> Result<String> {
-    let unit = lab.unit(machine)?;
+fn refresh_all_but(lab: &Lab, from: Generation, unit: &str) -> Result<()> {
     let refresh = Refresh {
-        held_units: vec![unit.clone()],
+        held_units: vec![unit.into()],
         ..Refresh::default()
     };
-    let archive = lab.charm().archive()?;
-    lab.juju().refresh(lab.application(), archive, &refresh)?;
-    Ok(unit)
+    earlier::refresh(lab, from, refresh)
 }
 
 fn other_than(machine: usize) -> usize {

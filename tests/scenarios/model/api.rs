@@ -79,6 +79,12 @@ impl Server {
         self.objects.insert(path.into(), object.into());
     }
 
+    /// Puts an object back with the versions that it had.
+    pub fn restore(&mut self, path: &str, object: &Value) {
+        self.revision += 1;
+        self.objects.insert(path.into(), object.clone().into());
+    }
+
     pub fn delete(&mut self, path: &str) {
         self.applied.remove(path);
         self.revision += u64::from(self.objects.remove(path).is_some());

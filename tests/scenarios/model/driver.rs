@@ -4,10 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use calico_charm::charm::dispatch;
+use calico_charm::handlers::departure;
+use calico_charm::health::Seen;
 use calico_charm::host::paths::UnitFiles;
-use calico_charm::juju::{Bag, Context, Event, RelationId, Values};
+use calico_charm::juju::{Bag, Context, Event, Juju, RelationId, Values};
 use calico_charm::watch;
-use calico_charm::world::Ports;
+use calico_charm::world::{Ports, World};
 use jiff::SignedDuration;
 use serde_json::Value;
 
@@ -31,6 +33,7 @@ pub struct ActionResult {
 pub struct Outcome {
     pub unit: Unit,
     pub event: Event,
+    pub remote_unit: Option<String>,
     /// Why Juju counts it as failed.
     pub error: Option<String>,
     /// Whether a fault was injected into it.
@@ -54,18 +57,50 @@ impl Model {
 
     /// Runs the next hook that Juju owes a unit. One that fails stays owed.
     pub fn next_hook(&self, unit: Unit) -> Option<Outcome> {
-        let hook = self.edit().juju.agents.get_mut(&unit)?.queue.pop_front()?;
-        if hook.name == "leader-elected" && self.state().juju.leader != Some(unit) {
-            return self.next_hook(unit);
-        }
-        self.edit().juju.begin(unit, &hook);
+        let hook = self.begin_next_hook(unit)?;
         let outcome = self.run(unit, &hook, None);
-        let juju = &mut self.edit().juju;
         match outcome.error {
-            Some(_) => juju.agents.get_mut(&unit)?.queue.push_front(hook),
-            None => juju.finish(unit, &hook),
+            Some(_) => self
+                .edit()
+                .juju
+                .agents
+                .get_mut(&unit)?
+                .queue
+                .push_front(hook),
+            None => self.finish_hook(unit, &hook),
         }
         Some(outcome)
+    }
+
+    /// The same, for a charm that does nothing.
+    #[allow(dead_code, reason = "only the contract tests use it")]
+    pub fn skip_next_hook(&self, unit: Unit) -> Option<Hook> {
+        self.begin_next_hook(unit)
+            .inspect(|hook| self.finish_hook(unit, hook))
+    }
+
+    /// `juju-exec`, of something else than the charm.
+    #[allow(dead_code, reason = "only the contract tests use it")]
+    pub fn exec(&self, unit: Unit, command: &mut dyn FnMut(&dyn Juju)) {
+        let run = self.prepare(unit, &Hook::named("exec"), None);
+        command(&run);
+        run.commit().unwrap();
+    }
+
+    fn begin_next_hook(&self, unit: Unit) -> Option<Hook> {
+        let hook = self.edit().juju.agents.get_mut(&unit)?.queue.pop_front()?;
+        if hook.name == "leader-elected" && self.state().juju.leader != Some(unit) {
+            return self.begin_next_hook(unit);
+        }
+        self.edit().juju.begin(unit, &hook);
+        Some(hook)
+    }
+
+    fn finish_hook(&self, unit: Unit, hook: &Hook) {
+        self.edit().juju.finish(unit, hook);
+        if hook.name == self.state().juju.last_hook() {
+            self.edit().remove_agent(unit);
+        }
     }
 
     /// Runs hooks, Kubernetes and the timer until none of them changes anything. Juju's
@@ -128,6 +163,17 @@ impl Model {
         )
     }
 
+    /// The timer's first step. Says whether the unit has stopped running the charm.
+    pub fn clear_up(&self, unit: Unit) -> Seen<bool> {
+        let run = self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None);
+        let world = World::between_hooks(
+            Box::new(run.clone()),
+            Box::new(run.clone()),
+            &run.context.unit,
+        );
+        world.map_or(Ok(false), |mut world| departure::clear_up(&mut world))
+    }
+
     /// One round of the timer on every unit that has it. Says whether any entered the charm.
     pub fn check_health(&self) -> bool {
         let units = self.free_units().into_iter();
@@ -142,6 +188,7 @@ impl Model {
     pub fn check_health_of(&self, unit: Unit) -> Option<Outcome> {
         let timer = format!("calico-charm-calico-{unit}.timer");
         self.state().machines[&unit].active_services.get(&timer)?;
+        assert_eq!(self.clear_up(unit), Ok(false), "the unit has not gone");
         let mut outcome = None;
         let enter = || {
             let error = &outcome.insert(self.hook(unit, "tick")).error;
@@ -188,6 +235,7 @@ impl Model {
         let outcome = Outcome {
             unit,
             event: run.context.event.clone(),
+            remote_unit: hook.remote.clone(),
             error,
             disturbed: run.disturbed.get(),
             requests: run.requests.get(),
@@ -206,7 +254,12 @@ impl Model {
                 None => Event::Hook(hook.name.clone()),
             },
             unit: unit_name(unit).parse().unwrap(),
+            principal: juju
+                .agents
+                .get(&unit)
+                .map(|it| it.principal.parse().unwrap()),
             flavor: juju.flavor,
+            is_for_takeover: juju.is_for_takeover,
             model_name: "k8s".into(),
             model_uuid: "6d1f6c1e-3a5b-4c7d-8e9f-0a1b2c3d4e5f".into(),
             juju_major: juju.major,
@@ -214,7 +267,7 @@ impl Model {
                 number,
                 endpoint: juju.relations[&number].endpoint.into(),
             }),
-            about_a_unit: hook.remote.is_some(),
+            remote_unit: hook.remote.as_ref().map(|it| it.parse().unwrap()),
             proxy: Vec::new(),
         };
         let led = juju.leader == Some(unit);

@@ -32,8 +32,9 @@ pub enum Earlier {
     /// The last reactive charms: calico at v3.21.4, and today's canal at v3.10.1.
     Reactive,
     /// calico alone, at v3.27.4 in a DaemonSet.
-    #[allow(dead_code, reason = "only the simulation uses it")]
     Ops,
+    /// The same in 2023, at v3.25.1.
+    FirstOps,
 }
 
 impl Model {
@@ -48,12 +49,15 @@ impl Model {
             Earlier::Calico2 => state.install_calico_2(),
             Earlier::Stuck => state.install_stuck_upgrade(),
             Earlier::Reactive => state.install_reactive(),
-            Earlier::Ops => state.install_ops(),
+            Earlier::Ops => state.install_ops("v3.27.4"),
+            Earlier::FirstOps => state.install_ops("v3.25.1"),
         }
         while state.step_cluster() {}
         let last = *state.machines.keys().last().unwrap();
         match (earlier, state.flavor()) {
-            (Earlier::Reactive | Earlier::Ops, _) => drop(state.network_a_pod(last).unwrap()),
+            (Earlier::Reactive | Earlier::Ops | Earlier::FirstOps, _) => {
+                state.network_a_pod(last).unwrap();
+            }
             (_, Flavor::Calico) => {}
             (_, Flavor::Canal) => {
                 let address = state.lease_of(last).unwrap().hosts().nth(1).unwrap();
@@ -226,7 +230,7 @@ impl State {
         }
     }
 
-    fn install_ops(&mut self) {
+    fn install_ops(&mut self, release: &str) {
         assert_eq!(self.flavor(), Flavor::Calico, "canal has no such charm");
         self.write_pool_and_nodes();
         let certificate = self.etcds[0].bag()["client_cert"].clone();
@@ -239,8 +243,8 @@ impl State {
             json!({"name": "IP", "value": "autodetect"}),
             json!({"name": "IP_AUTODETECTION_METHOD", "value": "cidr=10.0.0.0/24"}),
         ];
-        self.install_workload("DaemonSet/calico-node", "node", "v3.27.4", &env);
-        self.install_workload(CONTROLLER, "kube-controllers", "v3.27.4", &[]);
+        self.install_workload("DaemonSet/calico-node", "node", release, &env);
+        self.install_workload(CONTROLLER, "kube-controllers", release, &[]);
     }
 
     /// Its fields are the next charm's to replace.

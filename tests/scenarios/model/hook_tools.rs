@@ -1,6 +1,6 @@
 //! Stand-ins for the hook tools, with Juju's refusals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use calico_charm::juju::{
@@ -84,9 +84,6 @@ impl Juju for Run {
 
     fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
         let state = self.model.state();
-        let is_broken = |id: &RelationId| {
-            self.event.ends_with("-broken") && self.context.relation.as_ref() == Some(id)
-        };
         let known = state.juju.agents[&self.unit].view.keys();
         Ok(known
             .filter(|number| state.juju.relations[number].endpoint == endpoint)
@@ -94,7 +91,6 @@ impl Juju for Run {
                 number,
                 endpoint: endpoint.into(),
             })
-            .filter(|id| state.juju.major < 3 || !is_broken(id))
             .collect())
     }
 
@@ -103,6 +99,15 @@ impl Juju for Run {
         let mut names: Vec<UnitName> = members.keys().map(|at| at.parse().unwrap()).collect();
         names.sort();
         Ok(names)
+    }
+
+    fn relation_app(&self, relation: &RelationId) -> Result<String> {
+        let name = |_| {
+            self.model.state().juju.relations[&relation.number]
+                .application
+                .clone()
+        };
+        Ok(self.members(relation).map(name).unwrap_or_default())
     }
 
     fn relation_get(&self, relation: &RelationId, owner: Owner<'_>) -> Result<Bag> {
@@ -124,6 +129,12 @@ impl Juju for Run {
     fn relation_set(&self, relation: &RelationId, owner: Owner<'_>, changes: &Bag) -> Result<()> {
         let tool = "relation-set";
         require(self.members(relation).is_some(), tool, "relation not found")?;
+        let is_in = self.model.state().juju.is_in(self.unit, relation.number);
+        require(
+            is_in,
+            tool,
+            "cannot read relation settings: relation unit not found",
+        )?;
         let owner = match owner {
             Owner::Unit(_) => unit_name(self.unit),
             Owner::Application(_) => {
@@ -142,22 +153,31 @@ impl Juju for Run {
         .ok_or_else(|| lost(tool))
     }
 
-    fn goal_state(&self) -> Result<Vec<UnitName>> {
+    fn goal_state(&self) -> Result<BTreeSet<String>> {
         let state = self.model.state();
-        let staying = state.juju.agents.iter().filter(|(_, agent)| !agent.dying);
-        Ok(staying
-            .map(|(unit, _)| unit_name(*unit).parse().unwrap())
+        let relations = state.juju.relations.values();
+        let related = relations.filter(|it| it.endpoint == "cni" || !it.members.is_empty());
+        Ok(related.map(|it| it.endpoint.into()).collect())
+    }
+
+    fn application_units(&self) -> Result<Vec<UnitName>> {
+        require(self.leads(), "status-get", "this unit is not the leader")?;
+        let state = self.model.state();
+        let units = state.juju.agents.keys();
+        Ok(units
+            .map(|unit| unit_name(*unit).parse().unwrap())
             .collect())
     }
 
     fn network_get(&self, _endpoint: &str) -> Result<Vec<Address>> {
-        let bound = self.on_machine(|machine| machine.addresses.clone());
-        let address = |at: ipnet::IpNet| Address {
-            interface: "eth0".into(),
+        let (tunnel, bound) = self.on_machine(|it| (it.tunnel, it.addresses.clone()));
+        let address = |(interface, at): (&str, ipnet::IpNet)| Address {
+            interface: interface.into(),
             ip: at.addr(),
             subnet: Some(at.trunc()),
         };
-        Ok(bound.into_iter().map(address).collect())
+        let bound = bound.into_iter().map(|at| ("eth0", at));
+        Ok(tunnel.into_iter().chain(bound).map(address).collect())
     }
 
     /// Downloads only what differs from the copy that is there.
@@ -177,8 +197,18 @@ impl Juju for Run {
     fn secret_get(&self, uri: &str) -> Result<BTreeMap<String, Secret>> {
         let cause = "No such file or directory (os error 2)";
         require(self.context.juju_major >= 3, "secret-get", cause)?;
-        let contents = self.model.state().juju.secrets.get(uri).cloned();
+        let juju = &mut self.model.edit().juju;
+        let contents = juju
+            .secrets
+            .get(uri)
+            .filter(|_| !juju.ungranted.contains(uri))
+            .cloned();
         let contents = contents.ok_or_else(|| refusal("secret-get", "permission denied"))?;
+        juju.agents
+            .get_mut(&self.unit)
+            .unwrap()
+            .secrets
+            .insert(uri.into());
         let hide = |(key, value)| (key, Secret::new(value));
         Ok(contents.into_iter().map(hide).collect())
     }

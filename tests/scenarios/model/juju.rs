@@ -12,7 +12,12 @@ use super::machine::Role;
 
 /// Of either charm: an application can be deployed under any name.
 pub const APPLICATION: &str = "calico";
-const PEERS: u64 = 0;
+pub const PEERS: u64 = 0;
+const FIRST_RELATIONS: [(&str, &str); 3] = [
+    ("peers", APPLICATION),
+    ("cni", "control-plane"),
+    ("cni", "worker"),
+];
 
 /// What a charm's archive tells Juju.
 struct Declared {
@@ -69,14 +74,19 @@ impl Hook {
 #[derive(Clone, Default)]
 pub struct Relation {
     pub endpoint: &'static str,
+    /// The one across from ours.
+    pub application: String,
     /// By the name of a unit or an application.
     pub bags: BTreeMap<String, Bag>,
     /// The units of the other application, where every one of ours sees them all.
-    members: BTreeSet<String>,
+    pub(super) members: BTreeSet<String>,
 }
 
 #[derive(Clone, Default)]
 pub struct Agent {
+    pub principal: String,
+    /// The secrets that it has read, and so hears of.
+    pub secrets: BTreeSet<String>,
     pub queue: VecDeque<Hook>,
     /// The relations and members whose hooks have begun. A member's bag is as of its last hook.
     pub view: BTreeMap<u64, BTreeMap<String, Bag>>,
@@ -88,6 +98,7 @@ pub struct Agent {
 #[derive(Clone)]
 pub struct Controller {
     pub flavor: Flavor,
+    pub is_for_takeover: bool,
     pub major: u32,
     pub leader: Option<Unit>,
     pub agents: BTreeMap<Unit, Agent>,
@@ -96,6 +107,8 @@ pub struct Controller {
     pub config: Values,
     pub resources: BTreeMap<String, Arc<[u8]>>,
     pub secrets: BTreeMap<String, Bag>,
+    /// Those of `secrets` that the application may not read.
+    pub ungranted: BTreeSet<String>,
     pub status: Option<Status>,
     pub workload_version: Option<String>,
     pub log: Vec<String>,
@@ -133,22 +146,23 @@ pub(super) fn merge_into(bag: &mut Bag, changes: &Bag) {
 
 impl Controller {
     pub(super) fn new(flavor: Flavor, major: u32) -> Self {
-        let relation = |endpoint| Relation {
+        let relation = |(endpoint, application): (_, &str)| Relation {
             endpoint,
+            application: application.into(),
             ..Relation::default()
         };
         Self {
             flavor,
+            is_for_takeover: false,
             major,
             leader: None,
             agents: BTreeMap::new(),
-            relations: (PEERS..)
-                .zip(["peers", "cni", "cni"].map(relation))
-                .collect(),
+            relations: (PEERS..).zip(FIRST_RELATIONS.map(relation)).collect(),
             leader_settings: Bag::new(),
             config: defaults(&Declared::by(flavor).options),
             resources: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            ungranted: BTreeSet::new(),
             status: None,
             workload_version: None,
             log: Vec::new(),
@@ -219,19 +233,34 @@ impl Controller {
 
     pub fn add_unit(&mut self, unit: Unit, role: Role) {
         let others = self.units();
-        self.agents.insert(unit, Agent::default());
         let cni = Self::cni_relation(role);
+        let principal = format!("{}/{unit}", self.relations[&cni].application);
+        let agent = Agent {
+            principal: principal.clone(),
+            ..Agent::default()
+        };
+        self.agents.insert(unit, agent);
         let mut bag = Bag::from([("kubeconfig-hash".into(), "5d41402a".into())]);
         if role == Role::ControlPlane {
             bag.insert("service-cidr".into(), "10.152.183.0/24".into());
         }
-        let principal = format!("principal-{cni}/{unit}");
         *self.bag_mut(cni, &principal) = bag;
 
         let mut members = BTreeMap::from([
             (PEERS, others.iter().copied().map(unit_name).collect()),
-            (cni, BTreeSet::from([principal])),
+            (cni, BTreeSet::from([principal.clone()])),
         ]);
+        // Juju 4 shows every unit both relations, with all their principals.
+        if self.major >= 4 {
+            self.relations
+                .get_mut(&cni)
+                .unwrap()
+                .members
+                .insert(principal.clone());
+            members.extend(
+                [Role::ControlPlane, Role::Worker].map(|it| (Self::cni_relation(it), [].into())),
+            );
+        }
         let global = self.relations.iter().filter(|at| !at.1.members.is_empty());
         members.extend(global.map(|(id, at)| (*id, at.members.clone())));
 
@@ -253,11 +282,21 @@ impl Controller {
         }
         for other in others {
             self.queue_about(other, PEERS, &["joined", "changed"], Some(&unit_name(unit)));
+            if self.major >= 4 {
+                self.queue_about(other, cni, &["joined", "changed"], Some(&principal));
+            }
         }
     }
 
+    /// Whether the unit is in the relation, and does not only see it.
+    pub(super) fn is_in(&self, unit: Unit, relation: u64) -> bool {
+        let relation = &self.relations[&relation];
+        relation.endpoint != "cni"
+            || self.agents[&unit].principal == format!("{}/{unit}", relation.application)
+    }
+
     /// Makes every unit one that ran another charm until now, with no peer endpoint. No relation
-    /// hook is replayed for it.
+    /// hook is replayed for it, and the new peer relation's `created` is skipped.
     pub fn refresh_from_another_charm(&mut self) {
         for unit in self.units() {
             let owed = std::mem::take(&mut self.agents.get_mut(&unit).unwrap().queue);
@@ -265,7 +304,7 @@ impl Controller {
             self.queue(unit, Hook::named("config-changed"));
             for hook in owed {
                 match hook.relation {
-                    Some(PEERS) => self.queue(unit, hook),
+                    Some(PEERS) if hook.remote.is_some() => self.queue(unit, hook),
                     _ => self.begin(unit, &hook),
                 }
             }
@@ -278,20 +317,34 @@ impl Controller {
             for member in members.keys() {
                 self.queue_about(unit, relation, &["departed"], Some(member));
             }
-            if relation != PEERS {
+            if relation != PEERS || self.major >= 4 {
                 self.queue_about(unit, relation, &["broken"], None);
             }
         }
         self.queue(unit, Hook::named("stop"));
-        self.queue(unit, Hook::named("remove"));
+        self.queue(unit, Hook::named(self.last_hook()));
         self.agents.get_mut(&unit).unwrap().dying = true;
     }
 
-    /// Also what a removal by force comes to.
+    /// Juju 4 may drop a unit before `remove`, and this stand-in always does.
+    pub(super) fn last_hook(&self) -> &'static str {
+        if self.major >= 4 { "stop" } else { "remove" }
+    }
+
+    /// Also what a removal by force comes to. Juju 4 does not tell the peers of that.
     pub fn forget_unit(&mut self, unit: Unit) {
-        self.agents.remove(&unit);
+        let Agent {
+            principal, dying, ..
+        } = self.agents.remove(&unit).expect("no such unit");
+        let mut relations = self.relations.iter_mut();
+        let shown_on = relations.find_map(|(id, it)| it.members.remove(&principal).then_some(*id));
         for other in self.units() {
-            self.queue_about(other, PEERS, &["departed"], Some(&unit_name(unit)));
+            if let Some(cni) = shown_on {
+                self.queue_about(other, cni, &["departed"], Some(&principal));
+            }
+            if dying || self.major < 4 {
+                self.queue_about(other, PEERS, &["departed"], Some(&unit_name(unit)));
+            }
         }
         if let Some(&heir) = self.units().first().filter(|_| self.leader == Some(unit)) {
             self.elect(heir);
@@ -314,6 +367,7 @@ impl Controller {
         let member = format!("{application}/0");
         let relation = Relation {
             endpoint,
+            application: application.into(),
             bags: BTreeMap::from([(member.clone(), bag.clone())]),
             members: BTreeSet::from([member.clone()]),
         };
@@ -368,8 +422,14 @@ impl Controller {
     pub fn leader_set(&mut self, changes: &Bag) {
         let before = self.leader_settings.clone();
         merge_into(&mut self.leader_settings, changes);
+        if self.leader_settings != before {
+            self.tell_followers();
+        }
+    }
+
+    fn tell_followers(&mut self) {
         for unit in self.units() {
-            if self.leader_settings != before && self.leader != Some(unit) {
+            if self.major < 4 && self.leader != Some(unit) {
                 self.queue(unit, Hook::named("leader-settings-changed"));
             }
         }
@@ -381,13 +441,35 @@ impl Controller {
             &Declared::by(self.flavor).options,
             changes,
         );
-        self.queue_for_all("config-changed");
+        // Juju 4 fires no hook for a reset.
+        let values = changes.as_object().expect("a map of values");
+        if self.major < 4 || values.is_empty() || !values.values().all(Value::is_null) {
+            self.queue_for_all("config-changed");
+        }
+    }
+
+    /// `juju add-secret`, or `juju update-secret` for one that exists.
+    pub fn put_secret(&mut self, uri: &str, content: Bag) {
+        if self.secrets.insert(uri.into(), content).is_none() {
+            self.ungranted.insert(uri.into());
+        }
+        for unit in self.units() {
+            if self.agents[&unit].secrets.contains(uri) {
+                self.queue(unit, Hook::named("secret-changed"));
+            }
+        }
+    }
+
+    /// It brings no hook.
+    pub fn grant_secret(&mut self, uri: &str) {
+        self.ungranted.remove(uri);
     }
 
     pub fn attach(&mut self, resource: &str, contents: &[u8]) {
         self.resources.insert(resource.into(), contents.into());
         self.queue_for_all("upgrade-charm");
         self.queue_for_all("config-changed");
+        self.tell_followers();
     }
 
     /// Brings the agent's view to what it is during this hook.
@@ -409,9 +491,6 @@ impl Controller {
     pub(super) fn finish(&mut self, unit: Unit, hook: &Hook) {
         if let Some(relation) = hook.relation.filter(|_| hook.name.ends_with("-broken")) {
             self.agents.get_mut(&unit).unwrap().view.remove(&relation);
-        }
-        if hook.name == "remove" {
-            self.forget_unit(unit);
         }
     }
 }

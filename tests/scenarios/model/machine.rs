@@ -31,7 +31,7 @@ pub struct File {
     pub contents: Arc<[u8]>,
     pub mode: u32,
     /// Stands for the time of its last change, which on a real disk is never the same twice.
-    serial: i64,
+    pub serial: i64,
 }
 
 #[derive(Clone)]
@@ -41,6 +41,8 @@ pub struct Machine {
     pub node_name: String,
     /// What its `cni` endpoint is bound to.
     pub addresses: Vec<IpNet>,
+    /// One that Juju 4 has noticed, and binds before the others.
+    pub tunnel: Option<(&'static str, IpNet)>,
     pub architecture: Architecture,
     pub up: bool,
     /// One that has registered its node. The kubelet's unit file is there before that.
@@ -68,6 +70,7 @@ impl Machine {
             hostname: name.clone(),
             node_name: name,
             addresses: vec![format!("10.0.0.{}/24", 10 + number).parse().unwrap()],
+            tunnel: None,
             architecture: Architecture::Amd64,
             up: true,
             has_kubelet: true,
@@ -122,6 +125,12 @@ impl Machine {
             serial: self.writes,
         };
         self.files.insert(path.as_ref().into(), file);
+    }
+
+    /// Puts a file back with the time that it had.
+    pub fn restore(&mut self, path: &str, file: File) {
+        self.writes = self.writes.max(file.serial);
+        self.files.insert(path.into(), file);
     }
 
     pub fn remove(&mut self, path: impl AsRef<Path>) {
@@ -179,13 +188,12 @@ impl Host for Run {
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
         Ok(self.on_machine(|machine| {
-            let inside = machine
+            let onwards = machine
                 .files
-                .keys()
-                .filter(|at| at.parent() == Some(folder));
-            inside
-                .filter_map(|at| Some(at.file_name()?.to_str()?.into()))
-                .collect()
+                .range::<Path, _>((Included(folder), Unbounded));
+            let inside = onwards.map_while(|(path, _)| path.strip_prefix(folder).ok());
+            let names = inside.filter_map(|path| Some(path.iter().next()?.to_str()?.into()));
+            Vec::from_iter(BTreeSet::from_iter(names))
         }))
     }
 

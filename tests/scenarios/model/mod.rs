@@ -4,6 +4,7 @@
 //! Nothing here reads a clock, a random number or a file, so a scenario repeats exactly. Every
 //! change that the charm makes passes through [`Run::perform`].
 
+mod agents;
 pub mod api;
 mod bird;
 pub mod calico;

@@ -26,6 +26,7 @@ impl Run {
         let failure = |exit_code, cause: &str| Failure {
             program: command.program.clone(),
             exit_code,
+            timed_out: false,
             cause: cause.into(),
         };
         let is_installed = self.on_machine(|machine| {

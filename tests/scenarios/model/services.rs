@@ -74,6 +74,7 @@ impl State {
         let is_active = |name: &str| machine.active_services.contains(name);
         match words[..] {
             ["daemon-reload"] => machine.reload(),
+            ["reset-failed", _] => {}
             ["is-active", name] if is_active(name) => {}
             ["is-active", _] => return Err("inactive".into()),
             ["show", property, name] => {
@@ -161,7 +162,9 @@ impl State {
             [program, ..] if program.ends_with("/flanneld") => {
                 self.start_flanneld(unit, service, words);
             }
-            // A script runs in the background, and the driver rings the charm's timer.
+            // The driver does the work of the charm's timer.
+            [_, "wake", _] => drop(machine.active_services.remove(service)),
+            // A script runs in the background.
             _ => {}
         }
     }

@@ -1,7 +1,7 @@
 //! A stand-in for Juju's controller, unit agent and hook tools, behaving as Juju 2.9, 3.6 or 4.0.
 //!
 //! It unpacks any `.charm` onto a [`Machine`] and runs `dispatch` there, with real hook-tool executables on
-//! `PATH`. It was written from Juju's source and manual and has not been compared with a live controller.
+//! `PATH`. The package `juju-contract` holds it to what a real controller does.
 //!
 //! A [`Model`] is driven with Juju's own verbs. They only make hooks due, and [`Model::settle`] runs them, so a
 //! test decides which changes coalesce and which unit goes first. Units are named `app/0`, and endpoints
@@ -36,7 +36,7 @@ mod wire;
 
 pub use charm::Endpoint;
 pub use machine::{DirectoryMachine, Interface, Machine};
-pub use model::{Background, Model, Refresh};
+pub use model::{Background, Model, Refresh, action_params};
 pub use record::{
     ActionResult, Bag, Level, LogLine, Run, RunKind, Status, ToolCall, ToolEvent, Workload,
 };

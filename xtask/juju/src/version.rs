@@ -20,8 +20,8 @@ impl Version {
     pub fn release(self) -> &'static str {
         match self {
             Self::V2_9 => "2.9.52",
-            Self::V3_6 => "3.6.8",
-            Self::V4_0 => "4.0.0",
+            Self::V3_6 => "3.6.28",
+            Self::V4_0 => "4.0.15",
         }
     }
 
@@ -62,7 +62,7 @@ impl FromStr for Version {
             .find(|version| version.to_string() == text)
         {
             Some(version) => Ok(version),
-            None => bail!("the stand-in behaves as Juju 2.9, 3.6 or 4.0, not {text:?}"),
+            None => bail!("the lab knows Juju 2.9, 3.6 or 4.0, not {text:?}"),
         }
     }
 }
@@ -72,8 +72,6 @@ impl FromStr for Version {
 pub struct Quirks {
     /// The leader gets no `relation-changed` for its own write to a peer relation's application bag.
     pub leader_misses_own_peer_write: bool,
-    /// A removed unit stays in its peers' `relation-list`, and they get no `relation-departed`.
-    pub removed_peer_lingers: bool,
     /// A refresh that drops a peer endpoint keeps its relation, so adding it again gives two ids.
     pub dropped_peer_relation_lingers: bool,
     /// `JUJU_REMOTE_APP` is empty in `relation-broken`.

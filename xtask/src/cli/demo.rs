@@ -17,7 +17,7 @@ pub fn run() -> Result<()> {
     println!("{}", Components::get()?);
     step("Packing the charm");
     println!("{}", xtask::Charm::Calico.archive()?.display());
-    step("Starting etcd, Kubernetes, a control plane and two workers");
+    step("Starting etcd, Kubernetes, Juju, a control plane and two workers");
     let lab = Lab::start(Config::with_workers(WORKERS.len()))?;
     let juju = lab.juju();
     let show_status = || println!("\n{}", juju.status_table());

@@ -7,7 +7,6 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Command, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -15,12 +14,9 @@ use clap::Subcommand;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xtask::components::{Components, cache_dir};
-use xtask::lab::{Charm, Config, Lab};
+use xtask::lab::{Charm, Config, JujuChoice, Lab};
 
 use crate::verbs::{self, Reply, Verb};
-
-/// Juju's default.
-const UPDATE_STATUS_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,9 +42,12 @@ struct Up {
     /// Which charm to deploy
     #[arg(default_value = "calico", value_parser = Charm::ALL.map(Charm::name))]
     application: String,
-    /// The Juju that the stand-in behaves as
-    #[arg(long, default_value = "3.6", value_parser = ["2.9", "3.6", "4.0"])]
-    juju: String,
+    /// Use the stand-in, as this Juju [default: the real one of JUJU_BIN_DIR, or else 3.6]
+    #[arg(long, value_parser = ["2.9", "3.6", "4.0"])]
+    juju: Option<String>,
+    /// Leave the charm for you to deploy, with `lab juju`
+    #[arg(long, conflicts_with_all = ["charm", "config"])]
+    no_deploy: bool,
     /// How many workers join the control plane
     #[arg(long, default_value_t = 2)]
     workers: u8,
@@ -78,7 +77,9 @@ fn start_server(name: &str, mut up: Up) -> Result<()> {
     );
     verbs::pairs(&up.config)?;
     println!("{}", Components::get()?);
-    or_pack(&mut up.charm, &up.application)?;
+    if !up.no_deploy {
+        or_pack(&mut up.charm, &up.application)?;
+    }
     fs::write(file(name, "charm")?, &up.application)?;
     println!("Starting the lab");
 
@@ -112,6 +113,9 @@ fn ask(name: &str, mut verb: Verb) -> Result<()> {
     if let Verb::Refresh { path, .. } = &mut verb {
         or_pack(path, &fs::read_to_string(file(name, "charm")?)?)?;
     }
+    if let Verb::Juju { cwd, .. } = &mut verb {
+        *cwd = env::current_dir()?;
+    }
     send(&server, &verb)?;
     let answer: Answer = receive(BufReader::new(&server)).context("the lab did not answer")?;
     match answer.map_err(|error| anyhow!(error))? {
@@ -144,7 +148,7 @@ fn serve(name: &str) -> Result<()> {
     let socket = file(name, "socket")?;
     fs::remove_file(&socket).ok();
     let listener = UnixListener::bind(&socket)?;
-    let hooks = lab.juju().run_in_background(UPDATE_STATUS_INTERVAL);
+    let hooks = lab.juju().run_unattended()?;
     send(io::stdout(), &lab.juju().status_table())?;
 
     let (clients, requests) = mpsc::channel();
@@ -180,12 +184,15 @@ fn serve(name: &str) -> Result<()> {
 fn deploy(up: &Up) -> Result<Lab> {
     let lab = Lab::start(Config {
         charm: up.application.parse()?,
-        juju: up.juju.parse()?,
+        juju: (up.juju.as_deref().map(str::parse).transpose()?)
+            .map_or(JujuChoice::Any, JujuChoice::StandIn),
         ..Config::with_workers(up.workers.into())
     })?;
-    lab.deploy_archive(up.charm.as_ref().context("no archive to deploy")?)?;
-    let options = verbs::pairs(&up.config)?;
-    lab.juju().set_config(lab.application(), &options)?;
+    if let Some(archive) = &up.charm {
+        lab.deploy_archive(archive)?;
+        let options = verbs::pairs(&up.config)?;
+        lab.juju().set_config(lab.application(), &options)?;
+    }
     Ok(lab)
 }
 

@@ -12,13 +12,13 @@ use calico_standin::{REAL_DIR_VARIABLE, RealDir};
 use clap::Parser;
 use xtask::Charm;
 use xtask::command::Run;
-use xtask::components::Components;
+use xtask::components::{Components, RealJuju};
 use xtask::workspace::cargo;
 
 const SCENARIOS: &str = "lab-tests";
 const SIMULATION: &str = "simulation";
 
-/// Packs the charm, and runs it in a lab: real etcd and Kubernetes, stand-ins for Juju and Calico.
+/// Packs the charm, and runs it in a lab: real etcd and Kubernetes, and Juju and Calico or their stand-ins.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -57,6 +57,7 @@ fn main() -> ExitCode {
 fn pack() -> Result<()> {
     for archive in xtask::pack::pack_all()? {
         println!("{}", archive.display());
+        println!("{}", xtask::pack::for_takeover(&archive).display());
     }
     Ok(())
 }
@@ -82,7 +83,8 @@ fn test(filter: Option<&str>) -> Result<()> {
         tests
     };
     if let Some(filter) = filter {
-        let conformance_too = has_real_programs.then_some("--include-ignored");
+        let has_real_juju = RealJuju::get()?.is_some();
+        let conformance_too = (has_real_programs || has_real_juju).then_some("--include-ignored");
         return scenarios().arg(filter).args(conformance_too).show();
     }
     quick_tests().show()?;
@@ -93,11 +95,20 @@ fn test(filter: Option<&str>) -> Result<()> {
         .show()?;
     // Some of these need faults and releases that only the stand-ins can play.
     scenarios().env_remove(REAL_DIR_VARIABLE).show()?;
+    if RealJuju::get()?.is_some() {
+        quick_tests()
+            .args(["--", "--ignored", "the_real_juju"])
+            .show()?;
+    }
     if !has_real_programs {
         println!("The conformance tests were not run: {REAL_DIR_VARIABLE} is not set");
         return Ok(());
     }
     let conformance = ["--ignored", "conformance"];
     quick_tests().arg("--").args(conformance).show()?;
-    scenarios().args(conformance).show()
+    // These need archives too, and are run by name.
+    scenarios()
+        .args(conformance)
+        .args(["--skip", "earlier_charms"])
+        .show()
 }

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
-use juju_standin::{Level, Refresh};
+use juju_standin::{Level, Refresh, action_params};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use xtask::lab::Lab;
 
 #[derive(Subcommand, Serialize, Deserialize)]
@@ -58,6 +58,14 @@ pub enum Verb {
         machine: usize,
         #[arg(trailing_var_arg = true)]
         command: Vec<String>,
+    },
+    /// Run Juju's client against the lab's controller. The stand-in has a few of its commands
+    #[command(disable_help_flag = true)]
+    Juju {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+        #[arg(skip)]
+        cwd: PathBuf,
     },
     /// Run kubectl against the lab's Kubernetes
     #[command(disable_help_flag = true)]
@@ -153,6 +161,10 @@ impl Verb {
                 }
                 Ok(Reply::run(&shell))
             }
+            Self::Juju { args, cwd } => match juju.real_client(cwd) {
+                Some(mut client) => Ok(Reply::run(client.args(args))),
+                None => juju.client(args, cwd).map(Reply::text),
+            },
             Self::Kubectl { args } => {
                 Ok(Reply::run(lab.kubernetes().kubectl_command()?.args(args)))
             }
@@ -186,12 +198,8 @@ fn config(lab: &Lab, settings: &[String], reset: &[String]) -> Result<Reply> {
 }
 
 fn run_action(lab: &Lab, unit: &str, action: &str, params: &[String]) -> Result<Reply> {
-    let mut values = Map::new();
-    for (key, text) in pairs(params)? {
-        let value = serde_yaml::from_str(text).with_context(|| format!("{key} is not YAML"))?;
-        values.insert(key.to_owned(), value);
-    }
-    let result = lab.juju().run_action(unit, action, values.into())?;
+    let params = action_params(&pairs(params)?)?;
+    let result = lab.juju().run_action(unit, action, params)?;
     let log: String = result.log.iter().map(|line| format!("{line}\n")).collect();
     Ok(Reply::Print {
         text: log + &serde_yaml::to_string(&result.results)?,

@@ -1,4 +1,4 @@
-//! The container runtime, BIRD and Prometheus, from the distribution's packages.
+//! The container runtime, BIRD, Prometheus and SSH, from the distribution's packages.
 //!
 //! They are unpacked, because installing them would start them on the host.
 
@@ -21,37 +21,76 @@ const PACKAGES: [&str; 6] = [
     "runc",
 ];
 
-/// The `usr` tree of the packages.
+/// What Juju needs of a machine that it provisions, and of its client's.
+const JUJU_PACKAGES: [&str; 10] = [
+    "dbus",
+    "dbus-daemon",
+    "dbus-system-bus-common",
+    "libdbus-1-3",
+    "libfido2-1",
+    "libwrap0",
+    "openssh-client",
+    "openssh-server",
+    "openssh-sftp-server",
+    "sudo",
+];
+
+/// The `usr` tree of the packages that every machine has.
 pub(super) fn usr() -> Result<PathBuf> {
     let dir = cached("debian-packages", |dir| {
-        ensure!(
-            which::which("apt-get").is_ok(),
-            "the lab needs apt-get, as on Debian or Ubuntu"
-        );
-        let downloads = dir.join("apt");
-        download(&downloads)?;
-        for entry in fs::read_dir(&downloads)? {
-            let file = entry?.path();
-            if file.extension().is_some_and(|extension| extension == "deb") {
-                let mut unpack = Command::new("dpkg-deb");
-                unpack.arg("--extract").arg(file).arg(dir).read()?;
-            }
-        }
-        let unmerged_busybox = dir.join("bin/busybox");
-        if unmerged_busybox.exists() {
-            fs::rename(unmerged_busybox, dir.join("usr/bin/busybox"))?;
-        }
+        // Newer distributions have split it from the prometheus package. Older ones do not know it.
+        unpack(dir, &PACKAGES, Some("promtool"))?;
+        merge_into_usr(dir, "bin")?;
         ensure!(
             dir.join("usr/bin/promtool").exists(),
             "no package has promtool"
         );
-        Ok(fs::remove_dir_all(downloads)?)
+        Ok(())
     })?;
     Ok(dir.join("usr"))
 }
 
+/// The `usr` tree of SSH, sudo and D-Bus.
+pub(super) fn usr_for_juju() -> Result<PathBuf> {
+    let dir = cached("debian-packages-for-juju", |dir| {
+        unpack(dir, &JUJU_PACKAGES, None)?;
+        merge_into_usr(dir, "bin")?;
+        merge_into_usr(dir, "lib")
+    })?;
+    Ok(dir.join("usr"))
+}
+
+/// On a machine this folder is a link into `/usr`.
+fn merge_into_usr(dir: &Path, name: &str) -> Result<()> {
+    if dir.join(name).exists() {
+        let mut copy = Command::new("cp");
+        copy.arg("-a")
+            .arg(dir.join(name))
+            .arg(dir.join("usr"))
+            .read()?;
+    }
+    Ok(())
+}
+
+fn unpack(dir: &Path, packages: &[&str], optional: Option<&str>) -> Result<()> {
+    ensure!(
+        which::which("apt-get").is_ok(),
+        "the lab needs apt-get, as on Debian or Ubuntu"
+    );
+    let downloads = dir.join("apt");
+    download(&downloads, packages, optional)?;
+    for entry in fs::read_dir(&downloads)? {
+        let file = entry?.path();
+        if file.extension().is_some_and(|extension| extension == "deb") {
+            let mut unpack = Command::new("dpkg-deb");
+            unpack.arg("--extract").arg(file).arg(dir).read()?;
+        }
+    }
+    Ok(fs::remove_dir_all(downloads)?)
+}
+
 /// Uses package lists of its own, since the host's may be absent or stale.
-fn download(dir: &Path) -> Result<()> {
+fn download(dir: &Path, packages: &[&str], optional: Option<&str>) -> Result<()> {
     fs::create_dir_all(dir.join("lists/partial"))?;
     let apt = || {
         let mut apt = Command::new("apt-get");
@@ -61,8 +100,9 @@ fn download(dir: &Path) -> Result<()> {
         apt
     };
     apt().arg("update").read()?;
-    apt().arg("download").args(PACKAGES).read()?;
-    // Newer distributions have split it from the prometheus package. Older ones do not know it.
-    let _ = apt().args(["download", "promtool"]).read();
+    apt().arg("download").args(packages).read()?;
+    if let Some(package) = optional {
+        let _ = apt().args(["download", package]).read();
+    }
     Ok(())
 }

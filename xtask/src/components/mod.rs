@@ -2,6 +2,7 @@
 
 mod debian;
 mod host;
+mod juju;
 mod servers;
 
 use std::fs::{self, File};
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 
 use crate::workspace;
 pub use host::check_host;
+pub use juju::{JUJU_DIR_VARIABLE, RealJuju};
 pub use servers::Suite;
 pub(crate) use servers::go_architecture;
 
@@ -25,6 +27,7 @@ pub struct Components {
     pub usr: PathBuf,
     /// The hook tools of the Juju stand-in.
     pub juju_client: PathBuf,
+    pub real_juju: Option<&'static RealJuju>,
     pub calico: calico_standin::Programs,
 }
 
@@ -48,6 +51,7 @@ impl Components {
             kubernetes: servers::kubernetes()?,
             usr: debian::usr()?,
             juju_client: workspace::build_static_example("juju-standin", "jujuc", "dev")?,
+            real_juju: RealJuju::get()?,
             calico: calico_standin::Programs::new(workspace::build_static_example(
                 "calico-standin",
                 calico_standin::EXAMPLE,
@@ -61,7 +65,10 @@ impl fmt::Display for Components {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "etcd:       {}", self.etcd.origin)?;
         writeln!(f, "Kubernetes: {}", self.kubernetes.origin)?;
-        writeln!(f, "Juju:       stand-in")?;
+        match self.real_juju {
+            Some(juju) => writeln!(f, "Juju:       real {}", juju.release)?,
+            None => writeln!(f, "Juju:       stand-in")?,
+        }
         match self.calico.real_programs().join(", ").as_str() {
             "" => write!(f, "Calico:     stand-ins"),
             real => write!(f, "Calico:     real {real}; stand-ins for the rest"),

@@ -81,11 +81,10 @@ impl Release {
         if let Ok(suite) = self.suite("from PATH".into(), |program| Ok(which::which(program)?)) {
             return Ok(suite);
         }
-        let (source, bin) = match which::which("micromamba").or_else(|_| which::which("conda")) {
-            Ok(conda) => {
-                let install = |dir: &Path| self.install_with(&conda, &dir.join("env"));
-                let dir = cached(&format!("{name}-{version}-conda"), install)?;
-                ("conda-forge", dir.join("env/bin"))
+        let (source, bin) = match conda() {
+            Ok(_) => {
+                let prefix = from_conda_forge(name, version, self.conda_packages)?;
+                ("conda-forge", prefix.join("bin"))
             }
             Err(_) => {
                 let download = |dir: &Path| (self.download)(self, dir);
@@ -107,17 +106,25 @@ impl Release {
         let programs = located.collect::<Result<_>>()?;
         Ok(Suite { programs, origin })
     }
+}
 
-    fn install_with(&self, conda: &Path, prefix: &Path) -> Result<()> {
-        let pinned = |package| format!("{package}={}", self.version);
-        Command::new(conda)
+fn conda() -> Result<PathBuf> {
+    let found = which::which("micromamba").or_else(|_| which::which("conda"));
+    found.ok().context("it takes micromamba or conda")
+}
+
+/// Returns the folder that holds their `bin` and `lib`.
+pub(super) fn from_conda_forge(name: &str, version: &str, packages: &[&str]) -> Result<PathBuf> {
+    let dir = cached(&format!("{name}-{version}-conda"), |dir| {
+        Command::new(conda()?)
             .args(["create", "--yes", "--quiet", "--override-channels"])
             .args(["--channel", "conda-forge", "--prefix"])
-            .arg(prefix)
-            .args(self.conda_packages.iter().map(pinned))
-            .read()?;
-        Ok(())
-    }
+            .arg(dir.join("env"))
+            .args(packages.iter().map(|name| format!("{name}={version}")))
+            .read()
+            .map(drop)
+    })?;
+    Ok(dir.join("env"))
 }
 
 fn download_etcd(Release { version, .. }: &Release, dir: &Path) -> Result<()> {

@@ -1,10 +1,10 @@
-//! The charm in its model. Its neighbours have no charm here: they are the data they publish.
+//! The charm in its model. Its neighbours do nothing but publish their data.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use juju_standin::{Endpoint, RelationId};
+use juju_standin::Endpoint;
 
 use super::network::{SERVICE_CIDR, etcd_addresses};
 use super::{Charm, Credentials, FLANNEL_RELEASE, IMAGE_REGISTRY, Lab, Role, pki};
@@ -13,7 +13,6 @@ use super::{Charm, Credentials, FLANNEL_RELEASE, IMAGE_REGISTRY, Lab, Role, pki}
 pub const APPLICATION: &str = "calico";
 /// The etcd application that every lab has.
 pub const ETCD_APPLICATION: &str = "etcd";
-const UBUNTU_RELEASE: &str = "22.04";
 
 impl Lab {
     /// Packs the charm, once per process, and deploys it as [`Lab::deploy_archive`] does.
@@ -30,8 +29,9 @@ impl Lab {
             self.attach(&self.flannel_resource(FLANNEL_RELEASE)?)?;
             self.attach(&self.calico_resource(self.charm.default_release())?)?;
         }
+        self.juju().hold_hooks()?;
         self.relate_principals()?;
-        self.relate_etcd(ETCD_APPLICATION).map(drop)
+        self.relate_etcd(ETCD_APPLICATION)
     }
 
     /// The charm's unit on a machine.
@@ -40,40 +40,41 @@ impl Lab {
         self.juju().subordinate_of(principal, self.application())
     }
 
-    pub fn relate_principals(&self) -> Result<()> {
-        for role in Role::ALL {
+    /// Machine 0's comes first, so that its unit leads.
+    fn relate_principals(&self) -> Result<()> {
+        let mut roles = Role::ALL;
+        roles.sort_by_key(|role| *role != self.machine(0).role());
+        for role in roles {
             let endpoint = format!("{}:cni", role.application());
             self.juju().relate(self.application(), &endpoint)?;
+            self.watch_for("a unit leads", || {
+                Ok(self.juju().leader(self.application()))
+            })?;
         }
-        (0..self.machines.len()).try_for_each(|machine| self.publish_principal(machine))
+        Ok(())
     }
 
     /// Adds an etcd application, such as the second one of a restore. All share the lab's server.
     pub fn add_etcd(&self, application: &str, units: usize) -> Result<()> {
         let endpoints = [Endpoint::provides("db", "etcd")];
         self.juju().add_application(application, &endpoints)?;
-        (0..units).try_for_each(|_| self.add_etcd_unit(application).map(drop))
+        (0..units).try_for_each(|_| self.add_etcd_unit(application).map(drop))?;
+        self.renew_etcd_certificate(application).map(drop)
     }
 
     /// Adds a unit with a new address, which every unit of the application then publishes.
     pub fn add_etcd_unit(&self, application: &str) -> Result<String> {
         let unit = self.juju().add_unit(application, None)?;
         self.etcd_units().push(unit.clone());
-        self.publish_etcd_members(application)?;
-        if let Some(relation) = self.etcd_relations(application).first() {
-            let units = self.juju().units(application);
-            let data = self.juju().relation_data(*relation, &units[0])?;
-            let data: Vec<_> = data.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
-            self.juju().set_relation_data(*relation, &unit, &data)?;
-        }
+        let members = self.etcd_connection_string(application)?;
+        let version = self.etcd().version()?;
+        let data = [("connection_string", &*members), ("version", &version)];
+        self.juju().publish(application, "db", &data)?;
         Ok(unit)
     }
 
-    pub fn relate_etcd(&self, application: &str) -> Result<RelationId> {
-        let relation = self.juju().relate(self.application(), application)?;
-        self.publish_etcd_members(application)?;
-        self.renew_etcd_certificate(application)?;
-        Ok(relation)
+    pub fn relate_etcd(&self, application: &str) -> Result<()> {
+        self.juju().relate(self.application(), application)
     }
 
     /// Issues a new client certificate and publishes it. The old one stays valid.
@@ -98,7 +99,7 @@ impl Lab {
             ("client_cert", &credentials.certificate),
             ("client_key", &credentials.key),
         ];
-        self.publish_etcd(application, &data)
+        self.juju().publish(application, "db", &data)
     }
 
     /// The `connection_string` of an etcd application's present units.
@@ -117,58 +118,32 @@ impl Lab {
     }
 
     pub(super) fn add_principal_applications(&self) -> Result<()> {
-        Role::ALL.into_iter().try_for_each(|role| {
+        // Every machine has the same kubeconfig.
+        let checksum = self.machine(0).exec("sha256sum /root/.kube/config")?;
+        let hash = checksum.split(' ').next().context("no checksum")?;
+        for role in Role::ALL {
             let endpoints = [Endpoint::provides("cni", "kubernetes-cni").container_scoped()];
-            self.juju().add_application(role.application(), &endpoints)
-        })
+            self.juju()
+                .add_application(role.application(), &endpoints)?;
+            let mut data = vec![
+                ("kubeconfig-hash", hash),
+                ("image-registry", IMAGE_REGISTRY),
+            ];
+            if role == Role::ControlPlane {
+                data.push(("service-cidr", SERVICE_CIDR));
+            }
+            self.juju().publish(role.application(), "cni", &data)?;
+        }
+        Ok(())
     }
 
     /// Gives the next machine that has none its principal.
     pub(super) fn add_principal_unit(&mut self) -> Result<()> {
-        let number = self.principal_units.len();
-        let machine = Arc::clone(&self.machines[number]);
+        let machine = Arc::clone(&self.machines[self.principal_units.len()]);
         let application = machine.role().application();
-        let id = self.juju().add_machine(machine, UBUNTU_RELEASE)?;
+        let id = self.juju().add_machine(machine)?;
         let unit = self.juju().add_unit(application, Some(id))?;
         self.principal_units.push(unit);
-        self.publish_principal(number)
-    }
-
-    fn publish_principal(&self, number: usize) -> Result<()> {
-        let (machine, unit) = (self.machine(number), &self.principal_units[number]);
-        let checksum = machine.exec("sha256sum /root/.kube/config")?;
-        let hash = checksum.split(' ').next().context("no checksum")?;
-        let mut data = vec![
-            ("kubeconfig-hash", hash),
-            ("image-registry", IMAGE_REGISTRY),
-        ];
-        if machine.role() == Role::ControlPlane {
-            data.push(("service-cidr", SERVICE_CIDR));
-        }
-        let endpoint = format!("{}:cni", machine.role().application());
-        for relation in self.juju().relations(&endpoint) {
-            self.juju().set_relation_data(relation, unit, &data)?;
-        }
         Ok(())
-    }
-
-    fn publish_etcd_members(&self, application: &str) -> Result<()> {
-        let members = self.etcd_connection_string(application)?;
-        let version = self.etcd().version()?;
-        let data = [("connection_string", &*members), ("version", &version)];
-        self.publish_etcd(application, &data)
-    }
-
-    fn publish_etcd(&self, application: &str, data: &[(&str, &str)]) -> Result<()> {
-        for relation in self.etcd_relations(application) {
-            for unit in self.juju().units(application) {
-                self.juju().set_relation_data(relation, &unit, data)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn etcd_relations(&self, application: &str) -> Vec<RelationId> {
-        self.juju().relations(&format!("{application}:db"))
     }
 }

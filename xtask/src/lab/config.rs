@@ -6,11 +6,13 @@ use juju_standin::Version;
 
 use crate::Charm;
 
-/// The default is the calico charm, Juju 3.6, a control plane and a worker, and one etcd unit.
+/// The default is the calico charm, a control plane and a worker, and one etcd unit.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub charm: Charm,
-    pub juju: Version,
+    /// The name to deploy it under, if not its own.
+    pub application: Option<&'static str>,
+    pub juju: JujuChoice,
     /// Numbered from 0, in this order.
     pub machines: Vec<MachineSpec>,
     /// How many the relation shows. One server answers for them all.
@@ -23,7 +25,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             charm: Charm::Calico,
-            juju: Version::V3_6,
+            application: None,
+            juju: JujuChoice::Any,
             machines: vec![MachineSpec::control_plane(), MachineSpec::worker()],
             etcd_units: 1,
             node_grace: Duration::from_secs(50),
@@ -48,6 +51,16 @@ impl Config {
             ..Self::default()
         }
     }
+}
+
+/// The real Juju is that of `JUJU_BIN_DIR`, if it is set.
+#[derive(Clone, Copy, Debug)]
+pub enum JujuChoice {
+    /// The real one, or else the stand-in as 3.6.
+    Any,
+    /// The real one if it has this version, or else the stand-in.
+    Version(Version),
+    StandIn(Version),
 }
 
 /// Which principal a machine hosts.

@@ -1,5 +1,5 @@
 //! A Charmed Kubernetes in namespaces: real etcd, Kubernetes, systemd and containerd, with
-//! stand-ins for Juju and for Calico's programs. `docs/testing.md` describes it.
+//! Juju and Calico's programs or their stand-ins. `docs/testing.md` describes it.
 //!
 //! ```no_run
 //! use xtask::lab::{Config, Lab, Workload};
@@ -17,6 +17,7 @@ mod bundle;
 mod config;
 mod etcd;
 mod image;
+mod juju;
 mod kubernetes;
 mod machine;
 mod network;
@@ -35,16 +36,16 @@ use std::{fs, thread};
 use anyhow::Result;
 use calico_standin::Programs;
 pub use calico_standin::{AGENT_IS_HELD, Content, Entry, Image, START_DIES_AFTER};
-use juju_standin::Model;
 pub use juju_standin::{Version, Workload};
 
 pub use crate::Charm;
 use crate::components::Components;
 pub use audit::{AuditEvent, AuditMark, AuditObject, AuditResponse, AuditUser};
 pub use bundle::{APPLICATION, ETCD_APPLICATION};
-pub use config::{Config, MachineSpec, Role};
+pub use config::{Config, JujuChoice, MachineSpec, Role};
 pub use etcd::Etcd;
 pub use image::BUSYBOX_IMAGE;
+pub use juju::{Juju, JujuAlone};
 pub use kubernetes::Kubernetes;
 pub use machine::Machine;
 pub use network::{API_ADDRESS, SERVICE_CIDR, SUBNETS};
@@ -54,7 +55,7 @@ pub use resources::{FLANNEL_RELEASE, Resources};
 use sandbox::Sandbox;
 
 /// The registry that the principals announce. It is only a name: nothing is ever pulled.
-pub const IMAGE_REGISTRY: &str = "rocks.canonical.com:443/cdk";
+pub const IMAGE_REGISTRY: &str = "ghcr.io/canonical/cdk";
 /// The release of Calico whose images the machines of the calico charm start with.
 pub const CALICO_RELEASE: &str = Charm::Calico.default_release();
 
@@ -67,11 +68,12 @@ const HOST_NAMESPACE: &str = "default";
 /// Machines are named by their number. A method panics on a number that the lab does not have.
 pub struct Lab {
     charm: Charm,
+    application: &'static str,
     sandbox: Arc<Sandbox>,
     components: &'static Components,
     etcd: Etcd,
     kubernetes: Kubernetes,
-    juju: Model,
+    juju: Juju,
     machines: Vec<Arc<Machine>>,
     /// By machine.
     principal_units: Vec<String>,
@@ -91,9 +93,10 @@ impl Lab {
         Machine::prepare(&sandbox)?;
         let mut lab = Self {
             charm: config.charm,
+            application: config.application.unwrap_or(config.charm.name()),
             etcd: Etcd::start(&sandbox)?,
             kubernetes: Kubernetes::launch(&sandbox)?,
-            juju: Model::new("lab", config.juju, &components.juju_client),
+            juju: Juju::start(&sandbox, config.juju)?,
             machines: Vec::new(),
             principal_units: Vec::new(),
             etcd_units: Mutex::default(),
@@ -107,18 +110,16 @@ impl Lab {
             Machine::create(&lab.sandbox, number, spec).map(Arc::new)
         })?;
         lab.load_image(BUSYBOX_IMAGE, &image::busybox())?;
-        match lab.charm {
-            Charm::Calico => lab.load_calico(IMAGE_REGISTRY, CALICO_RELEASE)?,
-            Charm::Canal => lab.load_calico_for_services(lab.charm.default_release())?,
-        }
+        lab.load_release(IMAGE_REGISTRY, lab.charm.default_release())?;
         lab.kubernetes.start_controllers(config.node_grace)?;
         in_parallel(&lab.machines, |machine| machine.join(&lab.kubernetes))?;
 
-        lab.add_etcd(ETCD_APPLICATION, config.etcd_units)?;
         lab.add_principal_applications()?;
         for _ in 0..lab.machines.len() {
             lab.add_principal_unit()?;
         }
+        lab.add_etcd(ETCD_APPLICATION, config.etcd_units)?;
+        lab.juju.settle()?;
         Ok(lab)
     }
 
@@ -128,11 +129,10 @@ impl Lab {
 
     /// The name that the charm is deployed under.
     pub fn application(&self) -> &'static str {
-        self.charm.name()
+        self.application
     }
 
-    /// The stand-in for Juju, with its verbs. A change only makes hooks due; waiting runs them.
-    pub fn juju(&self) -> &Model {
+    pub fn juju(&self) -> &Juju {
         &self.juju
     }
 

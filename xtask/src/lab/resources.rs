@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Entry, IMAGE_REGISTRY, Lab};
+use super::{Charm, Entry, Lab};
 
 /// The Flannel that the canal charm is published with.
 pub const FLANNEL_RELEASE: &str = "v0.22.1";
@@ -33,9 +33,17 @@ impl Lab {
         })
     }
 
-    /// Loads what a release needs when its agent is a service, as if it could be pulled.
-    pub fn load_calico_for_services(&self, release: &str) -> Result<()> {
-        let name = |repository| format!("{IMAGE_REGISTRY}/{repository}:{release}");
+    /// Loads the images that the lab's charm needs for a release, as if they could be pulled.
+    pub fn load_release(&self, registry: &str, release: &str) -> Result<()> {
+        if self.charm == Charm::Calico {
+            return self.load_calico(registry, release);
+        }
+        self.load_calico_for_services(registry, release)
+    }
+
+    /// The same, for a release whose agent is a service.
+    pub fn load_calico_for_services(&self, registry: &str, release: &str) -> Result<()> {
+        let name = |repository| format!("{registry}/{repository}:{release}");
         let agent = self.calico().node_image(release)?;
         self.load_host_image(&name(agent.repository), &agent)?;
         let controllers = self.calico().controllers_image(release)?;

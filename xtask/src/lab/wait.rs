@@ -2,11 +2,14 @@
 
 use anyhow::{Result, anyhow};
 use juju_standin::{Level, Workload};
+use serde_json::Value;
 
 use super::Lab;
 use super::poll::poll;
 
 const LOG_LINES: usize = 60;
+const CALICO_NODES: &str = "/calico/resources/v3/projectcalico.org/nodes/";
+const COPIED_LABELS: &str = "projectcalico.org/kube-labels";
 
 impl Lab {
     /// Runs hooks as they fall due until `condition` holds. An error from it means "not yet".
@@ -40,6 +43,35 @@ impl Lab {
     /// Waits for a value and runs no hook. A machine's own `juju-exec` still gets through.
     pub fn watch_for<T>(&self, what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         poll(what, probe).map_err(|error| anyhow!("{error}\n\n{}", self.diagnosis()))
+    }
+
+    /// Waits until the policy controller has copied each node's labels to its Calico Node. It does so
+    /// seconds after a node is active, which would look like a write of the charm's.
+    pub fn wait_for_node_labels(&self) -> Result<()> {
+        self.watch_for("each Calico Node has its Kubernetes node's labels", || {
+            let nodes = self.kubernetes().get(&["nodes"])?;
+            let nodes = Vec::from_iter(nodes["items"].as_array().into_iter().flatten());
+            for stored in self.etcd().list(CALICO_NODES)?.values() {
+                let calico: Value = serde_json::from_str(stored)?;
+                let mut references = calico["spec"]["orchRefs"].as_array().into_iter().flatten();
+                let name = references
+                    .find(|it| it["orchestrator"] == "k8s")
+                    .map(|it| &it["nodeName"]);
+                let Some(node) = nodes
+                    .iter()
+                    .find(|it| Some(&it["metadata"]["name"]) == name)
+                else {
+                    continue;
+                };
+                let copied = calico["metadata"]["annotations"][COPIED_LABELS].as_str();
+                if serde_json::from_str::<Value>(copied.unwrap_or("null"))?
+                    != node["metadata"]["labels"]
+                {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(()))
+        })
     }
 
     /// The status, the end of the debug log, the pods and the latest warnings.

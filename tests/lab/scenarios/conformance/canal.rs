@@ -28,7 +28,7 @@ fn pods_talk_until_a_policy_stops_them() -> Result<()> {
         ],
         ..Config::for_charm(Charm::Canal)
     })?;
-    lab.load_calico_for_services(CALICO_RELEASE)?;
+    lab.load_calico_for_services(xtask::lab::IMAGE_REGISTRY, CALICO_RELEASE)?;
     lab.load_host_image(&node_image_name(), &real.node_image()?)?;
     lab.machines().try_for_each(|it| lend_iptables(it, &real))?;
     lab.deploy()?;

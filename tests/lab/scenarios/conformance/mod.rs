@@ -5,6 +5,8 @@ mod bgp;
 mod calicoctl;
 mod canal;
 mod cases;
+mod earlier_charms;
+mod manual;
 mod migration;
 mod options;
 mod refusals;

@@ -1,13 +1,13 @@
-//! The `.charm` of each generation. None has a peer endpoint.
+//! The `.charm` of each generation. Each lists `series`, and none has a peer endpoint.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use xtask::lab::{Charm, IMAGE_REGISTRY, Lab};
+use xtask::small_charm::SmallCharm;
 
 use super::Generation;
-use crate::support::archive;
 
 pub fn default_cidr(charm: Charm) -> &'static str {
     match charm {
@@ -18,8 +18,16 @@ pub fn default_cidr(charm: Charm) -> &'static str {
 
 pub fn write(lab: &Lab, generation: Generation) -> Result<PathBuf> {
     let charm = lab.charm();
-    let (metadata, config) = (metadata(charm, generation), config(charm, generation));
-    archive::write(lab, &metadata, &config, &dispatch(charm, generation))
+    let path = lab.path("earlier.charm");
+    let code = match generation {
+        Generation::Ops => "src/charm.py",
+        _ => "reactive/calico.py",
+    };
+    SmallCharm::new(&metadata(charm, generation), &dispatch(charm, generation))
+        .with(code, "")
+        .with("config.yaml", config(charm, generation))
+        .write(&path)?;
+    Ok(path)
 }
 
 fn dispatch(charm: Charm, generation: Generation) -> String {
@@ -32,34 +40,38 @@ fn dispatch(charm: Charm, generation: Generation) -> String {
         ),
     };
     format!(
-        "#!/bin/sh -e\n\
-         for id in $(relation-ids cni); do relation-set -r \"$id\" {data}; done\n\
+        "for id in $(relation-ids cni); do relation-set -r \"$id\" {data}; done\n\
          status-set active 'Stand-in for an earlier charm'\n"
     )
 }
 
-fn metadata(charm: Charm, generation: Generation) -> Value {
+pub fn resources(charm: Charm, generation: Generation) -> Vec<&'static str> {
     let mut names = vec!["calico", "calico-arm64"];
-    let mut provides = json!({});
     if charm == Charm::Canal {
         names.extend(["flannel", "flannel-arm64"]);
-        provides["nrpe-external-master"] =
-            json!({"interface": "nrpe-external-master", "scope": "container"});
     }
     if matches!(generation, Generation::Migrated | Generation::Reactive) {
         names.push("calico-node-image");
     }
-    if let (_, Generation::Migrated) | (Charm::Calico, Generation::Reactive) = (charm, generation) {
+    if generation == Generation::Migrated {
         names.extend(["calico-upgrade", "calico-upgrade-arm64"]);
     }
-    let resources = names.into_iter().map(|name| {
+    names
+}
+
+fn metadata(charm: Charm, generation: Generation) -> Value {
+    let mut provides = json!({});
+    if charm == Charm::Canal {
+        provides["nrpe-external-master"] =
+            json!({"interface": "nrpe-external-master", "scope": "container"});
+    }
+    let resources = resources(charm, generation).into_iter().map(|name| {
         let filename = format!("{}.tar.gz", name.trim_end_matches("-arm64"));
         (name.into(), json!({"type": "file", "filename": filename}))
     });
     json!({
         "name": charm.name(),
-        "summary": "Stand-in",
-        "description": "Stand-in for an earlier charm",
+        "series": ["jammy", "focal"],
         "subordinate": true,
         "requires": {
             "etcd": {"interface": "etcd"},

@@ -40,10 +40,14 @@ pub(super) fn install(site: &Site) -> Result<()> {
 }
 
 fn start(site: &Site, machine: &Machine) -> Result<()> {
+    let has_run = machine.has_file(flannel::SUBNET_FILE)?;
     let mut flags = format!("-iface=eth0 -etcd-endpoints={}", site.endpoints());
     for part in ["cert", "key", "ca"] {
         let path = format!("{CREDENTIALS_DIR}/client-{part}.pem");
-        machine.write_file(&path, &site.etcd[&format!("client_{part}")])?;
+        // That charm writes them once, and not again after a refresh.
+        if !has_run {
+            machine.write_file(&path, &site.etcd[&format!("client_{part}")])?;
+        }
         flags += &format!(" -etcd-{part}file={path}");
     }
     if site.generation == Generation::Reactive {

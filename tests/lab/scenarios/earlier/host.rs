@@ -57,8 +57,11 @@ pub fn install_programs(machine: &Machine, resource: &[Entry]) -> Result<()> {
 }
 
 pub fn install_program(machine: &Machine, path: &str, content: &[u8]) -> Result<()> {
-    machine.write_file(path, content)?;
-    machine.exec(&format!("chmod 755 {path}")).map(drop)
+    // It may be running.
+    machine.write_file(&format!("{path}.new"), content)?;
+    machine
+        .exec(&format!("chmod 755 {path}.new; mv {path}.new {path}"))
+        .map(drop)
 }
 
 pub fn install_calicoctl_wrapper(site: &Site, machine: &Machine) -> Result<()> {

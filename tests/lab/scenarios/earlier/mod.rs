@@ -14,8 +14,12 @@ pub mod ops;
 pub mod reactive;
 
 use anyhow::{Context, Result};
+use juju_standin::Refresh;
 use serde_json::{Map, Value};
 use xtask::lab::{Charm, Lab, Workload};
+use xtask::pack::empty_resource;
+
+pub use archive::write as archive;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Generation {
@@ -53,8 +57,13 @@ pub fn deploy(
     lab.deploy_archive(&archive::write(lab, generation)?)?;
     lab.juju().set_leader(&lab.unit(leader_machine)?)?;
     lab.juju().set_config(lab.application(), options)?;
+    lab.unit(1)?;
     lab.wait_until_all(Workload::Active)?;
+    install(lab, generation)
+}
 
+/// Does what that charm's hooks do, on a deployment and on a refresh.
+pub fn install(lab: &Lab, generation: Generation) -> Result<()> {
     let site = Site::read(lab, generation)?;
     host::install_credentials(&site)?;
     if site.is_canal() {
@@ -65,6 +74,24 @@ pub fn deploy(
         Generation::Migrated | Generation::Reactive => reactive::install(&site),
         Generation::Ops => ops::install(&site),
     }
+}
+
+/// Straight to the ordinary archive, with an empty file for each resource that the earlier charm lacks.
+pub fn refresh(lab: &Lab, from: Generation, mut refresh: Refresh) -> Result<()> {
+    let archive = lab.charm().archive()?;
+    let had = archive::resources(lab.charm(), from);
+    for name in [
+        "calico-node-image",
+        "calico-upgrade",
+        "calico-upgrade-arm64",
+    ] {
+        if !had.contains(&name) {
+            refresh
+                .resources
+                .push((name.into(), empty_resource(archive)));
+        }
+    }
+    lab.juju().refresh(lab.application(), archive, &refresh)
 }
 
 /// What an earlier charm knew.

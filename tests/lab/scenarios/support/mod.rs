@@ -1,11 +1,11 @@
 //! What the scenarios share. It knows the charm only from outside, as an operator does.
 
 pub mod agents;
-pub mod archive;
 pub mod bystander;
 pub mod calico;
 pub mod flannel;
 pub mod juju;
+pub mod manual;
 pub mod silence;
 pub mod workloads;
 

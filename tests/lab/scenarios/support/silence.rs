@@ -15,6 +15,7 @@ const LIST_FILES: &str = "find /etc /opt /usr/local/bin -type f ! -path '/etc/sy
 /// Checks that, while `action` ran, nothing was written to etcd, Kubernetes, Juju's data or a
 /// machine's configuration, and no pod restarted.
 pub fn assert_silent(lab: &Lab, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    lab.wait_for_node_labels()?;
     let mark = lab.kubernetes().audit_mark()?;
     let earlier_runs = lab.juju().runs().len();
     let before = (revisions(lab)?, files(lab)?, PodHistory::read(lab)?);

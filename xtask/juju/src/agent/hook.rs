@@ -53,6 +53,14 @@ pub struct ConfigStamp {
 }
 
 impl Hook {
+    /// Juju 4 may drop a unit before `remove`, and its stand-in always does.
+    pub fn last(version: crate::Version) -> Self {
+        match version {
+            crate::Version::V4_0 => Self::Stop,
+            _ => Self::Remove,
+        }
+    }
+
     pub fn name(&self) -> String {
         match self {
             Self::Install => "install",

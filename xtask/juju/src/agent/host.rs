@@ -1,23 +1,17 @@
 //! What Juju keeps on a machine. Paths are relative to the machine's root.
 
-use std::fs::{self, Permissions};
-use std::io;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 
 use super::server::Server;
-use crate::model::lock;
 use crate::{Machine, MachineId, Version, tools, wire};
 
 const TOOLS: &str = "var/lib/juju/tools";
 const CLIENT: &str = "jujuc";
-
-/// A child forked while a file is open for writing holds it open until it execs, and running that file
-/// meanwhile fails with `ETXTBSY`. So no thread spawns while another writes.
-static WRITING_OR_SPAWNING: Mutex<()> = Mutex::new(());
 
 pub struct Host {
     pub id: MachineId,
@@ -104,12 +98,12 @@ pub fn remove(path: &Path) -> io::Result<()> {
 /// Unlinks and creates anew, as Juju does: safe for a running program, but not atomic.
 pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     remove(path)?;
-    let _exclusive = lock(&WRITING_OR_SPAWNING);
-    fs::write(path, content)?;
-    fs::set_permissions(path, Permissions::from_mode(mode))
-}
-
-pub fn spawn(command: &mut Command) -> io::Result<Child> {
-    let _exclusive = lock(&WRITING_OR_SPAWNING);
-    command.spawn()
+    let mut file = File::create(path)?;
+    file.lock()?;
+    file.write_all(content)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    drop(file);
+    // A child that any thread forked meanwhile holds the file open for writing until it execs, and
+    // running the file fails with `ETXTBSY` until then. The child holds the lock as long.
+    File::open(path)?.lock_shared()
 }

@@ -72,7 +72,9 @@ impl State {
 
     /// Records a hook as done, whether it ran or was skipped.
     pub fn complete_hook(&mut self, name: &str, attempt: Attempt) -> Result<()> {
+        let is_last = attempt.hook == Hook::last(self.version);
         let agent = &mut self.unit_mut(name)?.agent;
+        agent.removed |= is_last;
         agent.queued = None;
         match attempt.hook {
             Hook::Install => agent.installed = true,

@@ -17,6 +17,7 @@ use super::context::{ActionOutput, Context, Job};
 use super::hook::Hook;
 use super::scheduler::Step;
 use super::{environment, host};
+use crate::charm::Role;
 use crate::state::State;
 use crate::{Level, Machine, Model, Run, RunKind};
 
@@ -71,7 +72,7 @@ impl Model {
                     "uniter",
                     format!("ran {:?} hook", run.name),
                 );
-                if attempt.hook == Hook::Remove {
+                if attempt.hook == Hook::last(state.version) {
                     host::remove_unit(&state.host_of(unit)?.machine.root(), unit)?;
                 }
                 state.complete_hook(unit, attempt)
@@ -217,7 +218,7 @@ fn collect(lines: &Receiver<String>, deadline: Instant) -> String {
 }
 
 fn unpack(state: &mut State, name: &str) -> Result<()> {
-    let root = state.host_of(name)?.machine.root();
+    let (started, root) = (Instant::now(), state.host_of(name)?.machine.root());
     let app = state.app(state.unit(name)?.app())?;
     let (charm, revision, version) = (app.charm()?, app.revision, state.version);
     let agent = &mut state.unit_mut(name)?.agent;
@@ -241,7 +242,18 @@ fn unpack(state: &mut State, name: &str) -> Result<()> {
             Hook::UpgradeCharm
         });
     }
+    let has_peers = charm
+        .metadata
+        .endpoints()
+        .iter()
+        .any(|it| it.role == Role::Peer);
     (agent.charm, agent.revision, agent.settings_before_refresh) = (Some(charm), revision, None);
+    // The agent starts anew, and so tells a follower of the leader's settings again.
+    agent.leader_settings_seen = None;
+    agent.last_unpacking = Some(started..Instant::now());
+    if agent.installed && has_peers {
+        state.enter_new_peer_relations(name);
+    }
     Ok(())
 }
 
@@ -256,13 +268,12 @@ fn launch(state: &mut State, unit: &str, job: Job) -> Result<Launch> {
         &env,
     );
     let child = command.map(|command| {
-        host::spawn(
-            command?
-                .stdin(Stdio::null())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .process_group(0),
-        )
+        command?
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
     });
     if let Some(Ok(child)) = &child {
         context.process_group = Some(Pid::from_child(child));

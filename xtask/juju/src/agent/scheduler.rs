@@ -4,8 +4,8 @@
 use anyhow::Result;
 
 use super::hook::{ConfigStamp, Hook, RelationEvent, RelationHook};
-use crate::RelationId;
 use crate::state::{Application, RelationView, SeriesUpgrade, State, Unit};
+use crate::{RelationId, Version};
 
 pub enum Step {
     Unpack,
@@ -178,7 +178,8 @@ impl Scheduler<'_> {
             });
         }
         if live.is_none() {
-            return (!view.peer).then_some(RelationEvent::Broken);
+            return (!view.peer || self.state.version >= Version::V4_0)
+                .then_some(RelationEvent::Broken);
         }
 
         let version = version_of(&view.remote_app);

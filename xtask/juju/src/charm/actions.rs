@@ -55,10 +55,9 @@ impl Action {
             Value::Object(params) => params,
             other => bail!("(root) : must be of type object, given {other}"),
         };
-        let allows_others = self
-            .additional_properties
-            .unwrap_or(version < Version::V4_0);
-        for (name, value) in &params {
+        let allows_others = self.additional_properties.unwrap_or(true);
+        // Juju 4 checks no parameter.
+        for (name, value) in params.iter().filter(|_| version < Version::V4_0) {
             match self.params.get(name) {
                 Some(parameter) => parameter.check(name, value)?,
                 None => ensure!(

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -39,6 +40,25 @@ impl Endpoint {
             container: true,
             ..self
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Adds it to a charm's `metadata.yaml`.
+    pub fn declare_in(&self, metadata: &mut Value) {
+        let section = match self.role {
+            Role::Provider => "provides",
+            Role::Requirer => "requires",
+            Role::Peer => "peers",
+        };
+        let scope = if self.container {
+            "container"
+        } else {
+            "global"
+        };
+        metadata[section][&self.name] = json!({"interface": self.interface, "scope": scope});
     }
 
     /// The endpoint that every application has without declaring it.
@@ -76,7 +96,7 @@ pub struct Metadata {
     provides: BTreeMap<String, Declaration>,
     requires: BTreeMap<String, Declaration>,
     peers: BTreeMap<String, Declaration>,
-    series: Option<IgnoredAny>,
+    pub series: Option<IgnoredAny>,
     min_juju_version: Option<IgnoredAny>,
     assumes: Option<IgnoredAny>,
 }

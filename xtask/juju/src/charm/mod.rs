@@ -6,6 +6,7 @@ mod metadata;
 pub mod options;
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -77,6 +78,27 @@ impl Charm {
             bases,
             archive,
         })
+    }
+
+    /// What Juju calls format v1.
+    pub fn has_old_format(&self) -> bool {
+        self.metadata.series.is_some() || self.bases.is_empty()
+    }
+
+    pub fn newest_base(&self) -> Option<String> {
+        self.bases.iter().max().cloned()
+    }
+
+    /// A file that is given for one of its resources.
+    pub fn read_resource(&self, name: &str, file: &Path) -> Result<Vec<u8>> {
+        let declared = self.metadata.resources.get(name);
+        let declared = declared.with_context(|| format!("unrecognized resource {name:?}"))?;
+        let wanted = Path::new(&declared.filename).extension();
+        ensure!(
+            wanted.is_none() || wanted == file.extension(),
+            "incorrect extension on resource upload {file:?}"
+        );
+        fs::read(file).with_context(|| format!("cannot read {}", file.display()))
     }
 
     /// A charm from before manifests names no base, and is let onto any.

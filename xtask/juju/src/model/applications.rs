@@ -9,11 +9,11 @@ use super::Model;
 use crate::agent::host;
 use crate::charm::Charm;
 use crate::state::{Application, State};
-use crate::{Endpoint, MachineId};
+use crate::{Endpoint, MachineId, Version};
 
 impl Model {
     /// Adds an application with no charm, such as a database or a principal. Its units join relations at
-    /// once, and the caller writes their bags with [`Model::set_relation_data`].
+    /// once, and the caller writes their bags with [`Model::publish`].
     pub fn add_application(&self, app: &str, endpoints: &[Endpoint]) -> Result<()> {
         let endpoints = endpoints
             .iter()
@@ -63,11 +63,18 @@ impl Model {
             for relation in attached {
                 check_placement(state, relation.remote_of(app), machine)?;
             }
-            Ok(state.add_unit(app, machine, None))
+            let unit = state.add_unit(app, machine, None);
+            if let Some(id) = machine {
+                let root = state.host(id)?.machine.root();
+                host::install_unit(&root, &unit, state.version)?;
+                let metadata = root.join(host::charm_dir(&unit)).join("metadata.yaml");
+                std::fs::write(metadata, format!("name: {app}\n"))?;
+            }
+            Ok(unit)
         })
     }
 
-    /// Adds a unit that is only a name in the peer relation and the goal state. No hook tells of it.
+    /// Adds a unit that is only a name in the peer relation and in `status-get`. No hook tells of it.
     pub fn add_extra(&self, app: &str) -> Result<String> {
         self.change(|state| {
             let name = format!("{app}/{}", state.next_number(&format!("application-{app}")));
@@ -103,13 +110,27 @@ impl Model {
             {
                 (doomed.dying, doomed.agent.removed) = (true, true);
                 doomed.agent.relations.clear();
+                doomed.is_lost = true;
             }
             Ok(())
         })
     }
 
+    /// Juju 4 may drop the units of a subordinate before they run a hook, and its stand-in always does.
     pub fn remove_application(&self, app: &str) -> Result<()> {
-        self.change(|state| state.app_mut(app).map(|app| app.dying = true))
+        self.change(|state| {
+            state.app_mut(app)?.dying = true;
+            if state.version < Version::V4_0 || !state.app(app)?.is_subordinate() {
+                return Ok(());
+            }
+            for name in Vec::from_iter(state.units_of(app).iter().map(|it| it.name.clone())) {
+                host::remove_unit(&state.host_of(&name)?.machine.root(), &name)?;
+                let agent = &mut state.unit_mut(&name)?.agent;
+                agent.removed = true;
+                agent.relations.clear();
+            }
+            Ok(())
+        })
     }
 
     pub fn applications(&self) -> Vec<String> {
@@ -178,9 +199,12 @@ pub(super) fn check_placement(state: &State, app: &str, machine: Option<MachineI
     let Some(charm) = &state.app(app)?.charm else {
         return Ok(());
     };
-    charm.check_base(
-        &host
-            .with_context(|| format!("a unit of {app} needs a machine"))?
-            .base,
-    )
+    let base = &host
+        .with_context(|| format!("a unit of {app} needs a machine"))?
+        .base;
+    ensure!(
+        state.app(app)?.base.as_ref().is_none_or(|own| own == base),
+        "no compatible bases found for application {app:?}"
+    );
+    charm.check_base(base)
 }

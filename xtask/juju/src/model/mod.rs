@@ -2,6 +2,7 @@
 
 mod applications;
 mod background;
+mod client;
 mod faults;
 mod machines;
 mod refresh;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use crate::state::State;
 use crate::{Bag, Quirks, Version};
 pub use background::Background;
+pub use client::action_params;
 pub use refresh::Refresh;
 
 /// A Juju model. Clones share it, and any thread may use it, while hooks run too.

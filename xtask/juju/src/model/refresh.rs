@@ -1,10 +1,9 @@
 //! `juju refresh` and `juju attach-resource`: the two things that bring `upgrade-charm`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::Model;
 use crate::charm::Charm;
@@ -34,9 +33,10 @@ impl Model {
         let uploads = options
             .resources
             .iter()
-            .map(|(name, file)| Ok((name.clone(), read_resource(&charm, name, file)?)));
+            .map(|(name, file)| Ok((name.clone(), charm.read_resource(name, file)?)));
         let uploads: Vec<_> = uploads.collect::<Result<_>>()?;
         self.change(|state| {
+            check_additions(state, app, &charm, options)?;
             check_refresh(state, app, &charm, options.force)?;
             options
                 .held_units
@@ -78,7 +78,7 @@ impl Model {
     /// An empty file is the placeholder that a charm from the store comes with.
     pub fn attach_resource(&self, app: &str, name: &str, file: &Path) -> Result<()> {
         let charm = self.state().app(app)?.charm()?;
-        let content = read_resource(&charm, name, file)?;
+        let content = charm.read_resource(name, file)?;
         self.change(|state| {
             let app = state.app_mut(app)?;
             app.resources.insert(name.to_owned(), content);
@@ -88,12 +88,28 @@ impl Model {
     }
 }
 
-fn read_resource(charm: &Charm, name: &str, file: &Path) -> Result<Vec<u8>> {
+fn check_additions(state: &State, app: &str, new: &Charm, options: &Refresh) -> Result<()> {
+    let (old, is_4) = (state.app(app)?.charm()?, state.version >= Version::V4_0);
+    let resources = new.metadata.resources.keys();
+    for name in resources.filter(|name| !old.metadata.resources.contains_key(*name)) {
+        ensure!(
+            options.resources.iter().any(|(given, _)| given == name),
+            "new resource {name:?} was missing, please provide it via --resource"
+        );
+        ensure!(!is_4, "resource {name:?}: resource not found");
+    }
+    for endpoint in new.metadata.endpoints() {
+        let name = endpoint.name;
+        ensure!(
+            !is_4 || old.metadata.has_endpoint(&name),
+            "one or more of the provided endpoints {name:?} do not exist"
+        );
+    }
     ensure!(
-        charm.metadata.resources.contains_key(name),
-        "unrecognized resource {name:?}"
+        is_4 || old.has_old_format() || !new.has_old_format(),
+        "cannot downgrade from v2 charm format to v1"
     );
-    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
+    Ok(())
 }
 
 fn check_refresh(state: &State, app: &str, new: &Charm, force: bool) -> Result<()> {

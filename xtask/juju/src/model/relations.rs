@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::applications::check_placement;
 use super::{Model, bag};
 use crate::state::{Relation, Side, State, app_of, is_unit_name};
-use crate::{Bag, RelationId};
+use crate::{Bag, RelationId, Version};
 
 impl Model {
     /// `juju integrate`. Each side is `app` or `app:endpoint`.
@@ -53,6 +53,22 @@ impl Model {
             state.relations.remove(&relation);
             Ok(())
         })
+    }
+
+    /// Has every unit of an application with no charm publish this on an endpoint, also in relations
+    /// that are made later. It merges, and an empty value deletes.
+    pub fn publish(&self, app: &str, endpoint: &str, data: &[(&str, &str)]) -> Result<()> {
+        self.change(|state| {
+            let published = state.app_mut(app)?.published.entry(endpoint.into());
+            published.or_default().extend(bag(data));
+            anyhow::Ok(())
+        })?;
+        for relation in self.relations(&format!("{app}:{endpoint}")) {
+            for unit in self.units(app) {
+                self.set_relation_data(relation, &unit, data)?;
+            }
+        }
+        Ok(())
     }
 
     /// Writes as `owner`, a unit or an application, would. It merges, and an empty value deletes.
@@ -188,6 +204,10 @@ fn check_new(state: &State, new: &Relation) -> Result<()> {
     if new.is_container_scoped() {
         let is_subordinate =
             |side: &&Side| state.app(&side.app).is_ok_and(|app| app.is_subordinate());
+        ensure!(
+            state.version < Version::V4_0 || new.sides.iter().filter(is_subordinate).count() < 2,
+            "Juju 4.0.15 would give each of the two subordinates a unit of the other, without end"
+        );
         let subordinate = new.sides.iter().find(is_subordinate);
         let subordinate = &subordinate
             .context("container scoped relation requires at least one subordinate application")?

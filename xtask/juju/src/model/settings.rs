@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
 use super::{Model, bag};
-use crate::Bag;
 use crate::state::app_of;
+use crate::{Bag, Version};
 
 pub(super) const RETRY_HOOKS: &str = "automatically-retry-hooks";
 
@@ -21,13 +21,24 @@ impl Model {
 
     pub fn reset_config(&self, app: &str, options: &[&str]) -> Result<()> {
         self.change(|state| {
-            let app = state.app_mut(app)?;
-            let charm = app.charm()?;
+            let charm = state.app(app)?.charm()?;
             options
                 .iter()
                 .try_for_each(|name| charm.options.check_declared(name))?;
-            app.settings
-                .retain(|name, _| !options.contains(&name.as_str()));
+            // Juju 4 fires no hook for a reset.
+            let mut unaware = state.units_of(app);
+            unaware.retain(|it| {
+                state.version >= Version::V4_0
+                    && it.agent.config_seen.is_some()
+                    && it.agent.config_seen == state.config_stamp(it).ok()
+            });
+            let unaware = Vec::from_iter(unaware.iter().map(|it| it.name.clone()));
+            let settings = &mut state.app_mut(app)?.settings;
+            settings.retain(|name, _| !options.contains(&name.as_str()));
+            for unit in unaware {
+                let stamp = state.config_stamp(state.unit(&unit)?)?;
+                state.unit_mut(&unit)?.agent.config_seen = Some(stamp);
+            }
             Ok(())
         })
     }

@@ -37,6 +37,7 @@ impl State {
             machine,
             principal,
             dying: false,
+            is_lost: false,
             status,
             workload_version: String::new(),
             charm_state: Bag::new(),
@@ -84,7 +85,8 @@ impl State {
             .filter(|name| *name != unit.name);
         others
             .filter(|name| {
-                app_of(name) == remote_app && (!relation.is_container_scoped() || is_beside(name))
+                let sees_all = !relation.is_container_scoped() || self.version >= Version::V4_0;
+                app_of(name) == remote_app && (sees_all || is_beside(name))
             })
             .collect()
     }
@@ -146,21 +148,25 @@ impl State {
             || !self.relations.values().any(attaches)
     }
 
-    /// A unit with a charm leaves through `relation-broken`, except from a peer relation, which has none.
+    /// A unit with a charm leaves through `relation-broken`, which a peer relation has only on Juju 4.
     fn leave_relations(&mut self) {
         for unit in self.units.values_mut() {
             let has_charm = self
                 .apps
                 .get(app_of(&unit.name))
                 .is_some_and(|app| app.charm.is_some());
+            let skips_broken = unit.dying && self.version < Version::V4_0;
             unit.agent.relations.retain(|id, view| {
                 let is_over =
-                    !self.relations.contains_key(id) || (unit.dying && view.members.is_empty());
+                    !self.relations.contains_key(id) || (skips_broken && view.members.is_empty());
                 !(view.peer && is_over)
             });
             for (id, relation) in &mut self.relations {
-                let lingers =
-                    relation.is_peer() && self.quirks.removed_peer_lingers && !relation.dying;
+                // Juju 4 goes on listing a peer that was removed by force.
+                let lingers = unit.is_lost
+                    && self.version >= Version::V4_0
+                    && relation.is_peer()
+                    && !relation.dying;
                 let is_done = if has_charm {
                     !unit.agent.relations.contains_key(id)
                 } else {
@@ -213,9 +219,12 @@ impl State {
                 None => !self.has_charm(unit.app()),
             };
             for (id, relation) in &self.relations {
-                let is_new = !relation.dying && !relation.in_scope.contains(&unit.name);
+                let is_new = !relation.dying
+                    && !relation.in_scope.contains(&unit.name)
+                    && !unit.agent.relations.contains_key(id);
+                // Juju 4 shows a subordinate the relations that it stays out of.
                 if is_new
-                    && self.concerns(relation, unit)
+                    && (self.concerns(relation, unit) || self.version >= Version::V4_0)
                     && relation.endpoint_of(unit.app()).is_some_and(knows)
                 {
                     entries.push((*id, unit.name.clone()));
@@ -227,6 +236,23 @@ impl State {
         }
     }
 
+    /// As the agent does when it starts on a new charm: no `relation-created` tells of these.
+    pub fn enter_new_peer_relations(&mut self, name: &str) {
+        let is_new = |relation: &Relation| {
+            relation.is_peer()
+                && relation.endpoint_of(app_of(name)).is_some()
+                && !relation.in_scope.contains(name)
+        };
+        let new = self.relations.iter().filter(|(_, it)| is_new(it));
+        for id in Vec::from_iter(new.map(|(id, _)| *id)) {
+            self.enter_relation(id, name);
+            let unit = self.units.get_mut(name);
+            if let Some(view) = unit.and_then(|it| it.agent.relations.get_mut(&id)) {
+                view.created = true;
+            }
+        }
+    }
+
     fn enter_relation(&mut self, id: RelationId, name: &str) -> Option<()> {
         let endpoint = self
             .relations
@@ -234,14 +260,19 @@ impl State {
             .endpoint_of(app_of(name))?
             .name
             .clone();
-        let addresses = self.address_keys(name, &endpoint);
+        let mut data = self.address_keys(name, &endpoint);
+        let published = self.apps.get(app_of(name))?.published.get(&endpoint);
+        data.extend(published.cloned().unwrap_or_default());
+        let is_let_in = self.concerns(self.relations.get(&id)?, self.units.get(name)?);
         let relation = self.relations.get_mut(&id)?;
-        relation.in_scope.insert(name.to_owned());
-        relation
-            .bags
-            .entry(name.to_owned())
-            .or_default()
-            .update(&addresses);
+        if is_let_in {
+            relation.in_scope.insert(name.to_owned());
+            relation
+                .bags
+                .entry(name.to_owned())
+                .or_default()
+                .update(&data);
+        }
         let agent = &mut self.units.get_mut(name)?.agent;
         if agent.charm.is_some() {
             let remote_app = relation.remote_of(app_of(name)).to_owned();

@@ -48,6 +48,8 @@ pub struct Application {
     /// `None` for an application whose side of each relation the caller plays.
     pub charm: Option<Arc<Charm>>,
     pub endpoints: Vec<Endpoint>,
+    /// The one Ubuntu release that it was deployed for, if any.
+    pub base: Option<String>,
     /// Goes up with each refresh and each attached resource.
     pub revision: usize,
     pub force_units: bool,
@@ -57,7 +59,9 @@ pub struct Application {
     pub leader_settings: VersionedBag,
     pub status: Option<Status>,
     pub workload_version: String,
-    /// Units that have joined the peer relation and are in the goal state, and are otherwise not played.
+    /// By endpoint: what each unit of an application with no charm puts in its bags.
+    pub published: BTreeMap<String, Bag>,
+    /// Units that have joined the peer relation and have a status, and are otherwise not played.
     pub extras: Vec<String>,
     pub dying: bool,
 }

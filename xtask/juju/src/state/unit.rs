@@ -1,6 +1,7 @@
 //! A unit, and its agent's record of what the charm has been told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,6 +19,8 @@ pub struct Unit {
     pub machine: Option<MachineId>,
     pub principal: Option<String>,
     pub dying: bool,
+    /// Removed by force.
+    pub is_lost: bool,
     /// As last set. A failed hook hides it without changing it.
     pub status: Status,
     pub workload_version: String,
@@ -61,6 +64,7 @@ pub struct Agent {
     pub settings_before_refresh: Option<Settings>,
     pub refresh_held: bool,
     pub paused: bool,
+    pub last_unpacking: Option<Range<Instant>>,
 
     pub installed: bool,
     pub started: bool,

@@ -10,21 +10,18 @@ use super::args::usage;
 use super::output::select;
 use crate::agent::hook::RelationEvent;
 use crate::state::{RelationView, app_of, is_unit_name, merge};
-use crate::{Bag, RelationId, Version};
+use crate::{Bag, RelationId};
 
 pub fn ids(call: &mut Call) -> Result<Value> {
     let [endpoint] = call.args.at_most()?;
     let endpoint = endpoint.or_else(|| Some(call.context.job.relation_hook()?.endpoint.clone()));
     let endpoint = endpoint.ok_or_else(|| usage("no endpoint name specified"))?;
-    let is_hidden = |id| {
-        call.state.version > Version::V2_9 && event_on(call, id) == Some(&RelationEvent::Broken)
-    };
     let views = call
         .unit()?
         .agent
         .relations
         .iter()
-        .filter(|(id, view)| view.endpoint == endpoint && !is_hidden(**id));
+        .filter(|(_, view)| view.endpoint == endpoint);
     let ids: BTreeSet<String> = views.map(|(id, _)| format!("{endpoint}:{id}")).collect();
     Ok(ids.into_iter().collect())
 }
@@ -91,6 +88,13 @@ pub fn set(call: &mut Call) -> Result<()> {
     ensure!(
         call.state.relations.contains_key(&id),
         "cannot read relation settings: permission denied"
+    );
+    ensure!(
+        call.state
+            .relation(id)?
+            .in_scope
+            .contains(&call.context.unit),
+        "cannot read relation settings: relation unit not found"
     );
     call.context
         .pending

@@ -47,11 +47,10 @@ pub fn get(call: &mut Call) -> Result<Value> {
     };
     if call.args.is_set("application") {
         let mut entry = describe(&call.state.status_of(&target)?);
-        entry["units"] = call
-            .state
-            .units_of(&target)
-            .iter()
-            .map(|unit| (&unit.name, describe(&unit.status)))
+        let units = call.state.units_of(&target).into_iter();
+        let extras = call.state.app(&target)?.extras.iter();
+        entry["units"] = (units.map(|unit| (&unit.name, describe(&unit.status))))
+            .chain(extras.map(|name| (name, json!({"status": "active"}))))
             .collect();
         return Ok(json!({"application-status": entry}));
     }
@@ -138,8 +137,8 @@ pub fn goal_state(call: &mut Call) -> Result<Value> {
             related.extend(state.units_of(remote).into_iter().map(describe));
         }
     }
-    let mut units: Map<_, _> = state.units_of(&app).into_iter().map(describe).collect();
-    let extras = state.app(&app)?.extras.iter();
-    units.extend(extras.map(|name| (name.clone(), json!({"status": "active"}))));
+    let mut units = state.units_of(&app);
+    units.retain(|unit| unit.principal.is_none());
+    let units = Map::from_iter(units.into_iter().map(describe));
     Ok(json!({"units": units, "relations": relations}))
 }

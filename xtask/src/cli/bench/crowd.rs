@@ -69,7 +69,7 @@ pub fn grow(lab: &Lab, nodes: u16) -> Result<()> {
     for index in lab.etcd().revisions(CALICO_NODES)?.len() as u32..nodes.into() {
         let (node, extra) = (
             format!("node-{index}"),
-            lab.juju().add_extra(lab.application())?,
+            lab.juju().stand_in()?.add_extra(lab.application())?,
         );
         let address = Ipv4Addr::from_bits(0xac10_0000 + index).to_string();
         lines += &original

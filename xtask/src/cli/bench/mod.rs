@@ -3,12 +3,13 @@
 mod crowd;
 mod meter;
 mod peer;
+mod peer_relation;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use xtask::components::Components;
-use xtask::lab::{Config, Lab, Workload};
+use xtask::lab::{Config, JujuChoice, Lab, Version, Workload};
 
 use meter::{Cost, Subject};
 
@@ -31,11 +32,18 @@ pub struct Args {
     /// The sizes to which the cluster is then grown, with nodes that are only objects
     #[arg(long, value_delimiter = ',', default_value = "500,5000")]
     nodes: Vec<u16>,
+    /// Measure only the peer relation, under the real Juju, with the application grown to these sizes
+    #[arg(long, value_delimiter = ',', value_name = "SIZES")]
+    units: Vec<usize>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(args.nodes.is_sorted(), "--nodes must be in rising order");
     println!("{}", Components::get()?);
+    if !args.units.is_empty() {
+        ensure!(args.units.is_sorted(), "--units must be in rising order");
+        return peer_relation::run(&args.units);
+    }
     let lab = start_lab()?;
     lab.deploy()?;
     let cidr = [("cidr", crowd::POD_RANGE)];
@@ -77,6 +85,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn start_lab() -> Result<Lab> {
     let lab = Lab::start(Config {
         etcd_units: 3,
+        juju: JujuChoice::StandIn(Version::V3_6),
         ..Config::default()
     })?;
     meter::install(&lab)?;
@@ -90,7 +99,8 @@ fn settle(lab: &Lab) -> Result<()> {
         let agents = lab.kubernetes().get(&crowd::DAEMON_SET)?;
         Ok(agents["status"]["numberReady"] == lab.machines().len()
             && lab.are_all(Workload::Active)?)
-    })
+    })?;
+    lab.wait_for_node_labels()
 }
 
 fn on_both_units<'a>(charm: &str, lab: &'a Lab, hook: &'static str) -> [Subject<'a>; 2] {

@@ -1,8 +1,8 @@
 #!/bin/bash
 # Runs on the lab's router, in the lab's folder. NAME is that of the machine's disk and network.
 #
-# machine.sh install NAME HOSTNAME USR KUBELET KUBECTL   makes the disk
-# machine.sh boot NAME                                   runs systemd from it, until killed
+# machine.sh install NAME HOSTNAME USR KUBELET KUBECTL [LENT]   makes the disk
+# machine.sh boot NAME                                          runs systemd from it, until killed
 set -euo pipefail
 umask 022
 name=$2
@@ -10,7 +10,7 @@ disk=$PWD/$name
 
 # The disk lives in memory. Of the host it sees only /usr, through an overlay.
 install_disk() {
-    local hostname=$1 usr=$2 kubelet=$3 kubectl=$4
+    local hostname=$1 usr=$2 kubelet=$3 kubectl=$4 lent=${5:-}
     mkdir "$disk"
     mount -t tmpfs -o mode=755 disk "$disk"
     cd "$disk"
@@ -26,6 +26,10 @@ install_disk() {
     touch usr/local/bin/{kubelet,kubectl}
     mount --bind -o ro "$kubelet" usr/local/bin/kubelet
     mount --bind -o ro "$kubectl" usr/local/bin/kubectl
+    if [ -n "$lent" ]; then
+        mkdir mnt
+        mount --bind -o ro "$lent" mnt
+    fi
     cp usr/lib/cni/{bandwidth,host-local,loopback,portmap,ptp} opt/cni/bin/
 
     # Nothing that the host starts at boot may start here, but for the journal.

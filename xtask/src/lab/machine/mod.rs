@@ -47,6 +47,18 @@ impl Machine {
 
     /// Boots a new machine as far as containerd.
     pub(super) fn create(sandbox: &Arc<Sandbox>, number: usize, spec: MachineSpec) -> Result<Self> {
+        let machine = Self::create_bare(sandbox, number, spec, None)?;
+        machine.start_containerd()?;
+        Ok(machine)
+    }
+
+    /// Boots a new machine that runs only systemd. It sees the host's folder `lent` as `/mnt`.
+    pub(super) fn create_bare(
+        sandbox: &Arc<Sandbox>,
+        number: usize,
+        spec: MachineSpec,
+        lent: Option<&Path>,
+    ) -> Result<Self> {
         let components = Components::get()?;
         let port = Port::new(number, spec.subnet)?;
         let hostname = format!("juju-lab-{number}");
@@ -56,16 +68,15 @@ impl Machine {
             .arg(&components.usr)
             .arg(components.kubernetes.program("kubelet")?)
             .arg(components.kubernetes.program("kubectl")?)
+            .args(lent)
             .read()?;
-        let machine = Self {
+        Ok(Self {
             boot: Mutex::new(Boot::start(sandbox, &port)?),
             sandbox: Arc::clone(sandbox),
             spec,
             hostname,
             port,
-        };
-        machine.start_containerd()?;
-        Ok(machine)
+        })
     }
 
     /// Does the principal's work: writes the kubeconfig, and has the kubelet register its node.

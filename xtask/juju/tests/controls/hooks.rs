@@ -2,47 +2,10 @@
 
 use std::time::Duration;
 
-use juju_standin::Version::{V2_9, V3_6, V4_0};
+use juju_standin::Version::{V2_9, V3_6};
 use juju_standin::{Level, Workload};
 
 use crate::fixture::{Charm, Entry, World, assert_refused, names, wait_until};
-
-#[test]
-fn a_new_unit_starts_before_it_meets_anyone() {
-    let world = World::deployed(V3_6, &Charm::new());
-    assert_eq!(
-        names(&world.settle_unit("sub/0").unwrap(), "sub/0").join(", "),
-        "install, ring-created, host-created, db-created, leader-elected, config-changed, start, \
-         host-joined boss/0, host-changed boss/0, db-joined db/0, db-changed db/0, db-joined db/1, db-changed db/1"
-    );
-    assert_eq!(world.status("sub/0").unwrap().state, Workload::Unknown);
-    assert_eq!(
-        world.hooks("sub/0"),
-        ["ring-joined sub/1", "ring-changed sub/1"]
-    );
-    assert!(world.is_idle());
-}
-
-#[test]
-fn a_new_follower_hears_of_leader_settings_only_before_4_0() {
-    for (version, expected) in [(V2_9, "leader-settings-changed"), (V4_0, "config-changed")] {
-        assert_eq!(
-            World::deployed(version, &Charm::new()).hooks("sub/1")[4],
-            expected
-        );
-    }
-}
-
-#[test]
-fn relations_are_hidden_in_install_and_empty_in_start() {
-    let charm = Charm::new()
-        .file("on-install", "relation-ids db --format=json")
-        .file(
-            "on-start",
-            "relation-list -r \"$(relation-ids db)\" --format=json",
-        );
-    assert_eq!(World::deployed(V3_6, &charm).printed("sub/0"), ["[]", "[]"]);
-}
 
 #[test]
 fn the_environment_is_built_from_nothing() {

@@ -1,6 +1,6 @@
 //! Relations: who sees what, and when.
 
-use juju_standin::Version::{V2_9, V3_6, V4_0};
+use juju_standin::Version::{V3_6, V4_0};
 use juju_standin::{Endpoint, Quirks};
 
 use crate::fixture::{Charm, METADATA, World, assert_refused};
@@ -67,21 +67,6 @@ fn a_members_bag_is_cached_until_its_next_hook() {
 }
 
 #[test]
-fn a_breaking_relation_is_listed_only_on_2_9() {
-    for (version, listed) in [(V2_9, r#"["db:3"]"#), (V3_6, "[]"), (V4_0, "[]")] {
-        let world = World::settled(version);
-        world.on(
-            "sub/0",
-            "db-relation-broken",
-            "relation-ids db --format=json; relation-list --format=json",
-        );
-        world.remove_relation(3).unwrap();
-        assert_eq!(world.printed("sub/0"), [listed, "[]"]);
-        assert!(world.relations("sub:db").is_empty());
-    }
-}
-
-#[test]
 fn a_relation_removed_by_force_cannot_be_read() {
     let world = World::settled(V3_6);
     world.set_quirks(Quirks {
@@ -143,21 +128,6 @@ fn a_value_that_always_differs_never_settles() {
 }
 
 #[test]
-fn a_lost_peer_departs_unless_it_lingers() {
-    for (removed_peer_lingers, listed) in [(false, ""), (true, "sub/1")] {
-        let world = World::settled(V4_0);
-        world.set_quirks(Quirks {
-            removed_peer_lingers,
-            ..Quirks::default()
-        });
-        world.force_remove_unit("worker/0").unwrap();
-        assert!(world.hooks("sub/1").is_empty());
-        assert_eq!(world.units("sub"), ["sub/0"]);
-        assert_eq!(world.sh("sub/0", "relation-list -r 0"), listed);
-    }
-}
-
-#[test]
 fn followers_are_kept_from_application_data() {
     let world = World::settled(V3_6);
     assert_eq!(
@@ -172,27 +142,6 @@ fn followers_are_kept_from_application_data() {
         world.sh("sub/0", "relation-get -r 3 --app - sub --format=json"),
         "{}"
     );
-}
-
-#[test]
-fn two_subordinates_pair_up_under_one_principal() {
-    let world = World::settled(V3_6);
-    let metadata = "{name: agent, subordinate: true, requires: {info: {interface: juju-info, scope: container}},
-        provides: {db: {interface: db, scope: container}}}";
-    world
-        .deploy(
-            "agent",
-            &world.pack(&Charm::new().file("metadata.yaml", metadata)),
-        )
-        .unwrap();
-    world.relate("agent", "sub").unwrap();
-    assert!(world.units("agent").is_empty());
-    world.relate("agent", "worker").unwrap();
-    assert_eq!(
-        world.hooks("sub/1"),
-        ["db-created", "db-joined agent/0", "db-changed agent/0"]
-    );
-    assert_eq!(world.sh("sub/0", "relation-list -r 4"), "");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! A systemd timer starts a service twice a minute, which checks health. A hook that ends with work
 //! pending also leaves an alarm file, and the service enters the charm when that is due.
 
+mod entry;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -19,6 +21,7 @@ use crate::reactive::Digest;
 use crate::versioned;
 use crate::watch::{self, Look};
 use crate::world::{Effect, World};
+use entry::enter_charm;
 
 pub const HOOK: &str = "tick";
 pub const HANDLER: &str = "install-timer";
@@ -26,8 +29,8 @@ pub const HANDLER: &str = "install-timer";
 const PERIOD: SignedDuration = SignedDuration::from_secs(30);
 const SHORTEST_WAIT: SignedDuration = SignedDuration::from_secs(2);
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(2);
-/// A locked datastore is an outage, so its end is not left to a long wait.
-const LONGEST_WAIT_WHILE_LOCKED: SignedDuration = SignedDuration::from_secs(10);
+/// For a locked datastore, which is an outage, and for a secret, whose grant brings no hook.
+const LONGEST_WAIT_IF_URGENT: SignedDuration = SignedDuration::from_secs(10);
 
 const VERSION: u32 = 1;
 const ORIGINAL_MEMO: &str = "program";
@@ -59,13 +62,15 @@ impl Alarm {
         let since = last
             .filter(|last| last.reasons == reasons)
             .map_or(now, |last| last.since.min(now));
-        let longest = if pending
-            .iter()
-            .any(|at| at.reason == Reason::UpgradeUnderWay)
-        {
-            LONGEST_WAIT_WHILE_LOCKED
-        } else {
-            LONGEST_WAIT
+        let is_urgent = |at: &Condition| {
+            matches!(
+                at.reason,
+                Reason::UpgradeUnderWay | Reason::SecretUnreadable
+            )
+        };
+        let longest = match pending.iter().any(is_urgent) {
+            true => LONGEST_WAIT_IF_URGENT,
+            false => LONGEST_WAIT,
         };
         let wait = (now.duration_since(since) / 4).clamp(SHORTEST_WAIT, longest);
         Self {
@@ -110,6 +115,12 @@ pub fn install(world: &World) -> Seen<Plan> {
         Effect::systemctl(["enable", "--now", &timer]),
     ];
 
+    // A service that is running has the last program, which may wait an hour for a call that Juju lost.
+    let restart = Effect::systemctl(["restart", "--no-block", &service]);
+    let restart = world
+        .has_file(world.files().last_hook())?
+        .then_some(restart);
+
     let plan = Plan::for_inputs(&(world.stat(&original)?, &service_text, &timer_text))
         .repair((!world.has_file(&program)?).then(|| copy.clone()))
         .repair(world.ensure_file(unit_path(&service), service_text, 0o644)?)
@@ -119,28 +130,35 @@ pub fn install(world: &World) -> Seen<Plan> {
         .host()
         .run(&Command::new("systemctl", ["is-active", "--quiet", &timer]))
         .is_ok();
-    Ok(if is_active {
-        plan.once(start)
-    } else {
-        plan.repair(start)
-    })
+    let plan = match is_active {
+        true => plan.once(start),
+        false => plan.repair(start),
+    };
+    Ok(plan.once(restart))
 }
 
-pub fn uninstall(world: &World) -> Seen<Vec<Effect>> {
-    let (service, timer) = (
-        unit_name(world.unit(), "service"),
-        unit_name(world.unit(), "timer"),
-    );
-    if !world.has_file(unit_path(&service))? {
+/// For a hook. The service must not do this to itself.
+pub fn stop(world: &World) -> Seen<Vec<Effect>> {
+    let [service, timer] = ["service", "timer"].map(|suffix| unit_name(world.unit(), suffix));
+    if !world.has_file(unit_path(&timer))? {
         return Ok(Vec::new());
     }
     Ok(vec![
         Effect::systemctl(["disable", "--now", &timer]),
-        Effect::systemctl(["stop", "--no-block", &service]),
-        Effect::RemoveFile(unit_path(&timer)),
-        Effect::RemoveFile(unit_path(&service)),
-        Effect::systemctl(["daemon-reload"]),
+        Effect::systemctl(["stop", &service]),
+        Effect::forget_failure_of(&service),
     ])
+}
+
+/// The timer with all that it reads: the unit's own folder.
+pub fn remove_files(world: &World) -> Seen<Vec<Effect>> {
+    let [service, timer] = ["service", "timer"].map(|suffix| unit_name(world.unit(), suffix));
+    let disable = Effect::systemctl(["disable", "--now", &timer]);
+    let mut effects = Vec::from_iter(world.has_file(unit_path(&timer))?.then_some(disable));
+    effects.extend(world.removals([unit_path(&timer), unit_path(&service)])?);
+    effects.push(Effect::systemctl(["daemon-reload"]));
+    effects.extend(world.removals([world.files().entry_wanted(), world.files().folder()])?);
+    Ok(effects)
 }
 
 /// What sets the alarm for these reasons, or clears it if there are none.
@@ -196,22 +214,6 @@ fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-fn enter_charm(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
-    let runner = ["juju-exec", "juju-run"]
-        .into_iter()
-        .find_map(|name| which::which(name).ok());
-    let runner = runner.ok_or("neither juju-exec nor juju-run is on this machine")?;
-    let script = format!("JUJU_DISPATCH_PATH=hooks/{HOOK} ./dispatch");
-    // It waits for the machine lock, which another charm's hook can hold for long.
-    let command = Command::new(
-        &runner.to_string_lossy(),
-        ["-u", &unit.to_string(), &script],
-    );
-    host.run(&command.within(Duration::from_secs(3600)))
-        .map(drop)
-        .map_err(|failure| failure.to_string())
 }
 
 #[cfg(test)]

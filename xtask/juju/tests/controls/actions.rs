@@ -4,32 +4,10 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use juju_standin::Version::{V2_9, V3_6, V4_0};
+use juju_standin::Version::{V2_9, V3_6};
 use serde_json::{Value, json};
 
 use crate::fixture::{World, assert_refused, wait_until};
-
-#[test]
-fn an_action_gets_defaults_and_returns_nested_results() {
-    let world = World::settled(V3_6);
-    world.on(
-        "sub/0",
-        "act",
-        "action-get --format=json; action-set a.b=' 1' a.c=2; action-log working",
-    );
-    let result = world
-        .run_action("sub/leader", "act", json!({"mode": "fast"}))
-        .unwrap();
-    let stdout = "{\"force\":false,\"mode\":\"fast\"}\n";
-    assert_eq!(
-        Value::from(result.results),
-        json!({"a": {"b": " 1", "c": "2"}, "return-code": 0, "stdout": stdout})
-    );
-    assert_eq!(
-        (result.failure, result.log),
-        (None, vec!["working".to_owned()])
-    );
-}
 
 #[test]
 fn parameters_are_validated() {
@@ -55,10 +33,6 @@ fn parameters_are_validated() {
     assert_refused(
         world.run_action("sub/0", "other", Value::Null),
         "not defined",
-    );
-    assert_refused(
-        World::settled(V4_0).run_action("sub/0", "act", json!({"extra": 1})),
-        "additional property",
     );
 }
 

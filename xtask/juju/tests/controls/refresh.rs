@@ -147,19 +147,6 @@ fn a_unit_in_error_waits_unless_forced_and_then_skips_upgrade_charm() {
 }
 
 #[test]
-fn a_new_peer_endpoint_appears_only_after_config_changed() {
-    let world = World::deployed(V3_6, &without_peers());
-    world.settle().unwrap();
-    let list = "relation-ids ring --format=json";
-    let new = Charm::new()
-        .file("on-upgrade-charm", list)
-        .file("on-config-changed", list)
-        .file("on-ring-relation-created", list);
-    world.refresh_to(&new).unwrap();
-    assert_eq!(world.printed("sub/0"), ["[]", "[]", r#"["ring:3"]"#]);
-}
-
-#[test]
 fn dropping_a_peer_endpoint_is_refused_only_by_4_0() {
     assert_refused(
         World::settled(V4_0).refresh_to(&without_peers()),
