@@ -161,20 +161,8 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
         set_alarm(world, &pending);
     }
     world.juju().status_set(Subject::Unit, &unit.status())?;
-    // Juju derives the application's status from the units' until one is set, and never again. An
-    // earlier charm sets none, so after a refresh back to it ours would stand for good.
-    let may_go_back = world.context.is_for_takeover && world.context.juju_major < 4;
-    if let Some(Err(error)) = application
-        .as_ref()
-        .filter(|_| !may_go_back)
-        .map(|verdict| {
-            world
-                .juju()
-                .status_set(Subject::Application, &verdict.status())
-        })
-        && world.is_still_leader() != Ok(false)
-    {
-        return Err(error);
+    if let Some(application) = &application {
+        set_application_status(world, &application.status())?;
     }
     if pending.is_empty() {
         set_alarm(world, &pending);
@@ -183,6 +171,18 @@ pub fn report(world: &mut World, run: &Run) -> Result<(), juju::Error> {
         warn!("the timer cannot follow this unit's health: {failure}");
     }
     Ok(())
+}
+
+fn set_application_status(world: &mut World, status: &Status) -> Result<(), juju::Error> {
+    // Juju derives the application's status from the units' until one is set, and never again. An
+    // earlier charm sets none, so after a refresh back to it ours would stand for good.
+    if world.context.may_refresh_back() {
+        return Ok(());
+    }
+    match world.juju().status_set(Subject::Application, status) {
+        Err(_) if world.is_still_leader() == Ok(false) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 fn pending(verdict: &Verdict) -> Vec<Condition> {

@@ -100,18 +100,10 @@ pub fn list_images(world: &World) -> Results {
     let config = world.config()?;
     // A site mirrors its images before it has a cluster to ask.
     let on_its_own = || {
-        let registry = config
-            .images
-            .registry
-            .clone()
-            .or_else(|| world.announced_registry());
         let release = config
             .asked_release()
             .unwrap_or(world.flavor().default_release());
-        let sources = world.image_sources(config);
-        let sources =
-            sources.unwrap_or_else(|_| config.images.sources(registry.unwrap_or_default()));
-        vec![sources.stage(release)]
+        vec![world.likely_image_sources(config).stage(release)]
     };
     let ahead = world.stages_ahead(config).unwrap_or_else(|_| on_its_own());
     let stages = Vec::from_iter(

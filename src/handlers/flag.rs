@@ -132,6 +132,11 @@ impl Machine for World {
         self.carry_out(effect)
     }
 
+    /// Only this unit can write its bag, so one that lacks something is on a new relation.
+    fn can_be_undone(effect: &Effect) -> bool {
+        !matches!(effect, Effect::Publish(..))
+    }
+
     fn may_redo(&self, effects: &[Effect]) -> Seen<()> {
         self.check_repair(effects)
     }

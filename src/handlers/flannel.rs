@@ -194,7 +194,7 @@ pub fn write_cni_file(world: &World) -> Seen<Plan> {
         |release: Option<crate::calico::Release>| release.is_none_or(|it| it.major >= 3);
     let has_agent = world
         .agent_service()?
-        .is_some_and(|it| is_calico_3(it.release));
+        .is_some_and(|it| is_calico_3(it.release()));
     if !has_agent || !world.has_cni_plugins()? {
         return Ok(Plan::default());
     }

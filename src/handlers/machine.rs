@@ -31,9 +31,7 @@ pub fn configure_cni(world: &World) -> Seen<Plan> {
         ),
     ]);
     let relations = world.cni_relations()?.iter();
-    // Nobody else can write this unit's bag, so one that lacks these is on a new relation.
-    let plan = Plan::for_inputs(&bag).following_news(true);
-    Ok(plan.repair(relations.filter_map(|relation| relation.publish(&bag))))
+    Ok(Plan::for_inputs(&bag).repair(relations.filter_map(|relation| relation.publish(&bag))))
 }
 
 pub fn install_credentials(world: &World) -> Seen<Plan> {
@@ -81,7 +79,7 @@ pub fn install_calicoctl(world: &World) -> Seen<Plan> {
 /// The version that runs here, which during a rollout is not yet the one asked for.
 pub fn publish_version(world: &World) -> Seen<Plan> {
     let running = match world.agent_service()? {
-        Some(service) => service.release,
+        Some(service) => service.release(),
         None => world
             .own_agent()?
             .and_then(|pod| Release::of_image(pod.image_of(AGENT)?)),

@@ -24,7 +24,7 @@ pub fn configure(world: &World) -> Seen<Plan> {
     // First, so that the collector raises an alert if the socket does not come up.
     let offers = publish(world)?;
     if !offers.is_empty() {
-        return Ok(Plan::default().following_news(true).repair(offers));
+        return Ok(Plan::default().repair(offers));
     }
     let [socket, service] = unit_names(world);
     let unit = world.unit();

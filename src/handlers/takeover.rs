@@ -15,6 +15,7 @@ use crate::calico::resource::Kind as CalicoKind;
 use crate::calico::service::credentials_digest;
 use crate::calico::steps::{AFTER_MIGRATION, Stage};
 use crate::calico::{self, Release, cni};
+use crate::config::ImageSources;
 use crate::datastore::records::{Rollout, Takeover};
 use crate::health::{Seen, name_some};
 use crate::kubernetes::{Kind, Object};
@@ -59,14 +60,11 @@ fn with_todays_images(world: &World, mut rollout: Rollout) -> Seen<Rollout> {
 
 /// A controller that works is not replaced by an image that nobody has pulled yet.
 fn with_live_controller(world: &World, mut stage: Stage) -> Seen<Stage> {
-    let live = world.object(&Kind::of::<Deployment>().named(CONTROLLER))?;
-    let image = live
-        .as_ref()
-        .and_then(|it| it["spec"]["template"]["spec"]["containers"][0]["image"].as_str());
+    let image = world.image_of(&Kind::of::<Deployment>().named(CONTROLLER))?;
     if let Some(image) =
         image.filter(|image| Release::of_image(image).is_none_or(|it| it == stage.release))
     {
-        stage.images.controller = image.into();
+        stage.images.controller = image;
     }
     Ok(stage)
 }
@@ -85,7 +83,7 @@ fn origin(world: &World) -> Seen<Rollout> {
         progress: None,
     };
     if let Some(live) = world.object(&Kind::of::<DaemonSet>().named(AGENT))? {
-        let stage = with_live_controller(world, stage_of(world, &live)?)?;
+        let stage = with_live_controller(world, stage_of(world, &images, &live)?)?;
         let settings = world.object(&Kind::of::<ConfigMap>().named(CONFIG_MAP))?;
         let template = settings
             .as_ref()
@@ -128,7 +126,7 @@ fn origin(world: &World) -> Seen<Rollout> {
     }
 }
 
-fn stage_of(world: &World, daemon_set: &Value) -> Seen<Stage> {
+fn stage_of(world: &World, images: &ImageSources, daemon_set: &Value) -> Seen<Stage> {
     let pod = &daemon_set["spec"]["template"]["spec"];
     let image = |list: &str, name: &str| {
         let container = pod[list]
@@ -148,9 +146,7 @@ fn stage_of(world: &World, daemon_set: &Value) -> Seen<Stage> {
     let release = by_tag
         .or(world.last_started_release()?)
         .unwrap_or(Release::DEFAULT);
-    let mut stage = world
-        .image_sources(world.config()?)?
-        .pinned_only_at(release);
+    let mut stage = images.pinned_only_at(release);
     stage.images.node = node.unwrap_or(stage.images.node);
     stage.images.cni = installer.unwrap_or(stage.images.cni);
     Ok(stage)

@@ -99,8 +99,10 @@ pub fn deploy_bgp_passwords(world: &World) -> Seen<Plan> {
     let plan = Plan::for_inputs(&Vec::from_iter(passwords.keys()));
     if !passwords.is_empty() {
         let repairs = repairs(world, &manifests.bgp_passwords(passwords))?;
-        // So new passwords cannot be told from an edit of the Secret, and are the likelier.
-        let is_rotation = matches!(&repairs[..], [Effect::Apply(object, Impact::Change)] if object.id == Kind::of::<Secret>().named(PASSWORD_SECRET));
+        // New passwords cannot be told from an edit of the Secret, and are the likelier.
+        let secret = Kind::of::<Secret>().named(PASSWORD_SECRET);
+        let is_rotation =
+            matches!(&repairs[..], [Effect::Apply(object, Impact::Change)] if object.id == secret);
         return Ok(plan.following_news(is_rotation).repair(repairs));
     }
     // The Secret is made last and deleted last, so it alone tells whether anything is left.

@@ -154,6 +154,11 @@ impl Context {
         })
     }
 
+    /// Whether Juju would accept a refresh back to an earlier charm. Juju 4 never does.
+    pub fn may_refresh_back(&self) -> bool {
+        self.is_for_takeover && self.juju_major < 4
+    }
+
     /// Juju may still list a relation during its `broken` hook.
     pub fn is_breaking(&self, relation: &RelationId) -> bool {
         self.relation.as_ref() == Some(relation)

@@ -73,14 +73,14 @@ fn preview<M: Machine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
         Ok(plan) => plan,
         Err(trouble) => return Outcome::Waiting(trouble),
     };
+    let redoes_work = plan.redoes_work();
     let mut effects = plan.repairs;
     if let Some(trouble) = plan.held_by.filter(|_| effects.is_empty()) {
         return Outcome::Waiting(trouble);
     }
     let is_recorded = is_recorded(machine, handler, &plan.inputs);
     if is_recorded
-        && !plan.follows_news
-        && !effects.is_empty()
+        && redoes_work
         && let Err(trouble) = machine.may_redo(&effects)
     {
         return Outcome::Waiting(trouble);
@@ -158,13 +158,13 @@ impl<M: Machine> Engine<'_, M> {
                 Ok(plan) => plan,
                 Err(trouble) => return Outcome::Waiting(trouble),
             };
-            let finishing = plan.repairs.is_empty();
+            let (finishing, redoes_work) = (plan.repairs.is_empty(), plan.redoes_work());
             if let Some(trouble) = plan.held_by.filter(|_| finishing) {
                 self.record(handler, None);
                 return Outcome::Waiting(trouble);
             }
             let is_recorded = is_recorded(self.machine, handler, &plan.inputs);
-            if is_recorded && !finishing && !plan.follows_news {
+            if is_recorded && redoes_work {
                 if let Err(trouble) = self.machine.may_redo(&plan.repairs) {
                     return Outcome::Waiting(trouble);
                 }

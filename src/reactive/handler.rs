@@ -32,6 +32,8 @@ pub trait Machine: 'static {
     fn recorded(&self, flag: Self::Flag) -> Option<Digest>;
     fn record(&mut self, flag: Self::Flag, inputs: Option<Digest>);
     fn perform(&mut self, effect: &Self::Effect) -> Result<Performed, Self::Trouble>;
+    /// Whether anybody else can take away what this effect does.
+    fn can_be_undone(effect: &Self::Effect) -> bool;
     /// Whether to put back work that was done for the same inputs, and has been undone.
     fn may_redo(&self, effects: &[Self::Effect]) -> Result<(), Self::Trouble>;
     fn will_redo(&mut self, effects: &[Self::Effect]);
@@ -149,6 +151,11 @@ impl<M: Machine> Plan<M> {
             follows_news,
             ..self
         }
+    }
+
+    /// Whether the repairs put back work that somebody has undone, if it was done for these inputs.
+    pub(super) fn redoes_work(&self) -> bool {
+        !self.follows_news && self.repairs.iter().any(M::can_be_undone)
     }
 
     pub fn once(mut self, effects: impl IntoIterator<Item = M::Effect>) -> Self {

@@ -81,13 +81,14 @@ impl Alarm {
     }
 }
 
-fn unit_name(unit: &UnitName, suffix: &str) -> String {
-    format!("calico-charm-{}.{suffix}", unit.slug())
+/// The service's, and the timer's.
+fn unit_names(unit: &UnitName) -> [String; 2] {
+    ["service", "timer"].map(|suffix| format!("calico-charm-{}.{suffix}", unit.slug()))
 }
 
 pub fn install(world: &World) -> Seen<Plan> {
     let (unit, program) = (world.unit(), world.files().program());
-    let (service, timer) = (unit_name(unit, "service"), unit_name(unit, "timer"));
+    let [service, timer] = unit_names(unit);
     let service_text = format!(
         "[Unit]\nDescription=Health and pending work of the Juju unit {unit}\nStartLimitInterval=0\n\n\
          [Service]\nType=oneshot\nExecStart={} wake {unit}\n",
@@ -137,9 +138,9 @@ pub fn install(world: &World) -> Seen<Plan> {
     Ok(plan.once(restart))
 }
 
-/// For a hook. The service must not do this to itself.
+/// Ends the service, so only a hook may do it. The timer stops first, or it could start another.
 pub fn stop(world: &World) -> Seen<Vec<Effect>> {
-    let [service, timer] = ["service", "timer"].map(|suffix| unit_name(world.unit(), suffix));
+    let [service, timer] = unit_names(world.unit());
     if !world.has_file(unit_path(&timer))? {
         return Ok(Vec::new());
     }
@@ -152,7 +153,7 @@ pub fn stop(world: &World) -> Seen<Vec<Effect>> {
 
 /// The timer with all that it reads: the unit's own folder.
 pub fn remove_files(world: &World) -> Seen<Vec<Effect>> {
-    let [service, timer] = ["service", "timer"].map(|suffix| unit_name(world.unit(), suffix));
+    let [service, timer] = unit_names(world.unit());
     let disable = Effect::systemctl(["disable", "--now", &timer]);
     let mut effects = Vec::from_iter(world.has_file(unit_path(&timer))?.then_some(disable));
     effects.extend(world.removals([unit_path(&timer), unit_path(&service)])?);
@@ -174,6 +175,7 @@ pub fn schedule(world: &World, pending: &[Condition]) -> Seen<Vec<Effect>> {
         pending,
         world.host().now(),
     );
+    let [service, _] = unit_names(world.unit());
     Ok(vec![
         Effect::WriteFile {
             path,
@@ -181,7 +183,7 @@ pub fn schedule(world: &World, pending: &[Condition]) -> Seen<Vec<Effect>> {
             mode: 0o600,
         },
         // Never waited for: the service needs the machine lock, which this hook holds.
-        Effect::systemctl(["start", "--no-block", &unit_name(world.unit(), "service")]),
+        Effect::systemctl(["start", "--no-block", &service]),
     ])
 }
 

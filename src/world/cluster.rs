@@ -53,6 +53,13 @@ impl World {
         self.view(&Kind::of::<Deployment>().named(CONTROLLER))
     }
 
+    /// That of the first container, in a workload that may be an earlier charm's.
+    pub fn image_of(&self, workload: &ObjectId) -> Seen<Option<String>> {
+        let live = self.object(workload)?.unwrap_or_default();
+        let image = &live["spec"]["template"]["spec"]["containers"][0]["image"];
+        Ok(image.as_str().map(str::to_owned))
+    }
+
     pub fn node_named(&self, name: &str) -> Seen<Option<Node>> {
         self.view(&Kind::of::<core::Node>().named(name))
     }

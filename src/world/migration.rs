@@ -63,7 +63,7 @@ impl World {
     }
 
     fn has_signs_of_calico_2(&self, source: Source) -> Seen<bool> {
-        let old_release = self.old_agent()?.and_then(|agent| agent.release);
+        let old_release = self.old_agent()?.and_then(|agent| agent.release());
         if old_release.is_some_and(|release| release.major < 3) {
             return Ok(true);
         }

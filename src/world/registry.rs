@@ -17,6 +17,14 @@ impl World {
         Ok(config.images.sources(registry))
     }
 
+    /// Goes by this unit's principal alone when the cluster cannot be asked.
+    pub fn likely_image_sources(&self, config: &Config) -> ImageSources {
+        self.image_sources(config).unwrap_or_else(|_| {
+            let registry = self.announced_registry().unwrap_or_default();
+            config.images.sources(registry)
+        })
+    }
+
     /// A running cluster never moves by itself: it may not be able to reach another registry.
     fn default_registry(&self) -> Seen<Registry> {
         if let Some(registry) = self.finished_registry()? {
@@ -55,9 +63,7 @@ impl World {
             Kind::of::<DaemonSet>().named(AGENT),
             Kind::of::<Deployment>().named(CONTROLLER),
         ] {
-            let live = self.object(&workload)?.unwrap_or_default();
-            let image = &live["spec"]["template"]["spec"]["containers"][0]["image"];
-            images.extend(image.as_str().map(str::to_owned));
+            images.extend(self.image_of(&workload)?);
         }
         images.extend(self.agent_service()?.and_then(|agent| agent.image));
         Ok(images.iter().find_map(|image| Registry::of_image(image)))

@@ -29,7 +29,12 @@ pub struct AgentService {
     /// Not an earlier charm's.
     pub is_ours: bool,
     pub image: Option<String>,
-    pub release: Option<Release>,
+}
+
+impl AgentService {
+    pub fn release(&self) -> Option<Release> {
+        Release::of_image(self.image.as_ref()?)
+    }
 }
 
 impl World {
@@ -108,13 +113,9 @@ impl World {
             self.read_text(OLD_AGENT_UNIT_FILE)?,
         );
         let is_ours = ours.is_some();
-        Ok(ours.or(old).map(|unit| {
-            let image = service::image_in(&unit);
-            AgentService {
-                is_ours,
-                image: image.map(Into::into),
-                release: image.and_then(Release::of_image),
-            }
+        Ok(ours.or(old).map(|unit| AgentService {
+            is_ours,
+            image: service::image_in(&unit).map(Into::into),
         }))
     }
 
@@ -149,7 +150,7 @@ impl World {
             let not_ready = |why: &dyn std::fmt::Display| {
                 Reason::AgentNotReady.with(format!("{AGENT_UNIT}: {why}"))
             };
-            if agent.release.is_some_and(|release| release.major < 3) {
+            if agent.release().is_some_and(|release| release.major < 3) {
                 return Err(not_ready(&"it still runs Calico 2"));
             }
             let has_ipv4 = self.config().map_or(true, |config| {
@@ -243,7 +244,7 @@ impl World {
     fn can_have_cni_plugins(&self) -> Seen<bool> {
         let on_calico_2 = self
             .old_agent()?
-            .and_then(|agent| agent.release)
+            .and_then(|agent| agent.release())
             .is_some_and(|release| release.major < 3);
         if !on_calico_2 && self.has_cni_plugins()? {
             return Ok(true);

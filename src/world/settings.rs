@@ -97,10 +97,10 @@ impl World {
             return Ok(None);
         };
         // An unset registry means the one in use, so unsetting that one is no change.
-        if self
-            .proposed_config()
-            .is_ok_and(|now| now.images.registry.is_none())
-            && config.images.registry.is_some()
+        if config.images.registry.is_some()
+            && self
+                .proposed_config()
+                .is_ok_and(|now| now.images.registry.is_none())
             && config.images.registry == self.finished_registry()?
         {
             config.images.registry = None;

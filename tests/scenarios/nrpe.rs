@@ -94,3 +94,13 @@ fn on_juju_4_the_host_name_is_that_of_this_machines_nrpe() {
     model.settle();
     assert!(model.file(1, CHECK).unwrap().contains("for here\n"));
 }
+
+#[test]
+fn a_second_nrpe_application_is_no_repair() {
+    let (model, _) = monitored();
+    let second = model.edit().juju.relate("nrpe-external-master", "other");
+    model.settle();
+    let juju = &model.state().juju;
+    assert_eq!(juju.bag(second, "calico/1")["primary"], "False");
+    assert!(!juju.log.join("\n").contains("repairing"));
+}

@@ -36,6 +36,10 @@ impl Machine for Kitchen {
     type Effect = &'static str;
     type Trouble = String;
 
+    fn can_be_undone(_: &&'static str) -> bool {
+        true
+    }
+
     fn may_redo(&self, _: &[&'static str]) -> Result<(), String> {
         Ok(())
     }
