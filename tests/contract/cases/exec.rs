@@ -9,6 +9,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use juju_standin::Refresh;
+use rustix::process::{Pid, Signal, kill_process_group};
 use xtask::lab::Juju;
 use xtask::small_charm::SmallCharm;
 
@@ -18,19 +19,19 @@ use crate::subject::{APPLICATION, FOLLOWER, LEADER, Subject};
 /// Far longer than Juju needs to queue a command.
 const A_WHILE: Duration = Duration::from_secs(2);
 
-fn start(juju: &OnMachines, args: &[&str]) -> Child {
+fn command(juju: &OnMachines, args: &[&str]) -> Command {
     let mut command = juju.exec_command(FOLLOWER);
-    let command = command.args(args).stdout(Stdio::piped());
-    command.process_group(0).spawn().unwrap()
+    command.args(args).stdout(Stdio::piped()).process_group(0);
+    command
+}
+
+fn start(juju: &OnMachines, args: &[&str]) -> Child {
+    command(juju, args).spawn().unwrap()
 }
 
 /// With all its processes: in a lab, the client is the child of what enters the machine.
 fn kill(client: &mut Child) {
-    let group = format!("-{}", client.id());
-    Command::new("kill")
-        .args(["-KILL", "--", &group])
-        .status()
-        .unwrap();
+    kill_process_group(Pid::from_child(client), Signal::KILL).unwrap();
     client.wait().unwrap();
 }
 
@@ -106,6 +107,8 @@ pub fn a_command_that_comes_while_a_charm_is_unpacked_is_lost(juju: &OnMachines)
     let large = (0..10_000).fold(charm(&metadata()), filled);
     let (filler, _) = file(juju, "agents/unit-calico-1/charm/filler");
     let (ran, inside) = file(juju, "lost");
+    // The command is made first: a stand-in answers no question while it unpacks.
+    let mut touch = command(juju, &["-u", "calico/1", &format!("touch {inside}")]);
     let mut client = thread::scope(|scope| {
         let (model, archive): (&Juju, _) = (juju, juju.pack(&large));
         scope.spawn(move || {
@@ -115,7 +118,7 @@ pub fn a_command_that_comes_while_a_charm_is_unpacked_is_lost(juju: &OnMachines)
             model.settle().unwrap();
         });
         wait_until("the charm is being unpacked", || filler.exists());
-        start(juju, &["-u", "calico/1", &format!("touch {inside}")])
+        touch.spawn().unwrap()
     });
     wait_until("the charm is upgraded", || {
         Subject::settle(juju)
@@ -123,7 +126,6 @@ pub fn a_command_that_comes_while_a_charm_is_unpacked_is_lost(juju: &OnMachines)
             .contains(&"upgrade-charm")
     });
     assert_eq!(juju.sh(FOLLOWER, "echo later"), "later");
-    let answer = client.try_wait().unwrap();
+    assert_eq!((client.try_wait().unwrap(), ran.exists()), (None, false));
     kill(&mut client);
-    assert_eq!((answer, ran.exists()), (None, false));
 }
