@@ -114,7 +114,10 @@ fn a_held_unit_keeps_its_charm_and_settings_while_dropped_options_vanish() {
         ["Never", "True"]
     );
     world.release_refresh("sub/1").unwrap();
-    assert_eq!(world.hooks("sub/1"), ["upgrade-charm", "config-changed"]);
+    assert_eq!(
+        world.hooks("sub/1"),
+        ["upgrade-charm", "config-changed", "leader-settings-changed"]
+    );
 }
 
 #[test]
