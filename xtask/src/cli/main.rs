@@ -78,7 +78,7 @@ fn test(filter: Option<&str>) -> Result<()> {
     let scenarios = || {
         // Starting a lab keeps a core busy, and a scenario then mostly waits.
         let mut tests = cargo();
-        tests.args(["test", "--package", SCENARIOS, "--", "--test-threads=2"]);
+        tests.args(["test", "--package", SCENARIOS, "--", "--test-threads=3"]);
         tests.envs(archives.iter().cloned());
         tests
     };
