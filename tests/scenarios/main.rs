@@ -22,6 +22,7 @@ mod migration;
 mod monitoring;
 mod nrpe;
 mod option_cases;
+mod pinned;
 mod plan;
 mod pools;
 mod registry;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::model::effect::{BETWEEN_HOOKS, Effect, Record};
 use crate::model::etcd::Server;
 use crate::model::machine::{Machine, Role};
-use crate::model::{Model, State, Unit, flannel};
+use crate::model::{Model, State, Unit, flannel, recording};
 use crate::promises::{self, trace};
 
 pub const FLAVORS: [Flavor; 2] = [Flavor::Calico, Flavor::Canal];
@@ -56,7 +56,12 @@ pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
         state
     };
     let cluster = &CLUSTERS[3 * flavor as usize + juju as usize - 2][leader as usize];
-    Model::new(cluster.get_or_init(deploy).clone())
+    let name = format!("deployed {flavor} on juju {juju} led by {leader}");
+    Model::new(
+        cluster
+            .get_or_init(|| recording::in_file(&name, deploy))
+            .clone(),
+    )
 }
 
 /// On Juju 3, led from the control plane.

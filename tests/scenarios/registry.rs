@@ -18,7 +18,7 @@ const RETIRING: &str = "rocks.canonical.com:443/cdk";
 const MIRROR: &str = "mirror.example:5000/cdk";
 
 impl Model {
-    fn announce(&self, unit: Unit, registry: &str) {
+    pub fn announce(&self, unit: Unit, registry: &str) {
         let mut state = self.edit();
         let relation = Controller::cni_relation(state.machines[&unit].role);
         let principal = state.juju.agents[&unit].principal.clone();

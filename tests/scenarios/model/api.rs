@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::effect::{Effect, Run};
+use super::recording::record;
 use super::{lost_answer, merge, unless};
 
 pub const TOKEN: &str = "admin::kubeconfig-token";
@@ -154,17 +155,29 @@ impl Run {
 
 impl ApiServer for Run {
     fn minor_version(&self) -> Result<u16, Fault> {
+        record(|| "read kubernetes version".into());
         self.reach_api()?;
         Ok(self.model.state().api.minor_version.unwrap_or(34))
     }
 
     fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault> {
+        record(|| format!("read kubernetes {}", path_of(id)));
         self.reach_api()?;
         let object = self.model.state().api.get(&path_of(id));
         Ok(object.map(Arc::unwrap_or_clone))
     }
 
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault> {
+        record(|| {
+            let filters = json!([
+                query.namespace,
+                query.labels,
+                query.fields,
+                query.is_cached,
+                from
+            ]);
+            format!("read kubernetes list {} = {filters}", query.kind.name)
+        });
         self.reach_api()?;
         let name = |object: &Value| object["metadata"]["name"].as_str().map(str::to_owned);
         let all = self.model.state().api.of_kind(query.kind.name);
@@ -185,7 +198,13 @@ impl ApiServer for Run {
         )))
     }
 
-    fn log_tail(&self, pod: &ObjectId, _: &str, _: bool) -> Option<String> {
+    fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
+        record(|| {
+            format!(
+                "read kubernetes log {} = {container} {previous}",
+                path_of(pod)
+            )
+        });
         self.reach_api().ok()?;
         let state = self.model.state();
         let mut logs = state.api.logs.iter();
@@ -194,8 +213,13 @@ impl ApiServer for Run {
     }
 
     fn change(&self, change: &Change) -> Result<bool, Fault> {
-        self.reach_api()?;
         let path = &path_of(change.id());
+        record(|| match change {
+            Change::Apply(object) => format!("kubernetes apply {path} = {}", object.body),
+            Change::Patch(_, changes) => format!("kubernetes patch {path} = {changes}"),
+            Change::Delete(_) => format!("kubernetes delete {path}"),
+        });
+        self.reach_api()?;
         let answer = match change {
             Change::Apply(object) => self.perform(Effect::Apply(path.clone()), |state| {
                 state.api.apply(path, &object.body)

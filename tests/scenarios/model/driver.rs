@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::effect::{BETWEEN_HOOKS, Kill, Run, RunState};
 use super::juju::{APPLICATION, Hook, unit_name};
+use super::recording::record;
 use super::{Model, State, Unit, logbook};
 use crate::promises;
 
@@ -228,6 +229,7 @@ impl Model {
             Err(payload) if payload.is::<Kill>() => Some("killed".into()),
             Err(payload) => resume_unwind(payload),
         };
+        record(|| format!("end {}", error.as_deref().unwrap_or("ok")));
         let lines = log
             .iter()
             .map(|line| format!("{unit} {}: {line}", hook.name));
@@ -248,6 +250,13 @@ impl Model {
 
     fn prepare(&self, unit: Unit, hook: &Hook, params: Option<Values>) -> Run {
         let juju = &self.state().juju;
+        record(|| {
+            let star = if juju.leader == Some(unit) { "*" } else { "" };
+            let remote = hook.remote.as_deref().unwrap_or_default();
+            format!("hook {unit}{star} {} {remote}", hook.name)
+                .trim_end()
+                .into()
+        });
         let context = Context {
             event: match params {
                 Some(_) => Event::Action(hook.name.clone()),

@@ -8,6 +8,7 @@ use calico_charm::remote::Fault;
 use serde_json::Value;
 
 use super::effect::{Effect, Run};
+use super::recording::record;
 use super::{State, lost_answer, unless};
 
 /// Every client key begins with this.
@@ -145,6 +146,7 @@ impl Client {
 
 impl Etcd for Client {
     fn epoch(&self) -> Result<Epoch, Fault> {
+        record(|| "read etcd revision".into());
         let index = self.dial()?;
         Ok(Epoch {
             cluster: index as u64,
@@ -153,6 +155,7 @@ impl Etcd for Client {
     }
 
     fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault> {
+        record(|| format!("read etcd {start} to {end}, at most {limit}"));
         let index = self.dial()?;
         let state = self.run.model.state();
         let onwards = state.etcds[index].entries.range(start.to_owned()..);
@@ -161,6 +164,13 @@ impl Etcd for Client {
     }
 
     fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault> {
+        record(|| {
+            let (key, revision) = (&write.key, write.if_revision);
+            match write.value.as_deref().map(String::from_utf8_lossy) {
+                Some(value) => format!("etcd put {key} = if at {revision}: {value}"),
+                None => format!("etcd delete {key} = if at {revision}"),
+            }
+        });
         let index = self.dial()?;
         let effect = match write.value {
             Some(_) => Effect::EtcdPut(write.key.clone()),
@@ -172,6 +182,12 @@ impl Etcd for Client {
     }
 
     fn purge(&self, purge: &Purge) -> Result<bool, Fault> {
+        record(|| {
+            format!(
+                "etcd purge {} = if {} is at {}",
+                purge.prefix, purge.if_key, purge.if_revision
+            )
+        });
         let index = self.dial()?;
         let effect = Effect::EtcdDelete(purge.prefix.into());
         self.run
@@ -180,6 +196,7 @@ impl Etcd for Client {
     }
 
     fn read_v2(&self, key: &str) -> Result<Option<Tree>, Fault> {
+        record(|| format!("read etcd v2 {key}"));
         let server = &self.run.model.state().etcds[self.dial()?];
         Ok(server.serves_v2.then(|| server.v2_under(key)))
     }

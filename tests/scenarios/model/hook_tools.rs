@@ -7,9 +7,11 @@ use calico_charm::juju::{
     Address, Bag, Error, Juju, Owner, RelationId, Result, Status, Subject, UnitName, Values,
 };
 use calico_charm::secret::Secret;
+use serde_json::json;
 
 use super::effect::{Effect, Run};
 use super::juju::{APPLICATION, merge_into, unit_name};
+use super::recording::record;
 
 fn require(holds: bool, tool: &'static str, cause: &str) -> Result<()> {
     holds.then_some(()).ok_or_else(|| refusal(tool, cause))
@@ -24,6 +26,13 @@ fn refusal(tool: &'static str, cause: &str) -> Error {
 
 fn lost(tool: &'static str) -> Error {
     refusal(tool, "connection is shut down")
+}
+
+fn name_of(owner: Owner<'_>) -> String {
+    match owner {
+        Owner::Unit(unit) => unit.to_string(),
+        Owner::Application(name) => name.into(),
+    }
 }
 
 fn is_result_key(key: &str) -> bool {
@@ -60,15 +69,18 @@ impl Run {
 
 impl Juju for Run {
     fn is_leader(&self) -> Result<bool> {
+        record(|| "read juju is-leader".into());
         Ok(self.leads())
     }
 
     fn leader_get(&self) -> Result<Bag> {
+        record(|| "read juju leader-get".into());
         self.require_before_juju_4("leader-get")?;
         Ok(self.model.state().juju.leader_settings.clone())
     }
 
     fn leader_set(&self, changes: &Bag) -> Result<()> {
+        record(|| format!("juju leader-set = {}", json!(changes)));
         self.require_before_juju_4("leader-set")?;
         let cause = "cannot write leadership settings: cannot write settings: not the leader";
         require(self.leads(), "leader-set", cause)?;
@@ -79,10 +91,12 @@ impl Juju for Run {
     }
 
     fn config_get(&self) -> Result<Values> {
+        record(|| "read juju config-get".into());
         Ok(self.config.clone())
     }
 
     fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
+        record(|| format!("read juju relation-ids {endpoint}"));
         let state = self.model.state();
         let known = state.juju.agents[&self.unit].view.keys();
         Ok(known
@@ -95,6 +109,7 @@ impl Juju for Run {
     }
 
     fn relation_list(&self, relation: &RelationId) -> Result<Vec<UnitName>> {
+        record(|| format!("read juju relation-list {relation}"));
         let members = self.members(relation).unwrap_or_default();
         let mut names: Vec<UnitName> = members.keys().map(|at| at.parse().unwrap()).collect();
         names.sort();
@@ -102,6 +117,7 @@ impl Juju for Run {
     }
 
     fn relation_app(&self, relation: &RelationId) -> Result<String> {
+        record(|| format!("read juju relation-list --app {relation}"));
         let name = |_| {
             self.model.state().juju.relations[&relation.number]
                 .application
@@ -111,13 +127,11 @@ impl Juju for Run {
     }
 
     fn relation_get(&self, relation: &RelationId, owner: Owner<'_>) -> Result<Bag> {
+        record(|| format!("read juju relation-get {relation} {}", name_of(owner)));
         let Some(mut members) = self.members(relation) else {
             return Ok(Bag::new());
         };
-        let owner = match owner {
-            Owner::Unit(unit) => unit.to_string(),
-            Owner::Application(name) => name.into(),
-        };
+        let owner = name_of(owner);
         let live = || self.model.state().juju.bag(relation.number, &owner);
         let mut bag = members.remove(&owner).unwrap_or_else(live);
         if let Some(pending) = self.buffered.borrow().get(&(relation.number, owner)) {
@@ -127,6 +141,13 @@ impl Juju for Run {
     }
 
     fn relation_set(&self, relation: &RelationId, owner: Owner<'_>, changes: &Bag) -> Result<()> {
+        record(|| {
+            format!(
+                "juju relation-set {relation} {} = {}",
+                name_of(owner),
+                json!(changes)
+            )
+        });
         let tool = "relation-set";
         require(self.members(relation).is_some(), tool, "relation not found")?;
         let is_in = self.model.state().juju.is_in(self.unit, relation.number);
@@ -154,6 +175,7 @@ impl Juju for Run {
     }
 
     fn goal_state(&self) -> Result<BTreeSet<String>> {
+        record(|| "read juju goal-state".into());
         let state = self.model.state();
         let relations = state.juju.relations.values();
         let related = relations.filter(|it| it.endpoint == "cni" || !it.members.is_empty());
@@ -161,6 +183,7 @@ impl Juju for Run {
     }
 
     fn application_units(&self) -> Result<Vec<UnitName>> {
+        record(|| "read juju status-get --application".into());
         require(self.leads(), "status-get", "this unit is not the leader")?;
         let state = self.model.state();
         let units = state.juju.agents.keys();
@@ -169,7 +192,8 @@ impl Juju for Run {
             .collect())
     }
 
-    fn network_get(&self, _endpoint: &str) -> Result<Vec<Address>> {
+    fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
+        record(|| format!("read juju network-get {endpoint}"));
         let (tunnel, bound) = self.on_machine(|it| (it.tunnel, it.addresses.clone()));
         let address = |(interface, at): (&str, ipnet::IpNet)| Address {
             interface: interface.into(),
@@ -182,6 +206,7 @@ impl Juju for Run {
 
     /// Downloads only what differs from the copy that is there.
     fn resource_get(&self, name: &str) -> Result<Option<PathBuf>> {
+        record(|| format!("read juju resource-get {name}"));
         let mut state = self.model.edit();
         let Some(contents) = state.juju.resources.get(name).cloned() else {
             return Ok(None);
@@ -195,6 +220,7 @@ impl Juju for Run {
     }
 
     fn secret_get(&self, uri: &str) -> Result<BTreeMap<String, Secret>> {
+        record(|| format!("read juju secret-get {uri}"));
         let cause = "No such file or directory (os error 2)";
         require(self.context.juju_major >= 3, "secret-get", cause)?;
         let juju = &mut self.model.edit().juju;
@@ -214,6 +240,10 @@ impl Juju for Run {
     }
 
     fn status_set(&self, subject: Subject, status: &Status) -> Result<()> {
+        record(|| match subject {
+            Subject::Unit => format!("status of unit {}: {status}", self.unit),
+            Subject::Application => format!("status of application: {status}"),
+        });
         let allowed = subject == Subject::Unit || self.leads();
         require(allowed, "status-set", "this unit is not the leader")?;
         self.perform(Effect::Status(subject, status.clone()), |state| {
@@ -227,6 +257,7 @@ impl Juju for Run {
     }
 
     fn application_version_set(&self, version: &str) -> Result<()> {
+        record(|| format!("juju application-version-set {version}"));
         self.perform(Effect::WorkloadVersion(version.into()), |state| {
             state.juju.workload_version = Some(version.into());
         })
@@ -234,11 +265,13 @@ impl Juju for Run {
     }
 
     fn action_get(&self) -> Result<Values> {
+        record(|| "read juju action-get".into());
         self.require_action("action-get")?;
         Ok(self.params.clone().unwrap_or_default())
     }
 
     fn action_set(&self, results: &Bag) -> Result<()> {
+        record(|| format!("juju action-set = {}", json!(results)));
         self.require_action("action-set")?;
         for key in results.keys() {
             let cause = format!("key {key:?} must start and end with lowercase alphanumeric");
@@ -249,6 +282,7 @@ impl Juju for Run {
     }
 
     fn action_fail(&self, message: &str) -> Result<()> {
+        record(|| format!("juju action-fail {message}"));
         self.require_action("action-fail")?;
         self.result.borrow_mut().failure = Some(message.into());
         Ok(())

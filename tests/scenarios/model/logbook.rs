@@ -4,6 +4,8 @@ use std::cell::RefCell;
 
 use log::{LevelFilter, Log, Metadata, Record};
 
+use super::recording;
+
 thread_local! {
     static LINES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
@@ -17,6 +19,7 @@ impl Log for Logbook {
 
     fn log(&self, record: &Record<'_>) {
         let line = format!("{} {}", record.level(), record.args());
+        recording::record(|| format!("log {line}"));
         LINES.with_borrow_mut(|lines| lines.push(line));
     }
 

@@ -11,6 +11,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::effect::{Effect, Run};
+use super::recording::record;
 use super::services::{CTR, Services};
 use super::{Unit, api, flannel};
 
@@ -198,6 +199,13 @@ impl Host for Run {
     }
 
     fn write(&self, path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+        record(|| {
+            format!(
+                "file write {} {mode:o} = {}",
+                path.display(),
+                String::from_utf8_lossy(contents)
+            )
+        });
         if self.on_machine(|machine| machine.disk_is_full) {
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -211,6 +219,7 @@ impl Host for Run {
         if self.stat(path)?.is_none() {
             return Ok(());
         }
+        record(|| format!("file remove {}", path.display()));
         self.perform(Effect::RemoveFile(path.display().to_string()), |state| {
             state.machine(self.unit).remove(path);
         })
@@ -222,6 +231,7 @@ impl Host for Run {
     }
 
     fn ask(&self, socket: &Path, question: &str, is_last: fn(&str) -> bool) -> io::Result<String> {
+        record(|| format!("read socket {} = {question}", socket.display()));
         let ipv6 = match socket.to_str() {
             Some("/var/run/calico/bird.ctl") => false,
             Some("/var/run/calico/bird6.ctl") => true,

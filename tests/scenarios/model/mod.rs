@@ -21,6 +21,7 @@ pub mod machine;
 mod merge;
 pub mod migration;
 mod programs;
+pub mod recording;
 pub mod services;
 mod workloads;
 

@@ -1,10 +1,11 @@
 //! Stand-ins for the programs on a machine: calicoctl and calico-upgrade, and the way to the rest.
 
 use calico_charm::host::{Command, Failure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::effect::{Effect, Run};
 use super::flannel::DEVICE;
+use super::recording::record;
 use super::{State, Unit};
 
 /// How `calico-upgrade complete` behaves.
@@ -23,6 +24,17 @@ type Program = fn(&mut State, Unit, &Command) -> Exit;
 
 impl Run {
     pub(super) fn run_program(&self, command: &Command) -> Result<String, Failure> {
+        record(|| {
+            let prefix = if only_reads(command) { "read " } else { "" };
+            let details = json!({
+                "args": command.args,
+                "env": command.env,
+                "stdin": command.stdin.as_deref().map(String::from_utf8_lossy),
+                "seconds": command.deadline.as_secs_f64(),
+                "stderr": command.with_stderr,
+            });
+            format!("{prefix}run {command} = {details}")
+        });
         let failure = |exit_code, cause: &str| Failure {
             program: command.program.clone(),
             exit_code,
@@ -46,17 +58,21 @@ impl Run {
             _ => return Err(failure(None, "No such file or directory (os error 2)")),
         };
         let run = |state: &mut State| program(state, self.unit, command);
-        let exit = match words(command).as_slice() {
-            ["is-active" | "show", ..]
-            | ["images" | "containers", "list", ..]
-            | ["tasks", "exec", ..] => Some(run(&mut self.model.edit())),
-            _ if command.program == "journalctl" || command.program.ends_with("/flanneld") => {
-                Some(run(&mut self.model.edit()))
-            }
-            _ => self.perform(Effect::Command(command.to_string()), run),
+        let exit = match only_reads(command) {
+            true => Some(run(&mut self.model.edit())),
+            false => self.perform(Effect::Command(command.to_string()), run),
         };
         let exit = exit.ok_or_else(|| failure(None, "did not end in time"))?;
         exit.map_err(|cause| failure(Some(1), &cause))
+    }
+}
+
+fn only_reads(command: &Command) -> bool {
+    match words(command).as_slice() {
+        ["is-active" | "show", ..]
+        | ["images" | "containers", "list", ..]
+        | ["tasks", "exec", ..] => true,
+        _ => command.program == "journalctl" || command.program.ends_with("/flanneld"),
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
+use crate::model::recording;
 use crate::trial::Trial;
 
 /// More would mostly be the same fault again.
@@ -24,7 +25,7 @@ impl Tally {
         if self.failed.load(Relaxed) >= MAX_FAILURES {
             return None;
         }
-        let result = catch_unwind(AssertUnwindSafe(run)).ok();
+        let result = recording::in_file(name, || catch_unwind(AssertUnwindSafe(run)).ok());
         self.hooks.fetch_add(trial.notes().hooks, Relaxed);
         if result.is_none() {
             self.failed.fetch_add(1, Relaxed);

@@ -1,0 +1,69 @@
+//! Shortens a recording to what a reviewer can read, with a checksum in place of what is left out.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// Where a unit keeps its flag store and its other private files.
+const PRIVATE: &str = "/var/lib/calico-charm/";
+const TIMER_START: &str = "run systemctl start --no-block calico-charm-";
+
+fn checksum(text: &str) -> String {
+    format!("#{}", hex::encode(&Sha256::digest(text)[..3]))
+}
+
+/// Reads and logs may change freely, so they are not pinned.
+fn effects(lines: &[String]) -> impl Iterator<Item = &str> {
+    let lines = lines.iter().map(String::as_str);
+    lines.filter(|line| !line.starts_with("read ") && !line.starts_with("log "))
+}
+
+pub fn in_one_line(lines: &[String]) -> String {
+    let effects = Vec::from_iter(effects(lines));
+    format!("{} lines {}", effects.len(), checksum(&effects.join("\n")))
+}
+
+/// A line for each write, each new status and each newly stored flag, under its hook. The last line
+/// covers the rest: the private files, the starts of the timer, and the hooks that changed nothing.
+pub fn by_hook(lines: &[String]) -> String {
+    let mut summary = Vec::new();
+    let mut hook = None;
+    let mut known = BTreeMap::new();
+    let mut is_new =
+        |name: String, value: &str| known.insert(name, value.to_owned()).as_deref() != Some(value);
+    for line in effects(lines) {
+        let (what, contents) = line.split_once(" = ").unwrap_or((line, ""));
+        let mut shown = Vec::new();
+        if let Some(name) = line.strip_prefix("hook ") {
+            hook = Some(name.to_owned());
+        } else if line.starts_with("status ") {
+            let (subject, status) = line.split_once(": ").unwrap();
+            shown.extend(is_new(subject.into(), status).then(|| line.into()));
+        } else if what.starts_with("file write") && what.contains("/flags.json") {
+            let store: Value = serde_json::from_str(contents).unwrap();
+            for (flag, digest) in store["flags"].as_object().unwrap() {
+                let digest = &digest.as_str().unwrap();
+                shown.extend(
+                    is_new(format!("{what} {flag}"), digest)
+                        .then(|| format!("flag {flag} #{digest:.6}")),
+                );
+            }
+        } else if line == "end ok"
+            || what.starts_with(TIMER_START)
+            || (what.starts_with("file ") && what.contains(PRIVATE))
+        {
+            continue;
+        } else if contents.is_empty() || what == "juju leader-set" {
+            shown.push(line.into());
+        } else {
+            shown.push(format!("{what} {}", checksum(contents)));
+        }
+        if !shown.is_empty() {
+            summary.extend(hook.take());
+            summary.extend(shown.iter().map(|line| format!("  {line}")));
+        }
+    }
+    summary.push(format!("in all: {}", in_one_line(lines)));
+    summary.join("\n")
+}
