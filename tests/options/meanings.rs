@@ -42,8 +42,12 @@ fn wrong_options_are_refused_with_the_fix() {
 
 #[test]
 fn the_parser_passes_on_what_only_the_datastore_can_decide() {
-    let case = cases::all().into_iter().find(|case| case.needs_datastore);
-    assert!(crate::parse_values(&case.unwrap().options).is_ok());
+    let mut cases = cases::all();
+    cases.retain(|case| case.needs_datastore);
+    assert!(!cases.is_empty());
+    for case in cases {
+        assert!(crate::parse_values(&case.options).is_ok(), "{}", case.id);
+    }
 }
 
 fn assert_message(case: &Case, problem: &Problem) {

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
+use crate::model::archives::plugins;
 use crate::model::effect::Effect;
 use crate::model::{ActionResult, Model};
-use crate::operator::plugins;
 use crate::operator::{AGENT, deployed, fresh};
 use crate::promises::CONTROLLER;
 

@@ -4,8 +4,9 @@ use calico_charm::juju::Bag;
 use calico_charm::juju::State::{Active, Blocked};
 use serde_json::{Value, json};
 
+use crate::model::archives::plugins;
 use crate::model::{Model, Unit};
-use crate::operator::{UNITS, deployed, deployed_on, fresh, plugins};
+use crate::operator::{UNITS, deployed, deployed_on, fresh};
 use crate::promises::PASSWORD_MARK;
 use crate::service::without_kubelet;
 

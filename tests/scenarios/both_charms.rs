@@ -2,12 +2,12 @@
 
 /// Makes two tests of each function that takes the charm to run.
 macro_rules! for_both_charms {
-    ($($body:ident),+ $(,)?) => {
+    ($($(#[$attribute:meta])* $body:ident),+ $(,)?) => {
         mod calico {
-            $(#[test] fn $body() { super::$body(calico_charm::flavor::Flavor::Calico) })+
+            $(#[test] $(#[$attribute])* fn $body() { super::$body(calico_charm::flavor::Flavor::Calico) })+
         }
         mod canal {
-            $(#[test] fn $body() { super::$body(calico_charm::flavor::Flavor::Canal) })+
+            $(#[test] $(#[$attribute])* fn $body() { super::$body(calico_charm::flavor::Flavor::Canal) })+
         }
     };
 }

@@ -5,12 +5,13 @@ use calico_charm::juju::State::{Active, Blocked, Waiting};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use crate::model::archives::{AMD64, archive, program};
 use crate::model::earlier::Earlier;
 use crate::model::effect::{Effect, Fate};
 use crate::model::flannel::{self, CNI_FILE, CONFIG, DEVICE, LEASES, SUBNET_FILE};
 use crate::model::{Model, State, Unit};
 use crate::nrpe::monitored;
-use crate::operator::{AGENT, AMD64, UNITS, archive, deployed_as, fresh_as, nth, program};
+use crate::operator::{AGENT, UNITS, deployed_as, fresh_as, nth};
 
 pub const FLANNELD: &str = "/usr/local/bin/flanneld";
 
@@ -219,6 +220,7 @@ fn a_subnet_that_went_to_another_node_is_given_up_and_its_pods_are_named() {
 }
 
 #[test]
+#[ignore = "exhaustive: run by cargo xtask test"]
 fn a_node_keeps_its_subnet_on_another_interface_whenever_it_is_killed() {
     let start = fresh_as(Canal, 3, 0, &[0]);
     start.settle();
@@ -226,15 +228,19 @@ fn a_node_keeps_its_subnet_on_another_interface_whenever_it_is_killed() {
     start.edit().juju.configure(&json!({"iface": "lxdbr0"}));
     let calm = start.fork();
     let records = calm.records_of(|| calm.settle());
-    for (index, record) in records.iter().enumerate() {
-        let model = start.fork();
-        model.after_effect(nth(index), |_, _| Fate::Killed);
-        model.wait_minutes(1);
-        model.assert_active();
-        let leases = model.state().etcds[0].leases(false);
-        assert_eq!(Vec::from_iter(leases.keys()), [&subnet], "{record:?}");
-        assert_eq!(leases[&subnet]["PublicIP"], "172.29.99.1");
-    }
+    start.sweep(
+        &records,
+        |_, _| true,
+        |_, _| Fate::Killed,
+        |model| {
+            model.settle();
+            model.wait_minutes(1);
+            model.assert_active();
+            let leases = model.state().etcds[0].leases(false);
+            assert_eq!(Vec::from_iter(leases.keys()), [&subnet]);
+            assert_eq!(leases[&subnet]["PublicIP"], "172.29.99.1");
+        },
+    );
 }
 
 #[test]

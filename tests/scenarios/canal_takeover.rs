@@ -4,8 +4,9 @@ use calico_charm::juju::State::{Blocked, Waiting};
 use serde_json::json;
 
 use crate::canal::{left_by, with_old_flannel};
+use crate::model::Model;
 use crate::model::earlier::{Earlier, OLD_FLANNEL_UNIT};
-use crate::model::effect::Fate;
+use crate::model::effect::{Fate, Record};
 use crate::model::flannel::{self, LEASES, SUBNET_FILE};
 use crate::operator::nth;
 use crate::promises::{is_write, trace};
@@ -97,28 +98,23 @@ fn no_new_flanneld_starts_before_every_lease_is_carried_over() {
 }
 
 #[test]
+#[ignore = "exhaustive: run by cargo xtask test"]
 fn leases_are_carried_over_after_a_kill_at_any_point() {
     let start = left_by(Earlier::Stuck);
     let (subnets, calm) = (start.subnets(), start.fork());
     let records = calm.records_of(|| calm.settle());
-    for (index, record) in records.iter().enumerate() {
+    let writes_for_flannel = |_, record: &Record| {
         let effect = format!("{:?}", record.effect);
-        let concerns_flannel = effect.contains("flannel") || effect.contains("coreos");
-        if concerns_flannel && (is_write(record) || effect.contains("restart")) {
-            let model = start.fork();
-            model.after_effect(nth(index), |model, record| {
-                model.edit().machine(record.unit).remove(SUBNET_FILE);
-                Fate::Killed
-            });
-            model.settle();
-            model.wait_minutes(1);
-            model.assert_active();
-            assert_eq!(
-                model.subnets(),
-                subnets,
-                "{effect}\n{}",
-                trace(&model.state())
-            );
-        }
-    }
+        is_write(record) && (effect.contains("flannel") || effect.contains("coreos"))
+    };
+    let kill = |model: &Model, record: &Record| {
+        model.edit().machine(record.unit).remove(SUBNET_FILE);
+        Fate::Killed
+    };
+    start.sweep(&records, writes_for_flannel, kill, |model| {
+        model.settle();
+        model.wait_minutes(1);
+        model.assert_active();
+        assert_eq!(model.subnets(), subnets, "{}", trace(&model.state()));
+    });
 }

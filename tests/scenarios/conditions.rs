@@ -9,6 +9,7 @@ use crate::model::calico::key;
 use crate::model::etcd::Server;
 use crate::model::{Model, Unit};
 use crate::operator::{AGENT, FLAVORS, UNITS, deployed, deployed_as, fresh_as};
+use crate::promises::concerns_only_the_timer;
 
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const SANDBOX: &str =
@@ -72,6 +73,8 @@ fn a_healthy_idle_unit_never_enters_the_charm() {
             model.edit().now += SignedDuration::from_mins(20);
             assert!(!model.check_health(), "{flavor}");
         }
+        model.lock_datastore();
+        assert!(model.check_health(), "{flavor}: the timer was not running");
     }
 }
 
@@ -389,7 +392,7 @@ fn beside_the_other_charm_nothing_is_touched_not_even_at_removal() {
             model.edit().juju.remove_unit(0);
             model.settle();
         });
-        writes.retain(|at| !format!("{at:?}").contains("/calico-charm-calico-0."));
+        writes.retain(|effect| !concerns_only_the_timer(effect));
         assert_eq!(writes, []);
     }
 }

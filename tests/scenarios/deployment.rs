@@ -17,7 +17,7 @@ use crate::operator::{
 use crate::promises::{CONTROLLER, is_write};
 
 /// What the cluster is, less what only tells how it got there.
-fn end_state(model: &Model) -> BTreeMap<String, Value> {
+pub fn end_state(model: &Model) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
     for path in model
         .state()
@@ -118,15 +118,17 @@ fn a_deployment_survives_a_fault_after_any_write(flavor: Flavor) {
     let calm = start.fork();
     let records = calm.records_of(|| calm.settle());
     let expected = end_state(&calm);
-    for (index, _) in records.iter().enumerate().filter(|(_, at)| is_write(at)) {
-        for fate in [Fate::Killed, Fate::ToldItFailed] {
-            println!("{fate:?} after {:?}", records[index].effect);
-            let model = start.fork();
-            model.after_effect(nth(index), move |_, _| fate);
-            model.settle();
-            assert!(model.trap_is_sprung());
-            assert_same_end(&model, &expected);
-        }
+    for fate in [Fate::Killed, Fate::ToldItFailed] {
+        println!("{fate:?}");
+        start.sweep(
+            &records,
+            |_, record| is_write(record),
+            move |_, _| fate,
+            |model| {
+                model.settle();
+                assert_same_end(model, &expected);
+            },
+        );
     }
 }
 
@@ -298,6 +300,7 @@ fn bad_options_at_first_deployment_publish_and_write_nothing() {
 for_both_charms!(
     every_placement_and_juju_version_ends_alike,
     every_order_of_hooks_ends_alike,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     a_deployment_survives_a_fault_after_any_write,
     workers_alone_do_not_wait_for_a_control_plane,
     settled_hooks_do_nothing_but_set_the_status,

@@ -6,6 +6,7 @@ mod both_charms;
 mod model;
 mod operator;
 mod promises;
+mod sweep;
 
 mod actions;
 mod bgp;
@@ -23,6 +24,7 @@ mod monitoring;
 mod nrpe;
 mod option_cases;
 mod pinned;
+mod placement;
 mod plan;
 mod pools;
 mod registry;

@@ -28,7 +28,7 @@ fn leaves_only_once_all_are_peered(start: &Model, options: &Value) -> Model {
     let model = start.fork();
     let watcher = model.clone();
     let writes_it = Effect::EtcdPut(key("BGPConfiguration", "default"));
-    model.after_effect(
+    let _trap = model.after_effect(
         move |record| record.effect == writes_it && !watcher.has_mesh(),
         |model, _| {
             assert!(UNITS.iter().all(|unit| !model.peers_of(*unit).is_empty()));
@@ -37,7 +37,6 @@ fn leaves_only_once_all_are_peered(start: &Model, options: &Value) -> Model {
     );
     model.configure_bgp(options.clone());
     model.assert_mesh_left();
-    assert!(model.trap_is_sprung());
     model
 }
 

@@ -6,12 +6,13 @@ use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
 
 use crate::both_charms::for_both_charms;
+use crate::model::archives::{AMD64, archive, program};
 use crate::model::calico::key;
 use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_CONTROLLER, UPGRADE_RECORD as RECORD};
 use crate::model::effect::{Effect, Fate, Record};
 use crate::model::migration::{Mishap, V2_READY, V2_VERSION};
 use crate::model::{Model, Unit};
-use crate::operator::{AMD64, archive, deployed_as, fresh_as, nth, program};
+use crate::operator::{deployed_as, fresh_as, nth};
 use crate::promises::{is_write, trace};
 
 const POOL: &str = "/calico/v1/ipam/v4/pool/192.168.0.0-16";
@@ -139,7 +140,7 @@ fn runs(subcommand: &'static str) -> impl Fn(&Record) -> bool {
 fn a_refresh_migrates_on_each_juju_and_from_either_kind_of_machine(flavor: Flavor) {
     for (juju, leader) in [(2, 0), (3, 1), (4, 0)] {
         let model = calico_2_on(flavor, juju, leader);
-        model.after_effect(runs("start"), move |model, _| {
+        let _trap = model.after_effect(runs("start"), move |model, _| {
             assert!(model.state().etcds[0].entries.contains_key(RECORD));
             assert_ne!(model.status(leader).state, Active);
             Fate::GoesOn
@@ -291,7 +292,7 @@ fn a_start_that_keeps_failing_does_not_keep_the_cluster_paused(flavor: Flavor) {
 fn a_copy_that_an_agent_has_started_on_is_neither_cleared_nor_unlocked(flavor: Flavor) {
     let model = calico_2(flavor);
     model.edit().start_mishaps.push_back(Mishap::Dies(5));
-    model.after_effect(runs("abort"), |model, _| {
+    let _trap = model.after_effect(runs("abort"), |model, _| {
         let started = json!({"calicoVersion": "v3.10.1"});
         model.calicoctl("ClusterInformation", "default", started);
         Fate::GoesOn
@@ -374,22 +375,23 @@ fn completes_after_any(flavor: Flavor, juju: u32, leader: Unit, spring: fn(&Mode
     let records = calm.records_of(|| calm.wait_it_out());
     let first = records.iter().position(runs("dry-run")).unwrap();
     let last = records.iter().position(runs("complete")).unwrap();
-    for (index, record) in records.iter().enumerate().take(last + 1).skip(first) {
-        if record.unit != leader || !is_write(record) {
-            continue;
-        }
-        println!("after {record:?}");
-        let model = start.fork();
-        model.after_effect(nth(index), move |model, _| spring(model, leader));
-        model.wait_it_out();
-        for minutes in [1, 30] {
-            if model.status(leader).state != Active {
-                model.wait_minutes(minutes);
+    let picks = |index, record: &Record| {
+        (first..=last).contains(&index) && record.unit == leader && is_write(record)
+    };
+    start.sweep(
+        &records,
+        picks,
+        move |model, _| spring(model, leader),
+        |model| {
+            model.wait_it_out();
+            for minutes in [1, 30] {
+                if model.status(leader).state != Active {
+                    model.wait_minutes(minutes);
+                }
             }
-        }
-        assert!(model.trap_is_sprung());
-        model.assert_migrated();
-    }
+            model.assert_migrated();
+        },
+    );
 }
 
 fn it_completes_after_a_kill_at_any_point(flavor: Flavor) {
@@ -413,6 +415,7 @@ for_both_charms!(
     it_waits_for_every_unit_before_it_pauses_anything,
     a_missing_resource_blocks_before_anything_is_paused,
     a_failed_dry_run_blocks_with_its_cause_before_anything_is_paused,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     a_start_that_ends_at_any_key_is_undone_and_run_again,
     a_partial_copy_that_another_charm_left_is_redone_whatever_its_settings_say,
     a_whole_copy_that_another_charm_left_is_used_whatever_its_settings_say,
@@ -424,8 +427,11 @@ for_both_charms!(
     a_fresh_cluster_needs_no_v2_api,
     a_v2_api_that_is_off_does_not_make_calico_2_a_fresh_cluster,
     a_copy_that_cannot_be_compared_is_used_only_on_an_earlier_charms_word,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     it_completes_after_a_kill_at_any_point,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     it_completes_though_any_effect_reports_failure,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     it_completes_when_the_leader_is_deposed_at_any_point,
 );
 

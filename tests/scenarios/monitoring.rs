@@ -71,13 +71,15 @@ fn the_offer_has_every_field_that_a_collector_requires() {
         (&offer["log_alert_rules"], &offer["log_slots"]),
         (&json!({}), &json!([]))
     );
-    for rule in offer["metrics_alert_rules"]["groups"][0]["rules"]
+    let rules = offer["metrics_alert_rules"]["groups"][0]["rules"]
         .as_array()
-        .unwrap()
-    {
+        .unwrap();
+    assert!(!rules.is_empty());
+    for rule in rules {
         assert_eq!(rule["labels"]["juju_application"], "calico");
         let expression = rule["expr"].as_str().unwrap();
         let confined = expression.matches(r#"juju_application="calico""#).count();
+        assert_ne!(confined, 0, "{expression}");
         assert_eq!(confined, expression.matches('{').count(), "{expression}");
     }
     let packed = BASE64_STANDARD.decode(offer["dashboards"][0].as_str().unwrap());

@@ -7,6 +7,7 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::{State as Workload, Status};
 use serde_json::{Value, json};
 
+use crate::model::archives::{AMD64, archive, plugins, program};
 use crate::model::effect::{BETWEEN_HOOKS, Effect, Record};
 use crate::model::etcd::Server;
 use crate::model::machine::{Machine, Role};
@@ -67,47 +68,6 @@ pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
 /// On Juju 3, led from the control plane.
 pub fn deployed() -> Model {
     deployed_on(3, 0)
-}
-
-/// A tar archive of one file.
-pub fn archive(path: &str, contents: &[u8]) -> Vec<u8> {
-    let mut header = tar::Header::new_gnu();
-    // Set by hand, since the builder refuses a path that escapes.
-    header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
-    header.set_size(contents.len() as u64);
-    header.set_mode(0o755);
-    header.set_cksum();
-    let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    let mut builder = tar::Builder::new(gzip);
-    builder.append(&header, contents).unwrap();
-    builder.into_inner().unwrap().finish().unwrap()
-}
-
-/// A `calico` resource.
-pub fn plugins() -> Vec<u8> {
-    let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    let mut builder = tar::Builder::new(gzip);
-    for name in ["calico", "calico-ipam", "calicoctl"] {
-        let (mut header, contents) = (tar::Header::new_gnu(), program(AMD64, name));
-        header.set_size(contents.len() as u64);
-        header.set_mode(0o755);
-        builder.append_data(&mut header, name, &*contents).unwrap();
-    }
-    builder.into_inner().unwrap().finish().unwrap()
-}
-
-pub const AMD64: u8 = 62;
-pub const ARM64: u8 = 183;
-
-/// The head of an ELF file for this machine, and then `body`.
-pub fn program(machine: u8, body: &str) -> Vec<u8> {
-    [
-        b"\x7fELF".as_slice(),
-        &[0; 14],
-        &[machine, 0],
-        body.as_bytes(),
-    ]
-    .concat()
 }
 
 impl Model {
@@ -218,6 +178,7 @@ impl Model {
 
     #[track_caller]
     pub fn assert_status(&self, unit: Unit, expected: Workload, words: &[&str]) {
+        assert!(!words.contains(&""), "an empty word matches any message");
         let Status { state, message } = self.status(unit);
         let says = |word: &&str| message.to_lowercase().contains(&word.to_lowercase());
         assert!(
@@ -229,6 +190,7 @@ impl Model {
 
     #[track_caller]
     pub fn assert_all(&self, expected: Workload, words: &[&str]) {
+        assert_ne!(self.live_units(), [0; 0]);
         for unit in self.live_units() {
             self.assert_status(unit, expected, words);
         }
@@ -249,11 +211,14 @@ impl Model {
         records
     }
 
+    /// Those of the timer between hooks count too.
     pub fn writes_of(&self, act: impl FnOnce()) -> Vec<Effect> {
-        let records = self.records_of(act).into_iter();
+        let start = self.state().journal.len();
+        act();
+        let records = self.state().journal[start..].to_vec().into_iter();
         records
             .filter(promises::is_write)
-            .map(|at| at.effect)
+            .map(|record| record.effect)
             .collect()
     }
 
@@ -267,9 +232,14 @@ impl Model {
         owners
     }
 
+    /// Of a pod, of the agent's container, or of flanneld.
     #[track_caller]
     pub fn assert_no_restart(&self, act: impl FnOnce()) {
-        assert_eq!(self.restarts_of(act), [""; 0], "{}", trace(&self.state()));
+        let mut writes = Vec::new();
+        let restarts = self.restarts_of(|| writes = self.writes_of(act));
+        assert_eq!(restarts, [""; 0], "{}", trace(&self.state()));
+        writes.retain(|effect| matches!(effect, Effect::Command(line) if line.ends_with(" flannel.service") && !line.contains("enable")));
+        assert_eq!(writes, [], "{}", trace(&self.state()));
     }
 
     /// One more hook on each unit does nothing but set the status.

@@ -124,8 +124,19 @@ fn accepted_options_are_deployed_as_they_were_meant() {
         model.assert_settled();
         // With no pool at all the cluster cannot be active.
         if !meaning.pools.is_empty() {
-            let warned = case.message.as_ref().map_or("", |at| at.option.as_str());
-            model.assert_status(model.live_units()[0], Active, &[warned]);
+            let unit = model.live_units()[0];
+            match &case.message {
+                Some(warning) => model.assert_status(unit, Active, &[&warning.option]),
+                None => {
+                    model.assert_status(unit, Active, &[]);
+                    // A case may name more units than it lists nodes, and only those are deployed.
+                    let message = model.status(unit).message;
+                    assert!(
+                        message == "Ready" || message.contains("no unit matches"),
+                        "{message}"
+                    );
+                }
+            }
         }
     }
 }

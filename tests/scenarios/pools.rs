@@ -4,7 +4,7 @@ use calico_charm::juju::State::{Active, Blocked};
 use serde_json::{Value, json};
 
 use crate::model::Model;
-use crate::model::effect::Fate;
+use crate::model::effect::{Fate, Record};
 use crate::operator::{UNITS, deployed, fresh, nth};
 use crate::promises::{is_write, trace};
 
@@ -125,22 +125,27 @@ fn without_calicoctl_a_pool_that_has_blocks_stays_disabled() {
 }
 
 #[test]
+#[ignore = "exhaustive: run by cargo xtask test"]
 fn new_pods_get_an_address_at_every_point_of_a_change() {
     let start = deployed();
     start.edit().network_a_pod(1).unwrap();
     start.edit().juju.configure(&json!({"cidr": NEW}));
     let calm = start.fork();
     let records = calm.records_of(|| calm.settle());
-    for (index, _) in records.iter().enumerate().filter(|(_, at)| is_write(at)) {
-        let model = start.fork();
-        model.after_effect(nth(index), |model, _| {
-            model.edit().network_a_pod(2).unwrap();
-            model.edit().juju.elect(1);
-            Fate::Killed
-        });
-        model.settle();
-        assert_eq!(model.specs("IPPool"), calm.specs("IPPool"));
-    }
+    let kill = |model: &Model, _: &Record| {
+        model.edit().network_a_pod(2).unwrap();
+        model.edit().juju.elect(1);
+        Fate::Killed
+    };
+    start.sweep(
+        &records,
+        |_, record| is_write(record),
+        kill,
+        |model| {
+            model.settle();
+            assert_eq!(model.specs("IPPool"), calm.specs("IPPool"));
+        },
+    );
 }
 
 #[test]

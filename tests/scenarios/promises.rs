@@ -11,6 +11,9 @@ use crate::model::{Outcome, State, Unit, api, etcd};
 pub const PASSWORD_MARK: &str = "bgp-password-value";
 const SECRETS: [&str; 3] = [PASSWORD_MARK, etcd::KEY_MARK, api::TOKEN];
 
+/// How the command begins with which a hook has its timer run pending work.
+pub const TIMER_START: &str = "systemctl start --no-block calico-charm-";
+
 pub const CONTROLLER: &str = "Deployment/calico-kube-controllers";
 
 /// The end of the log, and every unit's status.
@@ -27,7 +30,7 @@ pub fn trace(state: &State) -> String {
     lines.join("\n")
 }
 
-/// All but the status, its clocks, and the charm's notes to itself.
+/// Any effect but a status, the times kept for statuses, the unit's private files and a start of its timer.
 pub fn is_write(record: &Record) -> bool {
     match &record.effect {
         Effect::Status(..) => false,
@@ -35,8 +38,22 @@ pub fn is_write(record: &Record) -> bool {
         Effect::WriteFile(path) | Effect::RemoveFile(path) => {
             !path.starts_with("/var/lib/calico-charm/")
         }
-        Effect::Command(command) => !command.starts_with("systemctl"),
+        Effect::Command(command) => !command.starts_with(TIMER_START),
         _ => true,
+    }
+}
+
+/// The installing or removing of the unit's timer, which disturbs no workload.
+pub fn concerns_only_the_timer(effect: &Effect) -> bool {
+    match effect {
+        Effect::WriteFile(path) | Effect::RemoveFile(path) => {
+            path.starts_with("/etc/systemd/system/calico-charm-calico-")
+        }
+        Effect::Command(line) => {
+            line == "systemctl daemon-reload"
+                || (line.starts_with("systemctl ") && line.contains(" calico-charm-calico-"))
+        }
+        _ => false,
     }
 }
 

@@ -3,7 +3,7 @@
 use calico_charm::host::paths::ETCD_KEY;
 use serde_json::json;
 
-use crate::model::effect::{Effect, Fate};
+use crate::model::effect::{Effect, Fate, Record};
 use crate::model::machine::KUBECONFIG;
 use crate::model::{Model, Unit};
 use crate::operator::{JUJU_VERSIONS, deployed_on, nth};
@@ -75,22 +75,24 @@ fn a_follower_or_the_leader_leaves_cleanly() {
 }
 
 #[test]
+#[ignore = "exhaustive: run by cargo xtask test"]
 fn removal_survives_a_kill_at_any_point() {
     let start = with_peers(3);
     start.edit().juju.remove_unit(2);
     let calm = start.fork();
     let records = calm.records_of(|| calm.settle());
     let removes = |effect: &Effect| matches!(effect, Effect::RemoveFile(_) | Effect::Command(_));
-    for (index, record) in records.iter().enumerate() {
-        if is_write(record) || removes(&record.effect) {
-            println!("after {record:?}");
-            let model = start.fork();
-            model.after_effect(nth(index), |_, _| Fate::Killed);
+    let picks = |_, record: &Record| is_write(record) || removes(&record.effect);
+    start.sweep(
+        &records,
+        picks,
+        |_, _| Fate::Killed,
+        |model| {
             model.settle();
             model.assert_no_trace_in_etcd_of(2);
             model.assert_no_file_of(2);
-        }
-    }
+        },
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::model::effect::Effect;
 use crate::model::juju::unit_name;
 use crate::model::{Model, Unit};
 use crate::operator::{AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_on};
-use crate::promises::CONTROLLER;
+use crate::promises::{CONTROLLER, concerns_only_the_timer};
 
 fn store(unit: Unit) -> std::path::PathBuf {
     UnitFiles::of(&unit_name(unit).parse().unwrap()).store()
@@ -43,6 +43,7 @@ fn a_lost_or_unreadable_store_is_rebuilt_and_nothing_restarts() {
         let mut writes = model.writes_of(|| model.update_status());
         // Juju has no way to read the workload version back.
         writes.retain(|at| !matches!(at, Effect::WorkloadVersion(_)));
+        writes.retain(|effect| !concerns_only_the_timer(effect));
         assert_eq!(writes, []);
         model.assert_active();
         model.assert_settled();

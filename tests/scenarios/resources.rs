@@ -4,8 +4,9 @@ use calico_charm::host::Architecture;
 use calico_charm::host::paths::{CALICOCTL, CALICOCTL_WRAPPER};
 use calico_charm::juju::State::Active;
 
+use crate::model::archives::{AMD64, ARM64, archive, program};
 use crate::model::{Model, Unit};
-use crate::operator::{AMD64, ARM64, UNITS, archive, deployed, program};
+use crate::operator::{UNITS, deployed};
 
 impl Model {
     fn attach(&self, resource: &str, contents: &[u8]) {

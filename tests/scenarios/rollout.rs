@@ -43,7 +43,7 @@ fn stops_an_agent(record: &Record) -> bool {
 #[test]
 fn every_node_has_the_images_before_one_goes_first() {
     let model = deployed();
-    model.after_effect(stops_an_agent, |model, _| {
+    let _trap = model.after_effect(stops_an_agent, |model, _| {
         for machine in model.state().machines.values() {
             let new = machine.pod_images.iter().filter(|at| at.ends_with(NEW));
             assert_eq!(new.count(), 3, "{:?}", machine.pod_images);
@@ -51,7 +51,7 @@ fn every_node_has_the_images_before_one_goes_first() {
         Fate::GoesOn
     });
     let made = model.agents_made_by(|| model.configure(json!({"release": NEW})));
-    assert!(model.trap_is_sprung() && made == 3);
+    assert_eq!(made, 3);
     model.assert_releases(&[NEW; 3]);
     model.assert_active();
     model.assert_settled();
@@ -183,24 +183,26 @@ fn finishes_after_any(spring: fn(&Model) -> Fate) {
         records.iter().filter(|at| stops_an_agent(at)).count(),
         UNITS.len()
     );
-    for (index, record) in records.iter().enumerate() {
-        if is_shared_write(&start.state(), record) {
-            println!("after {record:?}");
-            let model = start.fork();
-            model.after_effect(nth(index), move |model, _| spring(model));
+    let picks = |_, record: &Record| is_shared_write(&start.state(), record);
+    start.sweep(
+        &records,
+        picks,
+        move |model, _| spring(model),
+        |model| {
             assert_eq!(model.agents_made_by(|| model.settle()), UNITS.len());
-            assert!(model.trap_is_sprung());
             model.assert_releases(&[NEW; 3]);
-        }
-    }
+        },
+    );
 }
 
 #[test]
+#[ignore = "exhaustive: run by cargo xtask test"]
 fn each_agent_restarts_once_after_a_kill_at_any_point() {
     finishes_after_any(|_| Fate::Killed);
 }
 
 #[test]
+#[ignore = "exhaustive: run by cargo xtask test"]
 fn each_agent_restarts_once_when_the_leader_is_deposed_at_any_point() {
     finishes_after_any(|model| {
         model.edit().juju.elect(2);

@@ -4,9 +4,9 @@ use calico_charm::juju::State::Blocked;
 use serde_json::json;
 
 use crate::model::Model;
+use crate::model::archives::plugins;
 use crate::model::services::HOST;
 use crate::operator::fresh;
-use crate::operator::plugins;
 
 /// Led from a control plane that has no kubelet, with no hook run yet.
 pub fn without_kubelet() -> Model {

@@ -18,6 +18,7 @@ impl Model {
     /// Not active, with `word` in the part of the message that `juju status` is sure to show.
     #[track_caller]
     pub fn assert_troubled(&self, unit: Unit, word: &str) {
+        assert!(!word.is_empty(), "an empty word matches any message");
         let status = self.status(unit);
         let head: String = status.message.chars().take(60).collect();
         assert!(
@@ -73,7 +74,7 @@ fn an_outage_is_a_status_changes_nothing_and_passes_by_itself() {
         for (etcd, api, word) in [
             (true, false, "etcd"),
             (false, true, "kube"),
-            (true, true, ""),
+            (true, true, "etcd"),
         ] {
             let model = deployed();
             model.edit().etcds[0].outage = etcd.then(|| fault.clone());
@@ -149,7 +150,7 @@ fn a_flag_that_cannot_be_read_is_not_active() {
         model.edit().etcds[0].put(&key("ClusterInformation", "default"), value);
         for unit in UNITS {
             model.hook(unit, "update-status");
-            model.assert_troubled(unit, "");
+            model.assert_troubled(unit, "datastore");
         }
     }
 }
@@ -181,7 +182,7 @@ fn a_full_disk_is_a_status() {
     let model = fresh(3, 0, &[0]);
     model.edit().machine(0).disk_is_full = true;
     model.settle();
-    model.assert_troubled(0, "");
+    model.assert_status(0, Blocked, &["cannot write", "no storage space"]);
     model.edit().machine(0).disk_is_full = false;
     model.update_status();
     model.assert_active();

@@ -60,10 +60,11 @@ fn refreshed(flavor: Flavor, leader: Unit) -> Model {
 }
 
 impl Model {
+    /// flanneld may restart, which interrupts no traffic.
     #[track_caller]
     fn assert_network_is_untouched_by(&self, act: impl FnOnce()) {
         let mut writes = Vec::new();
-        self.assert_no_restart(|| writes = self.writes_of(act));
+        assert_eq!(self.restarts_of(|| writes = self.writes_of(act)), [""; 0]);
         writes.retain(|effect| match effect {
             Effect::EtcdPut(key) | Effect::EtcdDelete(key) => key.starts_with(RESOURCES),
             other => matches!(

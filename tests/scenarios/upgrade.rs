@@ -6,11 +6,12 @@ use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
 
 use crate::both_charms::for_both_charms;
+use crate::model::archives::plugins;
 use crate::model::calico::key;
 use crate::model::earlier::{COMPLETION_NEEDED, UPGRADE_RECORD as RECORD};
 use crate::model::effect::{Effect, Fate, Record};
 use crate::model::{Conduct, Model, Unit};
-use crate::operator::{JUJU_VERSIONS, deployed_as, fresh_as, nth, plugins};
+use crate::operator::{JUJU_VERSIONS, deployed_as, fresh_as, nth};
 use crate::promises::{CONTROLLER, is_write, trace};
 
 impl Model {
@@ -81,21 +82,27 @@ fn unlocks(record: &Record) -> bool {
     record.effect == Effect::EtcdPut(key("ClusterInformation", "default"))
 }
 
-/// Runs `check` on a copy of `start` for each write that the calm run makes.
-fn for_each_write(start: &Model, check: impl Fn(&Model, usize)) {
+/// Springs a trap after each write of the undisturbed run, and each other effect of its leader.
+fn sweep(
+    start: &Model,
+    spring: impl FnOnce(&Model) -> Fate + Copy + 'static,
+    check: impl Fn(&Model),
+) {
     let calm = start.fork();
     let records = calm.records_of(|| calm.settle());
     calm.assert_completed();
     let leader = start.state().juju.leader;
-    let is_of_interest = |at: &Record| {
-        is_write(at) || (Some(at.unit) == leader && !matches!(at.effect, Effect::Status(..)))
+    let picks = |_, record: &Record| {
+        is_write(record)
+            || (Some(record.unit) == leader && !matches!(record.effect, Effect::Status(..)))
     };
-    for (index, record) in records.iter().enumerate().filter(|at| is_of_interest(at.1)) {
-        println!("after {record:?}");
-        let model = start.fork();
-        check(&model, index);
-        assert!(model.trap_is_sprung());
-    }
+    start.sweep(&records, picks, move |model, _| spring(model), check);
+}
+
+fn assert_completes(model: &Model) {
+    model.settle();
+    model.assert_completed();
+    model.assert_active();
 }
 
 /// The leader on the control plane, and on a worker. The two workers are alike.
@@ -117,7 +124,7 @@ fn a_refresh_completes_an_upgrade_that_another_charm_left(flavor: Flavor) {
         for leader in [0, 1] {
             let model = just_copied(flavor, juju, leader);
             model.edit().juju.refresh_from_another_charm();
-            model.after_effect(unlocks, |model, _| {
+            let _trap = model.after_effect(unlocks, |model, _| {
                 for unit in [0, 1] {
                     assert!(model.state().agent_on(unit).is_some_and(|at| at.ready));
                 }
@@ -125,7 +132,6 @@ fn a_refresh_completes_an_upgrade_that_another_charm_left(flavor: Flavor) {
                 Fate::GoesOn
             });
             model.settle();
-            assert!(model.trap_is_sprung(), "{}", trace(&model.state()));
             model.assert_completed();
             model.assert_active();
             assert_eq!(model.names("IPPool"), [model.migrated_pool()]);
@@ -158,12 +164,7 @@ fn it_completes_without_the_timer(flavor: Flavor) {
 
 fn completes_after_any(flavor: Flavor, fate: Fate) {
     for (start, _) in some_placements(flavor) {
-        for_each_write(&start, |model, index| {
-            model.after_effect(nth(index), move |_, _| fate);
-            model.settle();
-            model.assert_completed();
-            model.assert_active();
-        });
+        sweep(&start, move |_| fate, assert_completes);
     }
 }
 
@@ -177,15 +178,11 @@ fn it_completes_though_any_write_reports_failure(flavor: Flavor) {
 
 fn it_completes_when_the_leader_is_deposed_at_any_point(flavor: Flavor) {
     for (start, leader) in some_placements(flavor) {
-        for_each_write(&start, |model, index| {
-            model.after_effect(nth(index), move |model, _| {
-                model.edit().juju.elect((leader + 1) % 3);
-                Fate::GoesOn
-            });
-            model.settle();
-            model.assert_completed();
-            model.assert_active();
-        });
+        let depose = move |model: &Model| {
+            model.edit().juju.elect((leader + 1) % 3);
+            Fate::GoesOn
+        };
+        sweep(&start, depose, assert_completes);
     }
 }
 
@@ -196,14 +193,14 @@ fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished(flavor
         stuck(deployed_as(flavor, 4, 0)),
         with_tool,
     ] {
-        for_each_write(&start, |model, index| {
-            model.after_effect(nth(index), |model, _| {
-                model.edit().juju.elect(1);
-                model.settle();
-                model.assert_completed();
-                model.lock_datastore();
-                Fate::GoesOn
-            });
+        let stall = |model: &Model| {
+            model.edit().juju.elect(1);
+            model.settle();
+            model.assert_completed();
+            model.lock_datastore();
+            Fate::GoesOn
+        };
+        sweep(&start, stall, |model| {
             model.settle();
             model.hook(1, "update-status");
             assert!(model.is_locked(), "{}", trace(&model.state()));
@@ -215,13 +212,13 @@ fn a_lock_set_after_a_kill_right_after_the_unlock_stays(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
         for heir in [0, 1] {
             let model = stuck(deployed_as(flavor, juju, 0));
-            model.after_effect(unlocks, move |model, _| {
+            let _trap = model.after_effect(unlocks, move |model, _| {
                 model.lock_datastore();
                 model.edit().juju.elect(heir);
                 Fate::Killed
             });
             model.settle();
-            assert!(model.trap_is_sprung() && model.is_locked());
+            assert!(model.is_locked());
             model.assert_a_later_lock_stays();
         }
     }
@@ -302,12 +299,11 @@ fn runs_calico_upgrade(record: &Record) -> bool {
 
 fn calico_upgrade_does_the_unlocking_when_it_is_attached(flavor: Flavor) {
     let model = stuck_with_calico_upgrade(flavor, Conduct::Honest);
-    model.after_effect(runs_calico_upgrade, |model, _| {
+    let _trap = model.after_effect(runs_calico_upgrade, |model, _| {
         assert!(!model.is_locked() && model.has_record());
         Fate::GoesOn
     });
     model.settle();
-    assert!(model.trap_is_sprung());
     model.assert_completed();
     model.assert_active();
 }
@@ -335,12 +331,12 @@ fn a_broken_calico_upgrade_resource_does_not_stand_in_the_way(flavor: Flavor) {
 fn a_lock_set_right_after_calico_upgrade_ran_stays(flavor: Flavor) {
     for fate in [Fate::GoesOn, Fate::Killed, Fate::ToldItFailed] {
         let model = stuck_with_calico_upgrade(flavor, Conduct::Honest);
-        model.after_effect(runs_calico_upgrade, move |model, _| {
+        let _trap = model.after_effect(runs_calico_upgrade, move |model, _| {
             model.lock_datastore();
             fate
         });
         model.settle();
-        assert!(model.trap_is_sprung() && model.is_locked(), "{fate:?}");
+        assert!(model.is_locked(), "{fate:?}");
     }
 }
 
@@ -430,9 +426,13 @@ for_both_charms!(
     a_refresh_completes_an_upgrade_that_another_charm_left,
     it_completes_for_every_leader_and_juju_version,
     it_completes_without_the_timer,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     it_completes_after_a_kill_at_any_point,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     it_completes_though_any_write_reports_failure,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     it_completes_when_the_leader_is_deposed_at_any_point,
+    #[ignore = "exhaustive: run by cargo xtask test"]
     a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished,
     a_lock_set_after_a_kill_right_after_the_unlock_stays,
     a_record_is_dropped_when_someone_else_unlocked,

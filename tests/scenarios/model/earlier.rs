@@ -4,10 +4,10 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::Bag;
 use serde_json::{Value, json};
 
+use super::archives::{AMD64, archive, plugins, program};
 use super::migration::{V2_READY, V2_VERSION};
 use super::services::CTR;
 use super::{Model, State, Unit, flannel};
-use crate::operator::{AMD64, archive, plugins, program};
 use crate::promises::CONTROLLER;
 
 pub const OLD_AGENT_UNIT: &str = "/lib/systemd/system/calico-node.service";

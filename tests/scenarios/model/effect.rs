@@ -31,7 +31,7 @@ pub enum Effect {
     WorkloadVersion(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub unit: Unit,
     pub event: String,
@@ -57,9 +57,35 @@ pub struct Trap {
 /// What a killed hook unwinds with.
 pub(super) struct Kill;
 
+/// Fails its test if the trap has not sprung by the end of the scope.
+#[must_use]
+pub struct MustSpring(Model);
+
+impl Drop for MustSpring {
+    fn drop(&mut self) {
+        if !std::thread::panicking() && self.0.trap.take().is_some() {
+            panic!(
+                "the trap never sprang\n{}",
+                promises::trace(&self.0.state())
+            );
+        }
+    }
+}
+
 impl Model {
     /// Calls `spring` right after the first effect that `picks` accepts, in mid-hook.
     pub fn after_effect(
+        &self,
+        picks: impl FnMut(&Record) -> bool + 'static,
+        spring: impl FnOnce(&Model, &Record) -> Fate + 'static,
+    ) -> MustSpring {
+        assert!(self.trap.borrow().is_none(), "the last trap never sprang");
+        self.after_effect_if_any(picks, spring);
+        MustSpring(self.clone())
+    }
+
+    /// For a random schedule, whose trap may well never spring. It replaces any earlier trap.
+    pub fn after_effect_if_any(
         &self,
         picks: impl FnMut(&Record) -> bool + 'static,
         spring: impl FnOnce(&Model, &Record) -> Fate + 'static,
@@ -73,10 +99,6 @@ impl Model {
     #[allow(dead_code, reason = "only the simulation uses it")]
     pub fn disarm(&self) {
         self.trap.take();
-    }
-
-    pub fn trap_is_sprung(&self) -> bool {
-        self.trap.borrow().is_none()
     }
 }
 

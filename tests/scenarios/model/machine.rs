@@ -31,6 +31,8 @@ pub enum Role {
 pub struct File {
     pub contents: Arc<[u8]>,
     pub mode: u32,
+    /// What `stat` says: the length of `contents`, but for a file restored from a record.
+    pub size: u64,
     /// Stands for the time of its last change, which on a real disk is never the same twice.
     pub serial: i64,
 }
@@ -123,6 +125,7 @@ impl Machine {
         let file = File {
             contents: contents.into(),
             mode,
+            size: contents.len() as u64,
             serial: self.writes,
         };
         self.files.insert(path.as_ref().into(), file);
@@ -180,7 +183,7 @@ impl Host for Run {
             // Any other folder exists for as long as it holds a file.
             let (found, file) = first_under(&machine.files, path)?;
             Some(Stat {
-                size: file.contents.len() as u64,
+                size: file.size,
                 mode: if found == path { file.mode } else { 0o755 },
                 modified: Timestamp::constant(1_700_000_000 + file.serial, 0),
             })

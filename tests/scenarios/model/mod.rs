@@ -6,6 +6,7 @@
 
 mod agents;
 pub mod api;
+pub mod archives;
 mod bird;
 pub mod calico;
 mod driver;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::promises::TIMER_START;
+
 /// Where a unit keeps its flag store and its other private files.
 const PRIVATE: &str = "/var/lib/calico-charm/";
-const TIMER_START: &str = "run systemctl start --no-block calico-charm-";
 
 fn checksum(text: &str) -> String {
     format!("#{}", hex::encode(&Sha256::digest(text)[..3]))
@@ -50,7 +51,7 @@ pub fn by_hook(lines: &[String]) -> String {
                 );
             }
         } else if line == "end ok"
-            || what.starts_with(TIMER_START)
+            || what.contains(TIMER_START)
             || (what.starts_with("file ") && what.contains(PRIVATE))
         {
             continue;

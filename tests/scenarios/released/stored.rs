@@ -29,6 +29,9 @@ pub struct Stored {
     pub files: BTreeMap<Unit, BTreeMap<String, StoredFile>>,
     /// Of the resources' files, whose times are in some digests.
     resource_serials: BTreeMap<Unit, BTreeMap<String, i64>>,
+    /// By path, on every machine. They are in the same digests.
+    #[serde(default)]
+    resource_sizes: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -79,13 +82,15 @@ impl Stored {
                 .collect(),
             files: BTreeMap::new(),
             resource_serials: BTreeMap::new(),
+            resource_sizes: BTreeMap::new(),
         };
         for (&unit, machine) in &state.machines {
             for (path, file) in &machine.files {
                 let name = path.display().to_string();
                 if name.contains("/resources/") {
                     let serials = stored.resource_serials.entry(unit).or_default();
-                    serials.insert(name, file.serial);
+                    serials.insert(name.clone(), file.serial);
+                    stored.resource_sizes.insert(name, file.size);
                 } else if !is_others(path) {
                     let (mode, serial, text) = (file.mode, file.serial, text(&file.contents));
                     let files = stored.files.entry(unit).or_default();
@@ -136,6 +141,7 @@ impl Stored {
                     path,
                     File {
                         contents,
+                        size: text.len() as u64,
                         mode,
                         serial,
                     },
@@ -146,7 +152,15 @@ impl Stored {
                     .file(path)
                     .expect("the resource was fetched")
                     .clone();
-                machine.restore(path, File { serial, ..file });
+                let size = *self.resource_sizes.get(path).unwrap_or(&file.size);
+                machine.restore(
+                    path,
+                    File {
+                        serial,
+                        size,
+                        ..file
+                    },
+                );
             }
         }
     }

@@ -53,9 +53,9 @@ fn kill_after_each_effect(calm: &Undisturbed, tally: &Tally) {
             let name = format!("effect {effect} of hook {} of {:?}", point.step, calm.shape);
             let trial = point.trial.fork();
             tally.check(&name, &trial, || {
-                trial.model.after_effect(nth(effect), |_, _| Fate::Killed);
+                let trap = trial.model.after_effect(nth(effect), |_, _| Fate::Killed);
                 point.next.into_iter().for_each(|next| trial.take(next));
-                assert!(trial.model.trap_is_sprung());
+                drop(trap);
                 calm.assert_is_reached_by(&trial, calm.shape.leader, "update-status");
             });
         }

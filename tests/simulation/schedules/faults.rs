@@ -113,7 +113,7 @@ impl Trial {
             is_due
         };
         let trial = self.clone();
-        self.model.after_effect(picks, move |_, record| {
+        self.model.after_effect_if_any(picks, move |_, record| {
             trial.note(format!("  {fault:?} after {:?}", record.effect));
             if fault == Stall || rng.u8(..4) == 0 {
                 trial.inject(pick(&mut rng, &IN_MID_HOOK), &mut rng);

@@ -49,7 +49,9 @@ fn chosen_seeds() -> Range<u64> {
 
 #[test]
 fn a_seed_repeats_exactly() {
-    assert_eq!(schedule::trace_of(1), schedule::trace_of(1));
+    let trace = schedule::trace_of(1);
+    assert!(!trace.is_empty());
+    assert_eq!(schedule::trace_of(1), trace);
 }
 
 #[test]

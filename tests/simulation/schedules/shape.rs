@@ -5,10 +5,11 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::change::Change;
+use crate::model::archives::plugins;
 use crate::model::earlier::Earlier;
 use crate::model::machine::Role;
 use crate::model::{Model, Unit};
-use crate::operator::{FLAVORS, JUJU_VERSIONS, fresh_as, plugins};
+use crate::operator::{FLAVORS, JUJU_VERSIONS, fresh_as};
 use crate::trial::Trial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
