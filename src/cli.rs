@@ -9,19 +9,20 @@ use std::{env, fs, io};
 use clap::{Parser, Subcommand};
 
 use crate::actions::{self, probe};
-use crate::charm::{self, Occasion};
-use crate::datastore::{Access, Etcd, GrpcEtcd};
-use crate::handlers::departure;
-use crate::host::LocalHost;
+use crate::charm::hook::HookKind;
+use crate::charm::{departure, options, watch};
+use crate::datastore::{Access, Datastore, Etcd, GrpcEtcd};
+use crate::dispatch::dispatch;
+use crate::features::monitoring::endpoint;
+use crate::features::nrpe;
+use crate::host::{Host, LocalHost};
 use crate::juju::{self, Context, Event, HookTools, UnitName};
 use crate::kubernetes::{ApiServer, KubeClient};
 use crate::metadata::{self, Metadata};
-use crate::monitoring::endpoint;
+
 use crate::remote::Fault;
 use crate::secret::Secret;
-use crate::timer;
-use crate::watch::{self, Look};
-use crate::world::{Connector, Ports, World};
+use crate::world::{Connector, Executor, Ports, installed_access};
 
 /// The time that a hook may spend on each of the two servers. A hook holds the lock of the whole
 /// machine, so together they stay well within 20 s.
@@ -73,11 +74,8 @@ pub fn main() -> ExitCode {
             env_logger::init();
             match task {
                 Task::Wake { unit } => wake(&unit),
-                Task::CheckDatastore => crate::nrpe::check_datastore(&LocalHost, connect_to_etcd),
-                Task::Metrics { unit } => {
-                    endpoint::serve(io::stdin().lock(), io::stdout(), || look(&unit))
-                        .map_err(|error| error.to_string())
-                }
+                Task::CheckDatastore => check_datastore(),
+                Task::Metrics { unit } => serve_metrics(&unit),
                 Task::Probe(Probe::Respond) => probe::respond(),
                 Task::Probe(Probe::Send { targets }) => probe::send(&targets),
             }
@@ -105,19 +103,20 @@ fn event() -> Option<Event> {
 }
 
 fn run_under_juju(event: Event) -> Result<(), String> {
-    if event
-        .hook()
-        .is_some_and(|hook| Occasion::of(hook, false) == Occasion::Nothing)
-    {
+    if event.hook().map(|hook| HookKind::of(hook, false)) == Some(HookKind::Ignored) {
         return Ok(());
     }
-    let context = Context::new(event, &own_metadata()?, |name| env::var(name).ok())?;
+    let metadata = own_metadata()?;
+    let context = Context::new(event, |name| env::var(name).ok())?;
+    let archive = metadata
+        .archive()
+        .ok_or("metadata.yaml lacks the resource calico")?;
     juju::log::init();
     let longer = match &context.event {
         Event::Action(name) => actions::allowance(name),
         Event::Hook(_) => None,
     };
-    let connector = Box::new(Network {
+    let connector = Box::new(Servers {
         unit: context.unit.clone(),
         allowance: longer.unwrap_or(ALLOWANCE),
     });
@@ -126,27 +125,50 @@ fn run_under_juju(event: Event) -> Result<(), String> {
         host: Box::new(LocalHost),
         connector,
     };
-    charm::dispatch(context, ports).map_err(|error| error.to_string())
+    dispatch(context, archive, ports).map_err(|error| error.to_string())
+}
+
+fn between_hooks(unit: &UnitName) -> Option<Executor> {
+    let servers = Servers {
+        unit: unit.clone(),
+        allowance: ALLOWANCE,
+    };
+    Executor::between_hooks(
+        Box::new(LocalHost),
+        Box::new(servers),
+        unit,
+        options::choose,
+    )
 }
 
 fn wake(unit: &UnitName) -> Result<(), String> {
-    if let Some(mut world) = World::between_hooks(Box::new(LocalHost), network(unit), unit)
-        && departure::clear_up(&mut world).map_err(|trouble| trouble.account())?
+    if let Some(mut executor) = between_hooks(unit)
+        && departure::clear_up(&mut executor).map_err(|condition| condition.summary())?
     {
         return Ok(());
     }
-    timer::wake(&LocalHost, unit, || look(unit))
+    watch::wake(&LocalHost, unit, || between_hooks(unit))
 }
 
-fn look(unit: &UnitName) -> Result<Look, String> {
-    watch::look(Box::new(LocalHost), network(unit), unit)
+fn serve_metrics(unit: &UnitName) -> Result<(), String> {
+    let metrics = || {
+        let executor = between_hooks(unit).ok_or(watch::NO_HOOK_YET)?;
+        Ok(watch::metrics(executor.world()))
+    };
+    endpoint::serve(io::stdin().lock(), io::stdout(), metrics).map_err(|error| error.to_string())
 }
 
-fn network(unit: &UnitName) -> Box<Network> {
-    Box::new(Network {
-        unit: unit.clone(),
-        allowance: ALLOWANCE,
-    })
+/// It needs nothing of Juju, not even a unit's state files.
+fn check_datastore() -> Result<(), String> {
+    let answer = nrpe::datastore_answer(|key| {
+        let access = installed_access(|path| LocalHost.read(path.as_ref()).ok()?);
+        let access = access.ok_or("etcd's credentials are not installed")?;
+        let etcd = GrpcEtcd::connect(&access, ALLOWANCE);
+        let entry = etcd.and_then(|etcd| Datastore::new(Box::new(etcd)).get(key));
+        entry.map_err(|fault| fault.to_string())
+    });
+    let written = LocalHost.write(nrpe::ANSWER.as_ref(), answer.as_bytes(), 0o644);
+    written.map_err(|error| format!("cannot write {}: {error}", nrpe::ANSWER))
 }
 
 fn own_metadata() -> Result<Metadata, String> {
@@ -159,25 +181,18 @@ fn own_metadata() -> Result<Metadata, String> {
         .map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
-fn connect_to_etcd(access: &Access) -> Result<Box<dyn Etcd>, Fault> {
-    Ok(Box::new(GrpcEtcd::connect(access, ALLOWANCE)?))
-}
-
-struct Network {
+struct Servers {
     unit: UnitName,
     allowance: Duration,
 }
 
-impl Connector for Network {
+impl Connector for Servers {
     fn etcd(&self, access: &Access) -> Result<Box<dyn Etcd>, Fault> {
         Ok(Box::new(GrpcEtcd::connect(access, self.allowance)?))
     }
 
     fn api_server(&self, kubeconfig: &Secret) -> Result<Box<dyn ApiServer>, Fault> {
-        Ok(Box::new(KubeClient::new(
-            kubeconfig,
-            &self.unit,
-            self.allowance,
-        )?))
+        let client = KubeClient::new(kubeconfig, &self.unit, self.allowance)?;
+        Ok(Box::new(client))
     }
 }

@@ -2,35 +2,30 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::calico::Release;
-
-/// Juju refuses a refresh that changes a charm's name, so one binary ships under both.
+/// The charm that an archive holds. Juju refuses a refresh that changes a charm's name, so one
+/// binary ships under both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Flavor {
-    /// Calico routes the pods' traffic and enforces policy.
     Calico,
-    /// Flannel carries the traffic, and Calico enforces policy.
     Canal,
 }
 
+/// What gives pods their addresses and carries their traffic. Calico enforces policy under both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Networking {
+    Calico,
+    #[serde(rename = "canal")]
+    Flannel,
+}
+
 impl Flavor {
-    /// What a new cluster runs while `release` is unset.
-    pub fn default_release(self) -> Release {
+    pub fn networking(self) -> Networking {
         match self {
-            Self::Calico => Release::DEFAULT,
-            Self::Canal => Release::v3(10, 1),
+            Self::Calico => Networking::Calico,
+            Self::Canal => Networking::Flannel,
         }
-    }
-
-    /// Canal's agent is a service at every release: its principals allow no privileged pod.
-    pub fn uses_daemon_set(self, release: Release) -> bool {
-        self == Self::Calico && release.has_daemon_set()
-    }
-
-    pub fn is_calico(&self) -> bool {
-        *self == Self::Calico
     }
 
     pub fn other(self) -> Self {
@@ -38,5 +33,11 @@ impl Flavor {
             Self::Calico => Self::Canal,
             Self::Canal => Self::Calico,
         }
+    }
+}
+
+impl Networking {
+    pub fn is_calico(&self) -> bool {
+        *self == Self::Calico
     }
 }

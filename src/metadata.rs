@@ -12,6 +12,26 @@ use crate::juju::leader_data::PEER_ENDPOINT;
 pub const FILE: &str = "metadata.yaml";
 const PEER_INTERFACE: &str = "calico-peers";
 
+/// The Juju resources that the charm reads.
+pub const FLANNEL_RESOURCE: &str = "flannel";
+pub const CALICO_RESOURCE: &str = "calico";
+pub const UPGRADE_RESOURCE: &str = "calico-upgrade";
+pub const IMAGE_RESOURCE: &str = "calico-node-image";
+pub const RESOURCES: [&str; 4] = [
+    FLANNEL_RESOURCE,
+    CALICO_RESOURCE,
+    UPGRADE_RESOURCE,
+    IMAGE_RESOURCE,
+];
+
+/// Which of the project's archives a unit runs from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Archive {
+    pub flavor: Flavor,
+    /// Only from the archive for a takeover does Juju refresh back to Canonical's charms.
+    pub is_for_takeover: bool,
+}
+
 /// The charm's name is left out: it can be published under any.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -29,7 +49,7 @@ impl Metadata {
     /// `None` for a charm that does not run Calico. Canonical's have the same resources as ours.
     pub fn flavor(&self) -> Option<Flavor> {
         let has = |resource| self.resources.contains_key(resource);
-        has(crate::world::CALICO_RESOURCE).then(|| match has(crate::flannel::service::RESOURCE) {
+        has(CALICO_RESOURCE).then(|| match has(FLANNEL_RESOURCE) {
             true => Flavor::Canal,
             false => Flavor::Calico,
         })
@@ -40,9 +60,13 @@ impl Metadata {
         self.peers[PEER_ENDPOINT]["interface"] == PEER_INTERFACE
     }
 
-    /// Only from an archive that lists `series` does Juju refresh back to Canonical's charms.
-    pub fn is_for_takeover(&self) -> bool {
-        !self.series.is_empty()
+    /// The archive for a takeover is the one that lists `series`, as Canonical's charms do.
+    pub fn archive(&self) -> Option<Archive> {
+        let is_for_takeover = !self.series.is_empty();
+        self.flavor().map(|flavor| Archive {
+            flavor,
+            is_for_takeover,
+        })
     }
 }
 
@@ -60,7 +84,7 @@ mod tests {
             assert_ne!(renamed, text);
             let metadata = Metadata::parse(&renamed).unwrap();
             assert_eq!(metadata.flavor(), Some(flavor));
-            assert!(metadata.is_ours() && !metadata.is_for_takeover());
+            assert!(metadata.is_ours() && !metadata.archive().unwrap().is_for_takeover);
         }
     }
 

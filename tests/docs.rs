@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use calico_charm::health::Reason;
+use calico_charm::condition::Reason;
 use strum::IntoEnumIterator;
 
 const MANUAL: &str = include_str!("../docs/operating.md");

@@ -5,10 +5,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use calico_charm::calico::manifests::{Images, Manifests};
+use calico_charm::calico::Release;
+use calico_charm::calico::cni::Origin;
+use calico_charm::calico::manifests::{Manifests, settings};
 use calico_charm::calico::network::Family;
-use calico_charm::calico::{Release, cni};
+use calico_charm::calico::stage::{AgentForm, Images};
 use calico_charm::datastore::Access;
+use calico_charm::features::{agent, controller};
+use calico_charm::flavor::Networking;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -170,7 +174,8 @@ fn ours(release: Release, bpf: bool) -> Vec<Value> {
     let etcd = Access::new("https://10.0.0.1:2379", "CA", "CERT", "KEY").unwrap();
     let image = |name| format!("calico/{name}:{release}");
     let manifests = Manifests {
-        flavor: calico_charm::flavor::Flavor::Calico,
+        networking: Networking::Calico,
+        agent_form: AgentForm::DaemonSet,
         application: "calico",
         release,
         images: Images {
@@ -181,16 +186,15 @@ fn ours(release: Release, bpf: bool) -> Vec<Value> {
         etcd: &etcd,
         assigned: [Family::V4].into(),
         routed: [Family::V4].into(),
-        cni_network: cni::NETWORK.into(),
+        origin: Origin::OpsOrLater,
         has_reactive_agents: false,
         may_go_back: false,
         pod_mtu: None,
-        bpf,
     };
     let parts = [
-        manifests.settings(),
-        manifests.agent(),
-        manifests.controller(),
+        settings::objects(&manifests),
+        agent::daemon_set::objects(&manifests, bpf),
+        controller::manifests::objects(&manifests),
     ];
     parts.concat().into_iter().map(|it| it.body).collect()
 }

@@ -1,127 +1,107 @@
 //! The actions around a refresh or a change of release.
 
-use super::{Failure, Results, carry_out, require_leader, results};
+use super::common::{Params, Results, perform_as_leader, results};
 use crate::calico::Release;
-use crate::calico::rollout::Step;
-use crate::charm;
-use crate::datastore::records::Rollout;
-use crate::handlers::{TABLE, rollout};
-use crate::health::name_some;
-use crate::juju::{Bag, State};
-use crate::reactive::{converge, survey};
-use crate::world::{Effect, World};
+use crate::calico::stage::default_release;
+use crate::charm::hook;
+use crate::charm::table::TABLE;
+use crate::charm::verdict::Verdict;
+use crate::cluster::records::rollout_record;
+use crate::cluster::{self, Operation};
+use crate::config::ImageOptions;
+use crate::features::rollout::{self, Step};
+use crate::juju::State;
+use crate::reactive::survey;
+use crate::words::{name_some, texts};
+use crate::world::Executor;
 
 /// Fails with all that would stand in a rollout's way.
-pub fn check(world: &World) -> Results {
-    let verdict = charm::verdict(world, &survey(world, TABLE));
-    let troubles = verdict
-        .ranked()
-        .into_iter()
-        .filter(|at| at.reason.state() != State::Active);
-    let mut obstacles: Vec<String> = troubles.map(ToString::to_string).collect();
-    match world.upgrade_stragglers() {
+pub fn check(executor: &mut Executor, _: &Params) -> Results {
+    let world = executor.world();
+    let verdict = Verdict::of(world, &survey(world, TABLE));
+    let conditions = verdict.ranked().into_iter();
+    let mut obstacles = texts(conditions.filter(|each| each.reason.state() != State::Active));
+    match cluster::without_ready_agent(world) {
         Ok(nodes) if nodes.is_empty() => {}
-        Ok(nodes) => obstacles.push(format!("calico-node is not ready on {}", name_some(&nodes))),
+        Ok(nodes) => obstacles.push(format!("calico-node is not ready on {}", name_some(nodes))),
         Err(unknown) if obstacles.is_empty() => return Err(unknown.into()),
         Err(_) => {}
     }
-    if obstacles.is_empty() && !world.rollout()?.is_at_rest() {
+    if obstacles.is_empty() && Operation::Rollout.is_under_way(world)? {
         obstacles.push("A rollout is under way".into());
     }
     if !obstacles.is_empty() {
-        return Err(Failure(format!(
-            "Not ready for a refresh. {}",
-            obstacles.join(". ")
-        )));
+        return Err(format!("Not ready for a refresh. {}", obstacles.join(". ")).into());
     }
-    let release = world.rollout()?.active.release;
+    let release = cluster::rollout(world)?.active.release;
     let advice = format!(
         "Ready for a refresh. Every agent runs {release}; until a later release has rolled out, release={release} goes back to it"
     );
     Ok(results([("result", vec![advice])]))
 }
 
-pub fn resume(world: &mut World, check_health: bool) -> Results {
-    require_leader(world)?;
-    let record = world.rollout()?;
+pub fn resume(executor: &mut Executor, params: &Params) -> Results {
+    const CHECK_HEALTH: &str = "check-health-of-refreshed-units";
+    let world = executor.world();
+    let mut record = cluster::rollout(world)?;
     let mut progress = rollout::progress(world, &record)?;
-    let result = match rollout::step(world, &progress, &world.seats()?)? {
+    let result = match rollout::next_step(world, &progress, &rollout::agents(world)?)? {
         Step::Paused => "The rollout goes on".into(),
-        Step::Halt { node, .. } if !check_health => {
+        Step::Halt { node, .. } if params.switch(CHECK_HEALTH) == Some(false) => {
             progress.pass_over(&node);
             format!("The rollout goes on without {node}")
         }
         Step::Halt { node, cause } => {
-            let way = "To go on all the same, pass check-health-of-refreshed-units=false";
-            return Err(Failure(format!(
-                "The rollout halted at {node}: {cause}. {way}"
-            )));
+            let way = format!("To go on all the same, pass {CHECK_HEALTH}=false");
+            return Err(format!("The rollout halted at {node}: {cause}. {way}").into());
         }
-        _ => return Err(Failure("No rollout is paused".into())),
+        _ => return Err("No rollout is paused".into()),
     };
     progress.resumed_after = progress.turns;
-    let resumed = Rollout {
-        progress: Some(progress),
-        ..record
-    };
-    carry_out(
-        world,
-        "resume-refresh",
-        &Vec::from_iter(world.rollout_record()?.put(&resumed).map(Effect::Record)),
-    )?;
-    if world.rollout()? != resumed {
-        return Err(Failure(
-            "The rollout has moved on meanwhile; look at the status".into(),
-        ));
+    record.progress = Some(progress);
+    let write = rollout_record(world)?.put(&record);
+    perform_as_leader(executor, "resume-refresh", write)?;
+    if cluster::rollout(executor.world())? != record {
+        return Err("The rollout has moved on meanwhile; look at the status".into());
     }
-    let run = converge(world, TABLE);
-    charm::report(world, &run)?;
+    hook::converge_and_report(executor)?;
     Ok(results([("result", vec![result])]))
 }
 
-pub fn list_versions() -> Bag {
+pub fn list_versions(_: &mut Executor, _: &Params) -> Results {
     let others = "For any other release, set image-registry=quay.io, where Calico publishes its images, \
                   or copy from there to your own registry the images that list-images names";
-    results([
-        (
-            "calico-versions",
-            Release::supported().rev().map(String::from).collect(),
-        ),
-        (
-            "mirrored-by-canonical",
-            Release::MIRRORED.map(String::from).into(),
-        ),
-        ("other-versions", vec![others.into()]),
-    ])
+    Ok(results([
+        ("calico-versions", texts(Release::supported().rev())),
+        ("mirrored-by-canonical", texts(Release::MIRRORED)),
+        ("other-versions", texts([others])),
+    ]))
 }
 
-/// Those in use, and those of each step ahead.
-pub fn list_images(world: &World) -> Results {
-    let config = world.config()?;
-    // A site mirrors its images before it has a cluster to ask.
-    let on_its_own = || {
-        let release = config
+/// The images in use, and those of each stage ahead.
+pub fn list_images(executor: &mut Executor, _: &Params) -> Results {
+    let world = executor.world();
+    let options = world.options::<ImageOptions>()?;
+    // A site mirrors its images before it has a cluster to ask. This unit's principal may still
+    // know the registry.
+    let without_cluster = |_| {
+        let by_principal =
+            |_| options.sources(cluster::announced_registry(world).unwrap_or_default());
+        let release = options
             .asked_release()
-            .unwrap_or(world.flavor().default_release());
-        vec![world.likely_image_sources(config).stage(release)]
+            .unwrap_or(default_release(world.flavor()));
+        let sources = cluster::image_sources(world).unwrap_or_else(by_principal);
+        vec![sources.stage(release)]
     };
-    let ahead = world.stages_ahead(config).unwrap_or_else(|_| on_its_own());
-    let stages = Vec::from_iter(
-        world
-            .rollout()
-            .ok()
-            .map(|rollout| rollout.active)
-            .into_iter()
-            .chain(ahead),
-    );
-    let mut images: Vec<String> = Vec::new();
-    for image in stages
-        .iter()
-        .flat_map(|stage| stage.images_in_use(world.flavor()))
-    {
-        if !images.iter().any(|listed| listed == image) {
-            images.push(image.into());
+    let ahead = cluster::stages_ahead(world).unwrap_or_else(without_cluster);
+    let active = cluster::rollout(world).map(|rollout| rollout.active);
+    let mut images = Vec::new();
+    for stage in active.iter().chain(&ahead) {
+        for image in stage.images_in_use(world.flavor()) {
+            if !images.contains(&image) {
+                images.push(image);
+            }
         }
     }
-    Ok(results([("images", images)]))
+    Ok(results([("images", texts(images))]))
 }

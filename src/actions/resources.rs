@@ -2,80 +2,76 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Failure, Results, carry_out, results};
-use crate::calico::manifests::{AGENT, APPLICATION_LABEL, PULLER, ownership_selector};
-use crate::handlers::{TABLE, workloads};
-use crate::health::{Condition, Reason};
+use super::common::{Failure, Params, Results, perform_as_leader, results};
+use crate::calico::manifests::{AGENT, PULLER, ownership_selector, settings};
+use crate::charm::hook;
+use crate::charm::table::TABLE;
+use crate::cluster::{self, Operation};
+use crate::condition::{Condition, Reason, Seen};
+use crate::config::text;
+use crate::features::bgp::passwords;
+use crate::features::{agent, controller};
 use crate::kubernetes::views::Named;
-use crate::kubernetes::{Kind, Object, ObjectId, Query};
-use crate::reactive::{Outcome, survey};
-use crate::world::{Effect, World};
-use crate::{charm, config};
+use crate::kubernetes::{APPLICATION_LABEL, Kind, Object, ObjectId, Query};
+use crate::reactive::survey;
+use crate::words::{join, texts};
+use crate::world::{Effect, Executor, World};
 
-struct Scope {
+/// The kinds that an action is about, and the objects of those kinds that the cluster should have.
+struct Selection {
     kinds: BTreeSet<Kind>,
     expected: Vec<Object>,
 }
 
-/// `filter` names kinds, in any case and in the singular or the plural. None means all.
-fn scope(world: &World, filter: &str) -> Result<Scope, Failure> {
-    let mut expected = workloads::expected(world)?;
-    let optional = world.manifests()?.bgp_passwords(&BTreeMap::new());
-    let known: BTreeSet<Kind> = expected
-        .iter()
-        .chain(&optional)
-        .map(|object| object.id.kind)
-        .collect();
-    let look_up = |word: &str| {
-        let found = known.iter().find(|kind| {
-            [kind.name, kind.plural]
-                .iter()
-                .any(|name| name.eq_ignore_ascii_case(word))
-        });
-        found.copied().ok_or_else(|| {
-            let kinds = Vec::from_iter(known.iter().map(|kind| kind.name)).join(", ");
-            Failure(format!(
-                "The charm has no objects of kind {word:?}; its kinds are {kinds}"
-            ))
-        })
+/// The parameter names kinds, in any case and in the singular or the plural. None means all.
+fn select(world: &World, params: &Params) -> Result<Selection, Failure> {
+    let (manifests, in_force) = (cluster::manifests(world)?, passwords::in_force(world)?);
+    let for_passwords = passwords::objects(&manifests, in_force);
+    let mut known = BTreeSet::from_iter(for_passwords.iter().map(|object| object.id.kind));
+    let mut expected = settings::objects(&manifests);
+    expected.extend(for_passwords.into_iter().filter(|_| !in_force.is_empty()));
+    expected.extend(agent::objects(world)?);
+    expected.extend(controller::objects(world)?);
+    known.extend(expected.iter().map(|object| object.id.kind));
+
+    let look_up = |word: &String| {
+        let is_meant = |name: &str| name.eq_ignore_ascii_case(word);
+        let found = known
+            .iter()
+            .find(|kind| is_meant(kind.name) || is_meant(kind.plural));
+        let kinds = join(known.iter().map(|kind| kind.name), ", ");
+        let unknown = format!("The charm has no objects of kind {word:?}; its kinds are {kinds}");
+        found.copied().ok_or(unknown)
     };
-    let named: BTreeSet<Kind> = config::words(filter)
-        .map_err(Failure)?
-        .iter()
-        .map(|word| look_up(word))
-        .collect::<Result<_, _>>()?;
+    let words = text::words(params.text("resources"))?;
+    let named: BTreeSet<Kind> = words.iter().map(look_up).collect::<Result<_, _>>()?;
     let kinds = if named.is_empty() { known } else { named };
     expected.retain(|object| kinds.contains(&object.id.kind));
-    Ok(Scope { kinds, expected })
+    Ok(Selection { kinds, expected })
 }
 
 /// Objects that bear this application's labels and are not expected.
-fn extra(world: &World, scope: &Scope) -> Result<Vec<ObjectId>, Failure> {
-    let mut extra = Vec::new();
-    for kind in &scope.kinds {
-        let labelled = world.list::<Named>(
-            &Query::all(*kind).labelled(ownership_selector(&world.unit().application)),
-        )?;
-        let ids = labelled
-            .iter()
-            .map(|object| kind.named(&object.metadata.name));
-        extra.extend(ids.filter(|id| scope.expected.iter().all(|object| object.id != *id)));
+fn extra(world: &World, selection: &Selection) -> Seen<Vec<ObjectId>> {
+    let mut ours = Vec::new();
+    for kind in &selection.kinds {
+        let query = Query::all(*kind).labelled(ownership_selector(world.application()));
+        let labelled = world.list::<Named>(&query)?.into_iter();
+        ours.extend(labelled.map(|object| kind.named(&object.metadata.name)));
     }
-    extra.retain(|id| {
-        id.name != PULLER && (id.name != AGENT || world.agents().is_ok_and(<[_]>::is_empty))
-    });
-    Ok(extra)
+    ours.retain(|id| selection.expected.iter().all(|object| object.id != *id));
+    let has_no_agent_pods = || cluster::agent_pods(world).is_ok_and(Vec::is_empty);
+    ours.retain(|id| id.name != PULLER && (id.name != AGENT || has_no_agent_pods()));
+    Ok(ours)
 }
 
-pub fn list(world: &World, filter: &str) -> Results {
-    let scope = scope(world, filter)?;
+pub fn list(executor: &mut Executor, params: &Params) -> Results {
+    let world = executor.world();
+    let selection = select(world, params)?;
     let mut lists: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for object in &scope.expected {
+    for object in &selection.expected {
         let key = match world.object(&object.id)? {
             None => "calico-missing",
-            Some(live)
-                if live["metadata"]["labels"][APPLICATION_LABEL] != world.unit().application =>
-            {
+            Some(live) if live["metadata"]["labels"][APPLICATION_LABEL] != world.application() => {
                 "calico-conflicting"
             }
             Some(live) if object.is_realised_by(&live) => "calico-correct",
@@ -83,50 +79,37 @@ pub fn list(world: &World, filter: &str) -> Results {
         };
         lists.entry(key).or_default().push(object.id.to_string());
     }
-    lists.insert(
-        "calico-extra",
-        extra(world, &scope)?
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
-    );
+    lists.insert("calico-extra", texts(extra(world, &selection)?));
     lists.values_mut().for_each(|lines| lines.sort());
     Ok(results(lists))
 }
 
-pub fn sync(world: &mut World, filter: &str) -> Results {
-    if !world.is_adopted()? {
-        return Err(Failure(
-            "The takeover from the earlier charm is not finished; see the status".into(),
-        ));
+pub fn sync(executor: &mut Executor, params: &Params) -> Results {
+    let world = executor.world();
+    if Operation::Takeover.is_under_way(world)? {
+        return Err("The takeover from the earlier charm is not finished; see the status".into());
     }
-    if world.migration_is_pending()? {
+    if Operation::Migration.is_under_way(world)? {
         return Err(Condition::from(Reason::MigrationUnfinished).into());
     }
-    let repairs = workloads::repairs(world, &scope(world, filter)?.expected)?;
-    change(world, "sync-resources", &repairs, filter)
+    let repairs = agent::apply(world, &select(world, params)?.expected)?;
+    perform_as_leader(executor, "sync-resources", repairs)?;
+    report_and_list(executor, params)
 }
 
-pub fn scrub(world: &mut World, filter: &str) -> Results {
-    let deletions = Vec::from_iter(
-        extra(world, &scope(world, filter)?)?
-            .into_iter()
-            .map(Effect::DeleteObject),
-    );
-    change(world, "scrub-resources", &deletions, filter)
+pub fn scrub(executor: &mut Executor, params: &Params) -> Results {
+    let extra = extra(executor.world(), &select(executor.world(), params)?)?;
+    let deletions = extra.into_iter().map(Effect::DeleteObject);
+    perform_as_leader(executor, "scrub-resources", deletions)?;
+    report_and_list(executor, params)
 }
 
-/// The handlers are only surveyed, as running them would reach past the filter.
-fn change(world: &mut World, action: &str, effects: &[Effect], filter: &str) -> Results {
-    carry_out(world, action, effects)?;
-    let run = survey(world, TABLE);
+/// The handlers are only surveyed, as running them would reach past the kinds that were named.
+fn report_and_list(executor: &mut Executor, params: &Params) -> Results {
+    let run = survey(executor.world(), TABLE);
     // Work that is due may be work that fails, and only a hook that tries it can tell.
-    if !run
-        .outcomes
-        .iter()
-        .any(|(_, outcome)| matches!(outcome, Outcome::Due(..)))
-    {
-        charm::report(world, &run)?;
+    if run.due().is_empty() {
+        hook::report(executor, &run)?;
     }
-    list(world, filter)
+    list(executor, params)
 }

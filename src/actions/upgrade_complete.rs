@@ -1,75 +1,67 @@
-//! Lets an operator lift a lock that the charm has no record of.
+//! `upgrade-complete`: lets an operator lift a lock that the charm has no record of.
 
-use super::{Failure, Results, carry_out, require_leader, results};
+use super::common::{Failure, Params, Results, perform_as_leader, results};
+use crate::calico::Readiness;
 use crate::calico::manifests::{AGENT, CONTROLLER};
-use crate::calico::readiness::Readiness;
-use crate::charm;
-use crate::handlers::{Flag, Run, table_for, upgrade};
-use crate::health::{Reason, name_some};
+use crate::charm::hook;
+use crate::charm::table::{Run, table_for};
+use crate::cluster::{self, Operation};
+use crate::condition::Reason;
+use crate::features::lock;
+use crate::flag::Flag;
 use crate::reactive::converge;
-use crate::world::World;
+use crate::words::name_some;
+use crate::world::{Executor, World};
 
 /// An agent that starts meanwhile writes the same key, and voids our write.
 const ATTEMPTS: usize = 3;
 
-pub fn run(world: &mut World, force: bool) -> Results {
-    require_leader(world)?;
-    let was_locked = world.readiness() == Ok(Readiness::Locked);
-    let table = table_for(world);
-    let before = converge(world, table);
-    let outcome = unlock(world, &before, force);
-    let after = converge(world, table);
-    charm::report(world, &after)?;
-    let result = if was_locked {
-        "The datastore is unlocked"
-    } else {
-        "The datastore was not locked"
+pub fn run(executor: &mut Executor, params: &Params) -> Results {
+    let result = match cluster::readiness(executor.world()) {
+        Ok(Readiness::Locked) => "The datastore is unlocked".into(),
+        _ => "The datastore was not locked".into(),
     };
-    Ok(results([
-        ("result", vec![result.into()]),
-        ("unmet", outcome?),
-    ]))
+    let before = converge(executor, table_for(executor.world()));
+    let unmet = unlock(executor, &before, params.switch("force") == Some(true));
+    hook::converge_and_report(executor)?;
+    Ok(results([("result", vec![result]), ("unmet", unmet?)]))
 }
 
 /// Gives what was unmet and overridden.
-fn unlock(world: &mut World, run: &Run, force: bool) -> Result<Vec<String>, Failure> {
-    if world.readiness()? != Readiness::Locked {
+fn unlock(executor: &mut Executor, run: &Run, force: bool) -> Result<Vec<String>, Failure> {
+    let world = executor.world();
+    if cluster::readiness(world)? != Readiness::Locked {
         return Ok(Vec::new());
     }
     // Pods would be given addresses that are in use, so not even force allows it.
-    if world.migration_is_pending()? {
-        return Err(Reason::MigrationUnfinished
-            .with("the copy may be partial")
-            .into());
+    if Operation::Migration.is_under_way(world)? {
+        let why = Reason::MigrationUnfinished.with("the copy may be partial");
+        return Err(why.into());
     }
     let unmet = unmet(world, run);
     if !unmet.is_empty() && !force {
-        return Err(Failure(format!(
-            "Not unlocked: {}. To unlock anyway, pass force=true",
-            unmet.join("; ")
-        )));
+        let unmet = unmet.join("; ");
+        return Err(format!("Not unlocked: {unmet}. To unlock anyway, pass force=true").into());
     }
     for _ in 0..ATTEMPTS {
-        carry_out(world, "upgrade-complete", &upgrade::unlock(world)?)?;
-        if world.readiness()? == Readiness::Ready {
+        let effects = lock::unlock(executor.world())?;
+        perform_as_leader(executor, "upgrade-complete", effects)?;
+        if cluster::readiness(executor.world())? == Readiness::Ready {
             return Ok(unmet);
         }
     }
-    Err(Failure(
-        "The datastore still reads as locked; something else is writing to it".into(),
-    ))
+    Err("The datastore still reads as locked; something else is writing to it".into())
 }
 
 fn unmet(world: &World, run: &Run) -> Vec<String> {
-    let agents = match world.upgrade_stragglers() {
-        _ if run.is_set(world, Flag::AgentsUp) => None,
+    let is_set = |flag| run.is_set(world, flag);
+    let agents = match cluster::without_ready_agent(world) {
+        _ if is_set(Flag::AgentsUp) => None,
         Ok(nodes) if nodes.is_empty() => Some(format!("no {AGENT} is ready")),
-        Ok(nodes) => Some(format!("{AGENT} is not ready on {}", name_some(&nodes))),
+        Ok(nodes) => Some(format!("{AGENT} is not ready on {}", name_some(nodes))),
         Err(unknown) => Some(unknown.to_string()),
     };
-    let is_deployed = [Flag::NpcDeployed, Flag::NpcInherited]
-        .into_iter()
-        .any(|flag| run.is_set(world, flag));
+    let is_deployed = is_set(Flag::NpcDeployed) || is_set(Flag::NpcInherited);
     let controller = (!is_deployed).then(|| format!("{CONTROLLER} is not deployed"));
     agents.into_iter().chain(controller).collect()
 }

@@ -1,32 +1,42 @@
 //! The CNI configuration, for the DaemonSet's installer to fill in or for the charm to write.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Release;
 use super::network::Family;
-use crate::flavor::Flavor;
-use crate::host::paths;
+use crate::flavor::Networking;
+use crate::paths;
 
-pub const CONF_FILE: &str = "10-calico.conflist";
-pub const CANAL_CONF_FILE: &str = "10-canal.conflist";
-
-pub fn conf_file(flavor: Flavor) -> &'static str {
-    match flavor {
-        Flavor::Calico => CONF_FILE,
-        Flavor::Canal => CANAL_CONF_FILE,
+pub fn conf_file(networking: Networking) -> &'static str {
+    match networking {
+        Networking::Calico => "10-calico.conflist",
+        Networking::Flannel => "10-canal.conflist",
     }
 }
 
-/// Pods' addresses are filed under the network's name, so a cluster keeps the one that it has.
-pub const NETWORK: &str = "k8s-pod-network";
-pub const REACTIVE_NETWORK: &str = "calico-k8s-network";
-const CANAL_NETWORK: &str = "cdk-canal";
+pub fn conf_path(networking: Networking) -> PathBuf {
+    Path::new(paths::CNI_CONFIG_DIR).join(conf_file(networking))
+}
 
-pub struct Network<'a> {
-    pub name: &'a str,
+/// Which generation of charm first deployed a cluster. It is stored as the name that those charms
+/// gave the CNI network. Pods' addresses are filed under that name, so a cluster keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+pub enum Origin {
+    #[serde(rename = "k8s-pod-network")]
+    #[strum(to_string = "k8s-pod-network")]
+    OpsOrLater,
+    #[serde(rename = "calico-k8s-network")]
+    #[strum(to_string = "calico-k8s-network")]
+    Reactive,
+}
+
+/// For pods that get their addresses from Calico.
+pub struct Conflist<'a> {
+    pub origin: Origin,
     pub release: Release,
     pub assigned: &'a BTreeSet<Family>,
     pub mtu: Option<u32>,
@@ -63,8 +73,8 @@ pub const PLACEHOLDERS: Places<'static> = Places {
     kubeconfig: "__KUBECONFIG_FILEPATH__",
 };
 
-impl Network<'_> {
-    pub fn conflist(&self, places: &Places<'_>) -> String {
+impl Conflist<'_> {
+    pub fn render(&self, places: &Places<'_>) -> String {
         let assigns = |family| self.assigned.contains(&family).to_string();
         let ipam = json!({
             "type": "calico-ipam",
@@ -79,26 +89,11 @@ impl Network<'_> {
         {
             plugins.push(json!({"type": "bandwidth", "capabilities": {"bandwidth": true}}));
         }
-        conflist(self.name, &plugins)
+        conflist(&self.origin.to_string(), &plugins)
     }
 }
 
-/// Pods get their addresses from the node's Flannel subnet, and Calico only wires them up.
-pub fn canal_conflist(subnet: Ipv4Net, mtu: u32, places: &Places<'_>) -> String {
-    let ipam = json!({"type": "host-local", "subnet": subnet});
-    conflist(CANAL_NETWORK, &plugins(ipam, mtu, places))
-}
-
-/// The subnet that such a file hands out.
-pub fn subnet_in(conflist: &[u8]) -> Option<Ipv4Net> {
-    let conflist: Value = serde_json::from_slice(conflist).ok()?;
-    conflist["plugins"][0]["ipam"]["subnet"]
-        .as_str()?
-        .parse()
-        .ok()
-}
-
-fn plugins(ipam: Value, mtu: u32, places: &Places<'_>) -> Vec<Value> {
+pub fn plugins(ipam: Value, mtu: u32, places: &Places<'_>) -> Vec<Value> {
     vec![
         json!({
             "type": "calico",
@@ -117,7 +112,7 @@ fn plugins(ipam: Value, mtu: u32, places: &Places<'_>) -> Vec<Value> {
     ]
 }
 
-fn conflist(name: &str, plugins: &[Value]) -> String {
+pub fn conflist(name: &str, plugins: &[Value]) -> String {
     let conflist = json!({"name": name, "cniVersion": "0.3.1", "plugins": plugins});
     format!("{conflist:#}")
 }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::network::overlap;
-use super::pools::Pool;
+use super::pool::Pool;
 use crate::datastore::Entry;
 
 pub const BLOCKS: &str = "/calico/ipam/v2/assignment/";
@@ -74,7 +74,7 @@ pub fn allocations(entry: &Entry) -> Option<Vec<Allocation>> {
     Some(taken.filter_map(allocation).collect())
 }
 
-/// Calico hands out the first and the last too.
+/// With the first and the last, which Calico hands out too.
 fn addresses_in(range: IpNet) -> Box<dyn Iterator<Item = IpAddr>> {
     match range {
         IpNet::V4(range) => Box::new((range.network()..=range.broadcast()).map(IpAddr::V4)),
@@ -92,7 +92,7 @@ pub fn parts_of(range: &IpNet, prefix_len: u8) -> u128 {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolUse {
     pub pool: Pool,
-    /// Of blocks alone, so that its `keys` counts them.
+    /// Counted without affinities, so `keys` is the number of blocks.
     pub usage: Usage,
 }
 
@@ -110,7 +110,7 @@ impl PoolUse {
 /// What is left in a range.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// With those that say nothing of themselves, as none from Calico 2 does.
+    /// Pods' addresses, and those with no recorded holder, such as all of Calico 2's.
     pub pods: usize,
     /// Nodes' tunnel addresses, and whatever a block that we cannot read may hold.
     pub others: usize,

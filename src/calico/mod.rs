@@ -1,23 +1,25 @@
-//! What the charm knows of Calico. Everything here is a pure function of its inputs.
+//! What several features know of Calico. Everything here is a pure function of its inputs.
 
-pub mod bgp;
-pub mod bird;
 pub mod cni;
-pub mod felix;
+pub mod field;
 pub mod ipam;
 pub mod manifests;
-pub mod migration;
 pub mod network;
 pub mod node;
-pub mod pools;
-pub mod readiness;
+mod pool;
+mod readiness;
 mod release;
-pub mod resource;
-pub mod rollout;
+mod resource;
+mod save;
 pub mod selector;
-pub mod service;
-pub mod steps;
+pub mod stage;
 mod validate;
 
+pub use pool::Pool;
+pub use readiness::Readiness;
 pub use release::Release;
+#[cfg(test)]
+pub(crate) use resource::tests::{reread, stored};
+pub use resource::{Fields, GLOBAL, Resource, ResourceKind};
+pub use save::Save;
 pub use validate::is_name;

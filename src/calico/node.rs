@@ -4,15 +4,16 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::field::{Field, NODE_IPV4, NODE_IPV6, ORCHESTRATOR_REFS};
 use super::network::Family;
 use super::resource::Resource;
 
-fn address_field(family: Family) -> &'static str {
+fn address_field(family: Family) -> Field<String> {
     match family {
-        Family::V4 => "bgp.ipv4Address",
-        Family::V6 => "bgp.ipv6Address",
+        Family::V4 => NODE_IPV4,
+        Family::V6 => NODE_IPV6,
     }
 }
 
@@ -23,9 +24,9 @@ fn binding_annotation(family: Family) -> String {
 }
 
 pub fn address(node: &Resource, family: Family) -> Option<IpNet> {
-    let field = address_field(family);
-    node.get(field)
-        .or_else(|| node.get::<IpAddr>(field).map(IpNet::from))
+    let text = node.get(address_field(family))?;
+    let bare = || text.parse::<IpAddr>().ok().map(IpNet::from);
+    text.parse().ok().or_else(bare)
 }
 
 pub fn addresses(node: &Resource) -> Vec<IpNet> {
@@ -53,7 +54,7 @@ pub fn bind(node: &mut Resource, family: Family, bound: &[IpNet], on_machine: &[
     let stays =
         current.is_some_and(|at| among(bound, at) || (same_binding && among(on_machine, at)));
     if !stays {
-        node.set(address_field(family), json!(preferred));
+        node.set(address_field(family), Some(preferred.to_string()));
     }
     if !stays || !same_binding || last_bound.is_none() {
         node.set_annotation(&annotation, Some(&preferred.to_string()));
@@ -64,19 +65,18 @@ pub fn bind(node: &mut Resource, family: Family, bound: &[IpNet], on_machine: &[
 /// Without this link Calico drops the node's VXLAN routes, and never clears up after it.
 pub fn refer_to_kubernetes(node: &mut Resource, kubernetes_name: &str) {
     let ours = json!({"nodeName": kubernetes_name, "orchestrator": "k8s"});
-    let mut references: Vec<Value> = node.get("orchRefs").unwrap_or_default();
+    let mut references = node.get(ORCHESTRATOR_REFS).unwrap_or_default();
     if !references.contains(&ours) {
         references.retain(|reference| reference["orchestrator"] != "k8s");
         references.push(ours);
-        node.set("orchRefs", references.into());
+        node.set(ORCHESTRATOR_REFS, Some(references));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::calico::resource::Kind;
-    use crate::calico::resource::tests::{reread, stored};
+    use crate::calico::{ResourceKind, reread, stored};
 
     fn bound(mut node: Resource, binding: &str) -> Resource {
         let machine = ["10.0.0.5/24", "10.1.0.5/24", "10.2.0.5/24"].map(|at| at.parse().unwrap());
@@ -90,7 +90,11 @@ mod tests {
     }
 
     fn node_at(address: &str) -> Resource {
-        stored(Kind::Node, "n", json!({"bgp": {"ipv4Address": address}}))
+        stored(
+            ResourceKind::Node,
+            "n",
+            json!({"bgp": {"ipv4Address": address}}),
+        )
     }
 
     fn ipv4(node: &Resource) -> String {

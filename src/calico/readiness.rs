@@ -1,10 +1,9 @@
 //! The one bit that decides whether new pods get a network. No probe shows it.
 
+use super::field::DATASTORE_READY;
 use super::resource::Resource;
 
-pub const FIELD: &str = "datastoreReady";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Ready,
     /// By an upgrade or by an operator: Calico does not record which.
@@ -15,7 +14,7 @@ pub enum Readiness {
 
 impl Readiness {
     pub fn of(cluster_information: &Resource) -> Self {
-        match cluster_information.get(FIELD) {
+        match cluster_information.get(DATASTORE_READY) {
             Some(true) => Self::Ready,
             Some(false) => Self::Locked,
             None => Self::Unset,

@@ -1,7 +1,11 @@
+//! Calico's releases, and which of them the charm runs.
+
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use crate::image::ImageName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -78,10 +82,8 @@ impl Release {
     pub fn choices() -> String {
         let recent = SERIES.into_iter().filter(|last| last.has_daemon_set());
         let series = recent.map(|last| format!("v{}.{}.0-{}", last.major, last.minor, last.patch));
-        format!(
-            "{}, or an earlier one from list-versions",
-            Vec::from_iter(series).join(", ")
-        )
+        let series = crate::words::join(series, ", ");
+        format!("{series}, or an earlier one from list-versions")
     }
 
     /// Earlier releases have run on Charmed Kubernetes only as a service of the machine.
@@ -91,8 +93,7 @@ impl Release {
 
     /// The release that an image's tag names, if it names one.
     pub fn of_image(image: &str) -> Option<Self> {
-        let without_digest = image.split('@').next()?;
-        let (_, tag) = without_digest.rsplit('/').next()?.split_once(':')?;
+        let tag = ImageName::parse(image).tag?;
         tag.split('-').next()?.parse().ok()
     }
 }

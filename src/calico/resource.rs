@@ -4,19 +4,21 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use jiff::Timestamp;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use uuid::Uuid;
 
-use super::validate;
+use super::field::Field;
 use crate::datastore::{Entry, Write};
+use crate::words::join;
 
+/// The name of each cluster-wide resource.
+pub const GLOBAL: &str = "default";
 /// Lists the fields of `spec` that the charm set, so that it removes those and no others.
 const MANAGED_ANNOTATION: &str = "calico.charm/managed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
-pub enum Kind {
+pub enum ResourceKind {
     #[strum(to_string = "BGPConfiguration")]
     BgpConfiguration,
     #[strum(to_string = "BGPPeer")]
@@ -28,7 +30,7 @@ pub enum Kind {
     Node,
 }
 
-impl Kind {
+impl ResourceKind {
     /// With an empty or partial name, this is the prefix of a list.
     pub fn key(self, name: &str) -> String {
         format!(
@@ -41,30 +43,22 @@ impl Kind {
 /// A resource as it was read, with any edits made since.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resource {
-    pub kind: Kind,
+    pub kind: ResourceKind,
     pub name: String,
     /// 0 when there is no such key.
     pub revision: i64,
     /// How often its key has been written.
     pub version: i64,
     /// Null when there is no such key, or its value is no resource. Calico too reads both as absent.
-    stored: Value,
-    edited: Value,
+    pub(super) stored: Value,
+    pub(super) edited: Value,
 }
 
 /// The fields of a spec, by dotted path.
 pub type Fields = BTreeMap<String, Value>;
 
-pub fn fields<const N: usize>(pairs: [(&str, Value); N]) -> Fields {
-    pairs
-        .into_iter()
-        .filter(|(_, value)| !value.is_null())
-        .map(|(k, v)| (k.into(), v))
-        .collect()
-}
-
 impl Resource {
-    pub fn new(kind: Kind, name: &str, entry: Option<&Entry>) -> Self {
+    pub fn new(kind: ResourceKind, name: &str, entry: Option<&Entry>) -> Self {
         let parsed = entry.and_then(|entry| serde_json::from_slice(&entry.value).ok());
         let stored = parsed
             .filter(|json: &Value| json["metadata"].is_object())
@@ -89,37 +83,42 @@ impl Resource {
         }
     }
 
-    pub fn listed(kind: Kind, entry: &Entry) -> Self {
-        Self::new(
-            kind,
-            entry.key.rsplit('/').next().unwrap_or_default(),
-            Some(entry),
-        )
+    pub fn listed(kind: ResourceKind, entry: &Entry) -> Self {
+        let name = entry.key.rsplit('/').next().unwrap_or_default();
+        Self::new(kind, name, Some(entry))
     }
 
     pub fn exists(&self) -> bool {
         !self.stored.is_null()
     }
 
-    /// A field of the spec, by dotted path. `None` if it is absent or is no `T`.
-    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
-        let value = path
-            .split('.')
-            .fold(&self.edited["spec"], |value, field| &value[field]);
-        T::deserialize(value).ok().filter(|_| !value.is_null())
+    /// `None` if the field is absent or is no `T`.
+    pub fn get<T: DeserializeOwned>(&self, field: Field<T>) -> Option<T> {
+        T::deserialize(self.value_at(field.path)).ok()
     }
 
-    pub fn has(&self, path: &str) -> bool {
-        self.get::<Value>(path).is_some_and(|value| value != "")
+    pub fn has<T>(&self, field: Field<T>) -> bool {
+        is_set(self.value_at(field.path))
     }
 
-    /// Null removes the field.
-    pub fn set(&mut self, path: &str, value: Value) {
-        set_in(
-            &mut self.edited,
-            &Vec::from_iter(["spec"].into_iter().chain(path.split('.'))),
-            value,
-        );
+    /// A field of the spec as edited, whatever its type. Null if it is absent.
+    pub fn value_at(&self, path: &str) -> &Value {
+        spec_at(&self.edited, path)
+    }
+
+    /// A field of the spec as it was read.
+    pub fn stored_at(&self, path: &str) -> &Value {
+        spec_at(&self.stored, path)
+    }
+
+    /// `None` removes the field.
+    pub fn set<T: Serialize>(&mut self, field: Field<T>, value: Option<T>) {
+        self.set_at(field.path, json!(value));
+    }
+
+    fn set_at(&mut self, path: &str, value: Value) {
+        let path = Vec::from_iter(["spec"].into_iter().chain(path.split('.')));
+        set_in(&mut self.edited, &path, value);
     }
 
     pub fn labels(&self) -> BTreeMap<String, String> {
@@ -127,11 +126,8 @@ impl Resource {
     }
 
     pub fn set_label(&mut self, name: &str, value: Option<&str>) {
-        set_in(
-            &mut self.edited,
-            &["metadata", "labels", name],
-            json!(value),
-        );
+        let path = ["metadata", "labels", name];
+        set_in(&mut self.edited, &path, json!(value));
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
@@ -139,11 +135,8 @@ impl Resource {
     }
 
     pub fn set_annotation(&mut self, name: &str, value: Option<&str>) {
-        set_in(
-            &mut self.edited,
-            &["metadata", "annotations", name],
-            json!(value),
-        );
+        let path = ["metadata", "annotations", name];
+        set_in(&mut self.edited, &path, json!(value));
     }
 
     pub fn managed_fields(&self) -> Vec<String> {
@@ -155,37 +148,19 @@ impl Resource {
     }
 
     /// Sets these fields, and removes those that the charm set before and no longer wants.
-    pub fn manage(&mut self, wanted: Fields) {
-        for path in self
-            .managed_fields()
-            .iter()
-            .filter(|path| !wanted.contains_key(*path))
-        {
-            self.set(path, Value::Null);
+    pub fn manage(&mut self, wanted: impl IntoIterator<Item = (String, Value)>) {
+        let mut wanted = Fields::from_iter(wanted);
+        wanted.retain(|_, value| !value.is_null());
+        for path in self.managed_fields() {
+            if !wanted.contains_key(&path) {
+                self.set_at(&path, Value::Null);
+            }
         }
-        let paths = wanted
-            .keys()
-            .map(String::as_str)
-            .collect::<Vec<_>>()
-            .join(",");
-        self.set_annotation(
-            MANAGED_ANNOTATION,
-            Some(paths.as_str()).filter(|at| !at.is_empty()),
-        );
+        let paths = (!wanted.is_empty()).then(|| join(wanted.keys(), ","));
+        self.set_annotation(MANAGED_ANNOTATION, paths.as_deref());
         for (path, value) in wanted {
-            self.set(&path, value);
+            self.set_at(&path, value);
         }
-    }
-
-    /// `None` when the edits change nothing. An error when Calico would take the result for
-    /// invalid, and so for deleted.
-    pub fn save(self) -> Result<Option<Save>, String> {
-        let is_blank = self.edited["spec"].as_object().is_none_or(Map::is_empty);
-        if self.edited == self.stored || (!self.exists() && is_blank) {
-            return Ok(None);
-        }
-        validate::check(&self).map_err(|cause| format!("{self}: {cause}"))?;
-        Ok(Some(Save(self)))
     }
 
     pub fn delete(&self) -> Write {
@@ -203,9 +178,19 @@ impl fmt::Display for Resource {
     }
 }
 
+fn spec_at<'a>(resource: &'a Value, path: &str) -> &'a Value {
+    path.split('.')
+        .fold(&resource["spec"], |value, name| &value[name])
+}
+
+/// Calico writes an unset text as empty.
+pub(super) fn is_set(value: &Value) -> bool {
+    !value.is_null() && value != ""
+}
+
 /// Removing a field also removes an object below the top that it leaves empty: to Calico
 /// `"bgp": {}` is invalid.
-fn set_in(parent: &mut Value, path: &[&str], value: Value) {
+pub(super) fn set_in(parent: &mut Value, path: &[&str], value: Value) {
     let Some((field, rest)) = path.split_first() else {
         return;
     };
@@ -227,102 +212,15 @@ fn set_in(parent: &mut Value, path: &[&str], value: Value) {
     }
 }
 
-/// A resource that has changed and has passed validation.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Save(Resource);
-
-impl Save {
-    pub fn resource(&self) -> &Resource {
-        &self.0
-    }
-
-    /// What it changes in effect, leaving aside defaults that are only spelled out.
-    pub fn differences(&self) -> Vec<String> {
-        let Resource { stored, edited, .. } = &self.0;
-        if !self.0.exists() && [Kind::IpPool, Kind::BgpPeer].contains(&self.0.kind) {
-            return vec![format!("{} would be created", self.0)];
-        }
-        let defaults = [
-            ("/ipipMode", json!("Never")),
-            ("/vxlanMode", json!("Never")),
-            ("/natOutgoing", json!(false)),
-            ("/disabled", json!(false)),
-            ("/nodeSelector", json!("all()")),
-            ("/asNumber", json!(64512)),
-            ("/nodeToNodeMeshEnabled", json!(true)),
-            ("/serviceClusterIPs", json!([])),
-            ("/serviceExternalIPs", json!([])),
-            ("/serviceLoadBalancerIPs", json!([])),
-            ("/bgp/asNumber", json!("unset")),
-            ("/bgp/routeReflectorClusterID", json!("unset")),
-        ];
-        let meaning = |json: &Value, path: &str, default: &Value| {
-            let mut value = json["spec"]
-                .pointer(path)
-                .filter(|it| !it.is_null() && *it != "")
-                .unwrap_or(default)
-                .clone();
-            value
-                .as_array_mut()
-                .into_iter()
-                .for_each(|items| items.sort_by_key(Value::to_string));
-            value.to_string().replace('"', "")
-        };
-        let differing = defaults.iter().filter_map(|(path, default)| {
-            let (before, after) = (
-                meaning(stored, path, default),
-                meaning(edited, path, default),
-            );
-            let field = path.rsplit('/').next()?;
-            (before != after)
-                .then(|| format!("{} {field} would go from {before} to {after}", self.0))
-        });
-        differing.collect()
-    }
-
-    /// Calico refuses to update a resource that has no uid or no time of creation.
-    pub fn to_write(&self, now: Timestamp) -> Write {
-        let mut json = self.0.edited.clone();
-        let created = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-        for (field, value) in [
-            ("uid", Uuid::new_v4().to_string()),
-            ("creationTimestamp", created),
-        ] {
-            if json["metadata"][field].is_null() {
-                set_in(&mut json, &["metadata", field], value.into());
-            }
-        }
-        Write {
-            value: Some(json.to_string().into()),
-            ..self.0.delete()
-        }
-    }
-}
-
-impl fmt::Display for Save {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (before, after) = (&self.0.stored["spec"], &self.0.edited["spec"]);
-        if !self.0.exists() {
-            return write!(f, "create {} {after}", self.0);
-        }
-        write!(f, "change {}", self.0)?;
-        let names = [before, after]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flat_map(Map::keys);
-        let changed = names.filter(|name| before[*name] != after[*name]);
-        changed
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .try_for_each(|name| write!(f, " {name}={}", after[name]))
-    }
-}
-
 #[cfg(test)]
 pub(super) mod tests {
-    use super::*;
+    use jiff::Timestamp;
+    use uuid::Uuid;
 
-    pub fn stored(kind: Kind, name: &str, spec: Value) -> Resource {
+    use super::*;
+    use crate::calico::field::{BPF_ENABLED, NODE_AS_NUMBER, NODE_IPV4};
+
+    pub fn stored(kind: ResourceKind, name: &str, spec: Value) -> Resource {
         let value = json!({"metadata": {"name": name, "uid": "u"}, "spec": spec})
             .to_string()
             .into();
@@ -356,8 +254,8 @@ pub(super) mod tests {
 
     #[test]
     fn only_fields_that_we_set_are_removed() {
-        let mut node = stored(Kind::Node, "n", json!({"future": 1}));
-        node.manage(fields([("bgp.asNumber", json!(65000))]));
+        let mut node = stored(ResourceKind::Node, "n", json!({"future": 1}));
+        node.manage([NODE_AS_NUMBER.is(Some(65000))]);
         let mut node = reread(node);
         node.manage(Fields::new());
         assert_eq!(node.edited["spec"], json!({"future": 1}));
@@ -367,23 +265,23 @@ pub(super) mod tests {
     #[test]
     fn an_edit_that_changes_nothing_is_not_saved() {
         let mut felix = stored(
-            Kind::FelixConfiguration,
+            ResourceKind::FelixConfiguration,
             "default",
             json!({"bpfEnabled": true}),
         );
-        felix.set("bpfEnabled", json!(true));
+        felix.set(BPF_ENABLED, Some(true));
         felix.manage(Fields::new());
         assert_eq!(felix.save(), Ok(None));
         assert_eq!(
-            Resource::new(Kind::FelixConfiguration, "default", None).save(),
+            Resource::new(ResourceKind::FelixConfiguration, "default", None).save(),
             Ok(None)
         );
     }
 
     #[test]
     fn a_new_resource_is_one_that_calico_can_update() {
-        let mut node = Resource::new(Kind::Node, "n", None);
-        node.set("bgp.ipv4Address", json!("10.0.0.5/24"));
+        let mut node = Resource::new(ResourceKind::Node, "n", None);
+        node.set(NODE_IPV4, Some("10.0.0.5/24".into()));
         let metadata = &reread(node).stored["metadata"];
         assert_eq!(metadata["creationTimestamp"], "1970-01-01T00:00:00Z");
         assert!(Uuid::parse_str(metadata["uid"].as_str().unwrap()).is_ok());

@@ -1,23 +1,24 @@
 //! Calico's own rules for the resources that the charm writes. They apply to the whole resource,
 //! since a field that an operator set can make one of ours invalid.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
-use ipnet::IpNet;
-
-use super::network::Mode;
-use super::pools::Pool;
-use super::resource::{Kind, Resource};
+use super::field::*;
+use super::network::{Family, Mode};
+use super::node;
+use super::pool::Pool;
+use super::resource::{Resource, ResourceKind as Kind, is_set};
 use super::selector::Selector;
 
 pub fn check(resource: &Resource) -> Result<(), String> {
     if !is_name(&resource.name) {
         return Err("its name must be a lower-case DNS name".into());
     }
-    for field in ["nodeSelector", "peerSelector"] {
-        if let Some(text) = resource.get::<String>(field) {
+    for field in [NODE_SELECTOR, PEER_SELECTOR] {
+        let path = field.path;
+        if let Some(text) = resource.get(field) {
             text.parse::<Selector>()
-                .map_err(|cause| format!("{field}: {cause}"))?;
+                .map_err(|cause| format!("{path}: {cause}"))?;
         }
     }
     match resource.kind {
@@ -43,54 +44,52 @@ pub fn is_name(name: &str) -> bool {
 fn pool(resource: &Resource) -> Result<(), String> {
     let pool = Pool::of(resource).ok_or("it has no valid cidr")?;
     pool.check()?;
-    let uses: Vec<String> = resource.get("allowedUses").unwrap_or_default();
+    let uses = resource.get(ALLOWED_USES).unwrap_or_default();
     let tunnels = pool.encapsulation.ipip != Mode::Never || pool.encapsulation.vxlan != Mode::Never;
-    if uses.iter().any(|it| it == "LoadBalancer") && (uses.len() > 1 || tunnels) {
+    if uses.iter().any(|usage| usage == "LoadBalancer") && (uses.len() > 1 || tunnels) {
         return Err("a pool for load balancers can have no other use and no tunnel".into());
     }
     Ok(())
 }
 
 fn peer(resource: &Resource) -> Result<(), String> {
+    // Calico stores an unset AS number as 0.
+    let has = |path| is_set(resource.value_at(path)) && resource.value_at(path) != 0;
     for (a, b) in [
-        ("node", "nodeSelector"),
-        ("peerIP", "peerSelector"),
-        ("asNumber", "peerSelector"),
+        (PEER_NODE.path, NODE_SELECTOR.path),
+        (PEER_IP.path, PEER_SELECTOR.path),
+        (AS_NUMBER.path, PEER_SELECTOR.path),
     ] {
-        // Calico stores an unset AS number as 0.
-        if resource.has(a) && resource.has(b) && resource.get::<u32>(a) != Some(0) {
+        if has(a) && has(b) {
             return Err(format!("{a} and {b} exclude each other"));
         }
     }
-    let is_address = resource.get::<IpAddr>("peerIP").is_some()
-        || resource.get::<SocketAddr>("peerIP").is_some();
-    if resource.has("peerIP") && !is_address {
+    let is_address =
+        |text: String| text.parse::<IpAddr>().is_ok() || text.parse::<SocketAddr>().is_ok();
+    if resource.has(PEER_IP) && !resource.get(PEER_IP).is_some_and(is_address) {
         return Err("peerIP is not an address".into());
     }
     Ok(())
 }
 
 fn bgp_configuration(resource: &Resource) -> Result<(), String> {
-    let needs_mesh = ["nodeMeshPassword", "nodeMeshMaxRestartTime"];
-    match needs_mesh.into_iter().find(|field| resource.has(field)) {
-        Some(field) if resource.get("nodeToNodeMeshEnabled") == Some(false) => {
-            Err(format!("{field} cannot be set while the mesh is off"))
+    let mut needs_mesh = [MESH_PASSWORD.path, MESH_MAX_RESTART_TIME.path].into_iter();
+    match needs_mesh.find(|path| is_set(resource.value_at(path))) {
+        Some(path) if resource.get(MESH_ENABLED) == Some(false) => {
+            Err(format!("{path} cannot be set while the mesh is off"))
         }
         _ => Ok(()),
     }
 }
 
 fn node(resource: &Resource) -> Result<(), String> {
-    for field in ["bgp.ipv4Address", "bgp.ipv6Address"] {
-        let is_address =
-            resource.get::<IpNet>(field).is_some() || resource.get::<IpAddr>(field).is_some();
-        if resource.has(field) && !is_address {
-            return Err(format!("{field} is not an address"));
+    for (family, path) in [(Family::V4, NODE_IPV4.path), (Family::V6, NODE_IPV6.path)] {
+        if is_set(resource.value_at(path)) && node::address(resource, family).is_none() {
+            return Err(format!("{path} is not an address"));
         }
     }
-    let field = "bgp.routeReflectorClusterID";
-    if resource.has(field) && resource.get::<Ipv4Addr>(field).is_none() {
-        return Err(format!("{field} is not an IPv4 address"));
+    if resource.has(NODE_CLUSTER_ID) && resource.get(NODE_CLUSTER_ID).is_none() {
+        return Err(format!("{} is not an IPv4 address", NODE_CLUSTER_ID.path));
     }
     Ok(())
 }
@@ -100,7 +99,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::calico::resource::tests::stored;
+    use crate::calico::stored;
 
     #[test]
     fn what_calico_would_take_for_absent_is_refused() {

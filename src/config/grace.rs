@@ -1,11 +1,17 @@
+//! `grace-period`: for how long a waiting status is given to pass by itself.
+
 use jiff::SignedDuration;
 
-use super::text;
+use super::{Problem, Reader, text};
 
 pub const DEFAULT: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST: SignedDuration = SignedDuration::from_hours(24);
 
-pub fn read(text: &str) -> Result<SignedDuration, String> {
+pub fn read(reader: &Reader<'_>) -> Result<SignedDuration, Problem> {
+    reader.read("grace-period", period)
+}
+
+fn period(text: &str) -> Result<SignedDuration, String> {
     let quoted = text::quote(text);
     match text {
         "" => Ok(DEFAULT),
@@ -41,16 +47,16 @@ mod tests {
             "PT5M",
             "00:05:00",
         ] {
-            assert_eq!(read(text), Ok(DEFAULT), "{text}");
+            assert_eq!(period(text), Ok(DEFAULT), "{text}");
         }
-        assert_eq!(read("0"), Ok(SignedDuration::ZERO));
+        assert_eq!(period("0"), Ok(SignedDuration::ZERO));
     }
 
     #[test]
     fn a_bare_number_is_not_guessed_at() {
-        assert!(read("5").unwrap_err().contains("no unit"));
+        assert!(period("5").unwrap_err().contains("no unit"));
         for text in ["-5m", "25h", "soon", "5m ago"] {
-            assert!(read(text).unwrap_err().contains("up to 24h"), "{text}");
+            assert!(period(text).unwrap_err().contains("up to 24h"), "{text}");
         }
     }
 }

@@ -5,10 +5,10 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::text::quote;
-use super::{Options, Problem};
+use super::{Problem, Reader};
 use crate::calico::Release;
-use crate::calico::manifests::Images;
-use crate::calico::steps::Stage;
+use crate::calico::stage::{Images, Stage};
+use crate::image::ImageName;
 
 const DEFAULT_REGISTRY: &str = "ghcr.io/canonical/cdk";
 const RETIRING_HOST: &str = "rocks.canonical.com";
@@ -43,14 +43,10 @@ impl FromStr for Registry {
 impl Registry {
     /// `None` for an image that does not have one of Calico's own names.
     pub fn of_image(image: &str) -> Option<Self> {
-        let reference = image.split('@').next()?;
-        let untagged = reference
-            .rsplit_once(':')
-            .filter(|(_, tag)| !tag.contains('/'));
-        let name = untagged.map_or(reference, |(name, _)| name);
+        let repository = ImageName::parse(image).repository;
         let prefix = [NODE, CNI, CONTROLLER]
             .iter()
-            .find_map(|it| name.strip_suffix(it))?;
+            .find_map(|name| repository.strip_suffix(name))?;
         (prefix.is_empty() || prefix.ends_with('/'))
             .then(|| Self(prefix.trim_end_matches('/').into()))
     }
@@ -67,6 +63,8 @@ impl Registry {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ImageOptions {
+    /// `None` leaves the choice to the charm.
+    pub release: Option<Release>,
     /// `None` leaves it to the cluster.
     pub registry: Option<Registry>,
     pub node: Option<String>,
@@ -74,6 +72,27 @@ pub struct ImageOptions {
 }
 
 impl ImageOptions {
+    /// Apart from `read`, since other options are checked against the release.
+    pub fn read_release(reader: &Reader<'_>) -> Result<Option<Release>, Problem> {
+        reader.read("release", release)
+    }
+
+    pub fn read(reader: &Reader<'_>, release: Option<Release>) -> Result<Self, Problem> {
+        Ok(Self {
+            release,
+            registry: reader.read_if_set("image-registry", str::parse)?,
+            node: reader.read("calico-node-image", image)?,
+            controller: reader.read("calico-policy-image", image)?,
+        })
+    }
+
+    /// A pinned image of the agent pins its release too, or the manifests would be another's.
+    pub fn asked_release(&self) -> Option<Release> {
+        let pinned = self.node.as_deref().and_then(Release::of_image);
+        self.release
+            .or(pinned.filter(|pinned| pinned.is_supported()))
+    }
+
     pub fn sources(&self, registry: Registry) -> ImageSources {
         ImageSources {
             registry,
@@ -83,7 +102,7 @@ impl ImageOptions {
     }
 }
 
-/// The options, once the registry is known.
+/// Where each image comes from, once the registry is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ImageSources {
     registry: Registry,
@@ -93,10 +112,16 @@ pub struct ImageSources {
 
 impl ImageSources {
     pub fn stage(&self, release: Release) -> Stage {
-        Stage {
-            release,
-            images: self.at(release),
-        }
+        let image = |pin: Option<&String>, name| {
+            pin.cloned()
+                .unwrap_or_else(|| self.registry.image(name, release))
+        };
+        let images = Images {
+            node: image(self.node.as_ref(), NODE),
+            cni: image(None, CNI),
+            controller: image(self.controller.as_ref(), CONTROLLER),
+        };
+        Stage { release, images }
     }
 
     pub fn unpinned(&self) -> Self {
@@ -110,32 +135,14 @@ impl ImageSources {
     /// Leaves out a pinned image whose tag names another release.
     pub fn pinned_only_at(&self, release: Release) -> Stage {
         let fits = |image: &String| Release::of_image(image).is_none_or(|pinned| pinned == release);
-        let (node, controller) = (
-            self.node.clone().filter(fits),
-            self.controller.clone().filter(fits),
-        );
-        Self {
-            node,
-            controller,
-            ..self.unpinned()
-        }
-        .stage(release)
-    }
-
-    pub fn at(&self, release: Release) -> Images {
-        let standard = |name: &str| self.registry.image(name, release);
-        Images {
-            node: self.node.clone().unwrap_or_else(|| standard(NODE)),
-            cni: standard(CNI),
-            controller: self
-                .controller
-                .clone()
-                .unwrap_or_else(|| standard(CONTROLLER)),
-        }
+        let mut sources = self.unpinned();
+        sources.node = self.node.clone().filter(fits);
+        sources.controller = self.controller.clone().filter(fits);
+        sources.stage(release)
     }
 }
 
-pub fn release(text: &str) -> Result<Option<Release>, String> {
+fn release(text: &str) -> Result<Option<Release>, String> {
     match text.parse::<Release>() {
         _ if text.is_empty() => Ok(None),
         Ok(release) if release.is_supported() => Ok(Some(release)),
@@ -145,14 +152,6 @@ pub fn release(text: &str) -> Result<Option<Release>, String> {
             Release::choices()
         )),
     }
-}
-
-pub fn read(options: &Options<'_>) -> Result<ImageOptions, Problem> {
-    Ok(ImageOptions {
-        registry: options.read_if_set("image-registry", str::parse)?,
-        node: options.read("calico-node-image", image)?,
-        controller: options.read("calico-policy-image", image)?,
-    })
 }
 
 fn without_scheme(text: &str) -> Result<&str, String> {
@@ -182,9 +181,9 @@ fn is_word(part: &str) -> bool {
 fn is_location(text: &str) -> bool {
     let mut parts = text.split('/');
     let is_host = |part: &str| match part.parse::<http::uri::Authority>() {
-        Ok(at) => {
-            (is_word(at.host()) || at.host().starts_with('['))
-                && (at.port().is_some() || at.host() == part)
+        Ok(authority) => {
+            (is_word(authority.host()) || authority.host().starts_with('['))
+                && (authority.port().is_some() || authority.host() == part)
         }
         Err(_) => false,
     };
@@ -202,11 +201,12 @@ fn image(text: &str) -> Result<Option<String>, String> {
             quote(text)
         ));
     }
-    let (reference, digest) = reference.split_at(reference.find('@').unwrap_or(reference.len()));
-    let (name, tag) = match reference.rsplit_once(':') {
-        Some((name, tag)) if !tag.contains('/') => (name.to_lowercase(), Some(tag)),
-        _ => (reference.to_lowercase(), None),
-    };
+    let ImageName {
+        repository,
+        tag,
+        digest,
+    } = ImageName::parse(reference);
+    let name = repository.to_lowercase();
     if !is_location(&name) || !tag.is_none_or(|tag| is_word(tag) && tag.len() <= 128) {
         return Err(format!(
             "{} is not an image; write REGISTRY/NAME:TAG",
@@ -215,7 +215,8 @@ fn image(text: &str) -> Result<Option<String>, String> {
     }
     // Tags are the one part where case matters.
     let tag = tag.map(|tag| format!(":{tag}")).unwrap_or_default();
-    Ok(Some(name + &tag + &digest.to_lowercase()))
+    let digest = digest.map(|digest| format!("@{digest}").to_lowercase());
+    Ok(Some(name + &tag + &digest.unwrap_or_default()))
 }
 
 #[cfg(test)]

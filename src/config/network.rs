@@ -5,16 +5,17 @@ use std::collections::BTreeSet;
 use ipnet::{IpNet, Ipv4Net};
 
 use super::text::{self, fold, quote};
-use super::{FelixSettings, MAX_ITEMS, Options, Problem, selector, yaml};
-use crate::calico::is_name;
+use super::{MAX_ITEMS, Problem, Reader, selector, yaml};
 use crate::calico::network::{Encapsulation, Family, Mode, overlap};
-use crate::calico::pools::Pool;
-use crate::flavor::Flavor;
+use crate::calico::{Pool, is_name};
+
+use crate::flavor::Networking;
+use crate::words::join;
 
 const CANAL_HAS_ONE_RANGE: &str = "canal takes one IPv4 range; give one, such as 10.1.0.0/16";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Network {
+pub struct PodNetwork {
     /// One per family, the preferred family first.
     pub main_pools: Vec<Pool>,
     /// By name.
@@ -23,7 +24,14 @@ pub struct Network {
     pub pod_mtu: Option<u32>,
 }
 
-impl Network {
+impl PodNetwork {
+    /// `encryption` is the bytes that WireGuard adds to a packet, or 0.
+    pub fn read(reader: &Reader<'_>, encryption: u32) -> Result<Self, Problem> {
+        let mut network = pools(reader)?;
+        network.pod_mtu = reader.read("veth-mtu", |text| pod_mtu(text, &network, encryption))?;
+        Ok(network)
+    }
+
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
         self.main_pools.iter().chain(&self.extra_pools)
     }
@@ -41,20 +49,15 @@ impl Network {
 
     /// Canal's one range.
     pub fn ipv4_range(&self) -> Result<Ipv4Net, Problem> {
-        match self.main_pools[..] {
-            [
-                Pool {
-                    cidr: IpNet::V4(range),
-                    ..
-                },
-            ] => Ok(range),
+        match Vec::from_iter(self.main_pools.iter().map(|pool| pool.cidr))[..] {
+            [IpNet::V4(range)] => Ok(range),
             _ => Err(Problem::new("cidr", CANAL_HAS_ONE_RANGE)),
         }
     }
 
     /// As the principal takes it: one range, or two with a comma.
     pub fn cluster_cidr(&self) -> String {
-        Vec::from_iter(self.main_pools.iter().map(|pool| pool.cidr.to_string())).join(",")
+        join(self.main_pools.iter().map(|pool| pool.cidr), ",")
     }
 
     /// The option that a range came from.
@@ -67,39 +70,36 @@ impl Network {
     }
 }
 
-pub fn read(options: &Options<'_>, felix: &FelixSettings) -> Result<Network, Problem> {
+fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
     let encapsulation = Encapsulation {
-        ipip: options.read("ipip", |text| mode(text, "ipip", options))?,
-        vxlan: options.read("vxlan", |text| mode(text, "vxlan", options))?,
+        ipip: reader.read("ipip", |text| mode(text, "ipip", reader))?,
+        vxlan: reader.read("vxlan", |text| mode(text, "vxlan", reader))?,
     };
     if encapsulation.is_contradictory() {
         let text = "it cannot be on with vxlan; to switch, set ipip=Never or vxlan=Never in the same command";
         return Err(Problem::new("ipip", text));
     }
-    let nat_outgoing = options.switch("nat-outgoing", true)?;
+    let nat_outgoing = reader.switch("nat-outgoing", true)?;
     let like_main = |cidr: IpNet| {
         let family = Family::of(cidr.addr());
-        let (name, encapsulation) = (
-            match options.flavor {
-                Flavor::Calico => family.to_string().to_lowercase(),
-                Flavor::Canal => "default".into(),
-            },
-            encapsulation.for_family(family),
-        );
+        let name = match reader.flavor.networking() {
+            Networking::Calico => family.to_string().to_lowercase(),
+            Networking::Flannel => "default".into(),
+        };
         Pool {
             name,
             cidr,
-            encapsulation,
+            encapsulation: encapsulation.for_family(family),
             nat_outgoing,
             block_size: None,
             node_selector: None,
         }
     };
-    let main_pools = match options.flavor {
-        Flavor::Calico => {
-            options.read_or("cidr", "192.168.0.0/16", |text| main_pools(text, like_main))?
+    let main_pools = match reader.flavor.networking() {
+        Networking::Calico => {
+            reader.read_or("cidr", "192.168.0.0/16", |text| main_pools(text, like_main))?
         }
-        Flavor::Canal => options.read_or("cidr", "10.1.0.0/16", |text| {
+        Networking::Flannel => reader.read_or("cidr", "10.1.0.0/16", |text| {
             let items = BTreeSet::from_iter(text::items(text)?);
             match items.len() == 1 && items.iter().all(|item| !item.contains(':')) {
                 true => main_pools(text, like_main),
@@ -110,21 +110,21 @@ pub fn read(options: &Options<'_>, felix: &FelixSettings) -> Result<Network, Pro
     if encapsulation.ipip != Mode::Never
         && main_pools.iter().any(|pool| pool.family() == Family::V6)
     {
-        options.warn(
+        reader.warn(
             "ipip",
             "IP-in-IP does not exist for IPv6, so that pool is routed natively",
         );
     }
-    let manage_pools = options.switch("manage-pools", true)?;
-    let mut network = Network {
+    let manage_pools = reader.switch("manage-pools", true)?;
+    let mut network = PodNetwork {
         main_pools,
         extra_pools: Vec::new(),
         manage_pools,
         pod_mtu: None,
     };
-    options.read("extra-pools", |text| {
+    reader.read("extra-pools", |text| {
         for entry in yaml::parse(text)?.items() {
-            let pool = extra_pool(entry, like_main, options)?;
+            let pool = extra_pool(entry, like_main, reader)?;
             check_beside(&pool, &network).map_err(|cause| entry.fault(cause))?;
             network.extra_pools.push(pool);
         }
@@ -132,16 +132,16 @@ pub fn read(options: &Options<'_>, felix: &FelixSettings) -> Result<Network, Pro
     })?;
     network.extra_pools.sort_by(|a, b| a.name.cmp(&b.name));
     if !manage_pools && !network.extra_pools.is_empty() {
-        options.warn(
+        reader.warn(
             "extra-pools",
             "it has no effect while manage-pools is false",
         );
     }
-    network.pod_mtu = options.read("veth-mtu", |text| pod_mtu(text, &network, felix))?;
+
     Ok(network)
 }
 
-fn mode(text: &str, option: &str, options: &Options<'_>) -> Result<Mode, String> {
+fn mode(text: &str, option: &str, reader: &Reader<'_>) -> Result<Mode, String> {
     match fold(text).as_str() {
         "always" => Ok(Mode::Always),
         "crosssubnet" => Ok(Mode::CrossSubnet),
@@ -158,7 +158,7 @@ fn mode(text: &str, option: &str, options: &Options<'_>) -> Result<Mode, String>
             } else {
                 Mode::Never
             };
-            options.warn(
+            reader.warn(
                 option,
                 format!("{} is an old spelling; write {mode}", quote(text)),
             );
@@ -201,7 +201,7 @@ fn main_pools(text: &str, pool_for: impl Fn(IpNet) -> Pool) -> Result<Vec<Pool>,
 fn extra_pool(
     entry: &yaml::Node,
     like_main: impl Fn(IpNet) -> Pool,
-    options: &Options<'_>,
+    reader: &Reader<'_>,
 ) -> Result<Pool, String> {
     let [
         name,
@@ -239,7 +239,7 @@ fn extra_pool(
     if ipip.is_some() || vxlan.is_some() {
         let read = |node: Option<&yaml::Node>| {
             node.map_or(Ok(Mode::Never), |node| {
-                node.read(|text| mode(text, "extra-pools", options))
+                node.read(|text| mode(text, "extra-pools", reader))
             })
         };
         pool.encapsulation = Encapsulation {
@@ -253,7 +253,7 @@ fn extra_pool(
     Ok(pool)
 }
 
-fn check_beside(pool: &Pool, network: &Network) -> Result<(), String> {
+fn check_beside(pool: &Pool, network: &PodNetwork) -> Result<(), String> {
     pool.check()?;
     if network.extra_pools.len() == MAX_ITEMS {
         Err(format!("there are more than {MAX_ITEMS} pools; use fewer"))
@@ -279,23 +279,16 @@ fn check_beside(pool: &Pool, network: &Network) -> Result<(), String> {
 }
 
 /// Despite its name, the option is the MTU of the network between the machines.
-fn pod_mtu(text: &str, network: &Network, felix: &FelixSettings) -> Result<Option<u32>, String> {
+fn pod_mtu(text: &str, network: &PodNetwork, encryption: u32) -> Result<Option<u32>, String> {
     if text.is_empty() || text == "0" {
         return Ok(None);
     }
     // A pod has one interface for all pools, so the costliest tunnel decides.
-    let wireguard = [("wireguardEnabled", 60), ("wireguardEnabledV6", 80)];
-    let wireguard = wireguard
-        .into_iter()
-        .filter(|(setting, _)| felix.0.get(*setting) == Some(&true.into()));
-    let overhead = network
+    let tunnels = network
         .pools()
-        .map(|pool| pool.encapsulation.overhead(pool.family()))
-        .chain(wireguard.map(|(_, bytes)| bytes))
-        .max();
+        .map(|pool| pool.encapsulation.overhead(pool.family()));
+    let overhead = tunnels.fold(encryption, u32::max);
     let least = network.pools().map(|pool| pool.family().min_mtu()).max();
-    let overhead = overhead.unwrap_or_default();
-    Ok(Some(
-        text::number(text, least.unwrap_or_default() + overhead..=65535)? - overhead,
-    ))
+    let link_mtu = text::number(text, least.unwrap_or_default() + overhead..=65535)?;
+    Ok(Some(link_mtu - overhead))
 }

@@ -125,6 +125,11 @@ pub fn items(text: &str) -> Result<Vec<String>, String> {
     Ok(items)
 }
 
+/// The items of a plain list in an action's parameter, which no `Reader` has tidied.
+pub fn words(list: &str) -> Result<Vec<String>, String> {
+    items(&tidy(list))
+}
+
 pub fn boolean(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" | "enabled" | "1" => Ok(true),

@@ -1,9 +1,10 @@
-use std::collections::BTreeSet;
+//! etcd's endpoints and credentials.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Uri;
 
-use crate::host::{Host, paths};
-use crate::juju::Bag;
+use crate::reactive::Digest;
 use crate::secret::Secret;
 
 /// Where etcd is and how to prove who we are. The parts are only ever replaced together.
@@ -17,22 +18,18 @@ pub struct Access {
 }
 
 impl Access {
-    pub const ENDPOINTS_VARIABLE: &str = "ETCD_ENDPOINTS";
-
-    /// The credentials on disk, for when there is no relation to ask.
-    pub fn installed(host: &dyn Host) -> Option<Self> {
-        let read = |path: &str| String::from_utf8(host.read(path.as_ref()).ok()??).ok();
-        let (env, name) = (read(paths::CALICOCTL_ENV)?, Self::ENDPOINTS_VARIABLE);
-        let (_, endpoints) = env
-            .lines()
-            .find_map(|line| line.split_once(&format!("{name}=")))?;
-        let (ca, certificate) = (read(paths::ETCD_CA)?, read(paths::ETCD_CERT)?);
-        let key = read(paths::ETCD_KEY)?;
-        Self::new(endpoints.trim_matches('\''), &ca, &certificate, &key).ok()
+    /// Stored in records and annotations, so its inputs and their order stay as they are.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&(
+            &self.endpoints,
+            &self.ca,
+            &self.certificate,
+            self.key.expose(),
+        ))
     }
 
     /// Reads the bag of one etcd unit. `None` while it is incomplete.
-    pub fn from_bag(bag: &Bag) -> Option<Result<Self, String>> {
+    pub fn from_bag(bag: &BTreeMap<String, String>) -> Option<Result<Self, String>> {
         let field = |name: &str| {
             bag.get(name)
                 .map(|text| text.trim())

@@ -1,8 +1,8 @@
-//! etcd, which holds Calico's resources and the charm's own records.
+//! etcd: its credentials, its client, and reads that are remembered for a hook.
 
 mod access;
 mod grpc;
-pub mod records;
+
 mod tls;
 mod v2;
 mod validity;

@@ -49,10 +49,6 @@ impl Access {
         let ca = validities(&self.ca, "etcd's CA certificate").max_by_key(|at| at.until);
         client.into_iter().chain(ca).min_by_key(|at| at.until)
     }
-
-    pub fn expiry(&self) -> Option<Timestamp> {
-        self.validity().map(|validity| validity.until)
-    }
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+//! Other programs, and how they fail.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,7 +15,7 @@ pub struct Command {
     pub env: Option<Vec<(String, String)>>,
     pub stdin: Option<Vec<u8>>,
     pub deadline: Duration,
-    /// Whether what it prints there counts as its answer too.
+    /// Whether what it prints to stderr counts as its answer too.
     pub with_stderr: bool,
 }
 
@@ -58,7 +60,7 @@ impl Command {
         }
     }
 
-    pub fn spawn(&self) -> Result<String, Failure> {
+    pub(super) fn spawn(&self) -> Result<String, Failure> {
         let fail = |exit_code, cause| Failure {
             program: self.program.clone(),
             exit_code,

@@ -3,7 +3,8 @@
 pub mod archive;
 mod command;
 mod local;
-pub mod paths;
+
+mod query;
 pub mod runtime;
 pub mod systemd;
 
@@ -16,6 +17,7 @@ use serde::Serialize;
 
 pub use command::{Command, Failure};
 pub use local::LocalHost;
+pub use query::Query;
 
 pub trait Host {
     /// `None` when there is no such file.

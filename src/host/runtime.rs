@@ -1,16 +1,14 @@
-//! The container runtime's command line, for an agent that runs outside Kubernetes.
+//! The container runtime's command line, for a container that runs outside Kubernetes.
 
-use super::Command;
-
-/// The name that the reactive charms gave it too, so that two can never run.
-pub const CONTAINER: &str = "calico-node";
+use super::{Command, Query};
+use crate::image::ImageName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Runtime {
     /// With the path of `ctr`.
-    Containerd(String),
+    Containerd(&'static str),
     /// With the path of `docker`.
-    Docker(String),
+    Docker(&'static str),
 }
 
 impl Runtime {
@@ -36,36 +34,27 @@ impl Runtime {
     }
 
     /// Prints something if the image is there.
-    pub fn find_image(&self, image: &str) -> Command {
+    pub fn find_image(&self, image: &str) -> Query {
         let by_name = format!("name=={}", qualified(image));
-        self.command(
-            &["images", "list", "--quiet", &by_name],
-            &["images", "--quiet", image],
-        )
+        let ctr = ["images", "list", "--quiet", &by_name];
+        Query(self.command(&ctr, &["images", "--quiet", image]))
     }
 
-    /// Prints something if the agent's container exists, running or not.
-    pub fn find_container(&self) -> Command {
-        let (by_id, by_name) = (format!("id=={CONTAINER}"), format!("name=^/{CONTAINER}$"));
-        self.command(
-            &["containers", "list", "--quiet", &by_id],
-            &["ps", "--all", "--quiet", "--filter", &by_name],
-        )
+    /// Prints something if the container exists, running or not.
+    pub fn find_container(&self, name: &str) -> Query {
+        let (by_id, by_name) = (format!("id=={name}"), format!("name=^/{name}$"));
+        let ctr = ["containers", "list", "--quiet", &by_id];
+        Query(self.command(&ctr, &["ps", "--all", "--quiet", "--filter", &by_name]))
     }
 
-    pub fn exec(&self, id: &str, words: &[&str]) -> Command {
-        let mut command = self.command(
-            &["tasks", "exec", "--exec-id", id, CONTAINER],
-            &["exec", CONTAINER],
-        );
-        command
-            .args
-            .extend(words.iter().map(|word| (*word).to_owned()));
-        command
+    /// Runs a health check in a container, as a kubelet's probe does.
+    pub fn probe(&self, name: &str, id: &str, words: &[&str]) -> Query {
+        let ctr = [&["tasks", "exec", "--exec-id", id, name], words].concat();
+        Query(self.command(&ctr, &[&["exec", name], words].concat()))
     }
 
-    /// Each fails if its part is gone already.
-    pub fn remove_container(&self) -> Vec<Command> {
+    /// Each command fails if its part is gone already.
+    pub fn remove_container(&self, name: &str) -> Vec<Command> {
         let steps: &[&[&str]] = match self {
             Self::Containerd(_) => &[
                 &["tasks", "delete", "--force"],
@@ -76,12 +65,18 @@ impl Runtime {
         };
         steps
             .iter()
-            .map(|step| Command::new(self.program(), step.iter().copied().chain([CONTAINER])))
+            .map(|step| Command::new(self.program(), step.iter().copied().chain([name])))
             .collect()
     }
 
-    /// Runs it in the foreground, privileged and on the host's network.
-    pub fn run(&self, image: &str, env: &[(&str, String)], folders: &[&str]) -> Command {
+    /// Runs a container in the foreground, privileged and on the host's network.
+    pub fn run(
+        &self,
+        name: &str,
+        image: &str,
+        env: &[(&str, String)],
+        folders: &[&str],
+    ) -> Command {
         let mut command = self.command(
             &["run", "--rm", "--privileged", "--net-host"],
             &[
@@ -90,25 +85,23 @@ impl Runtime {
                 "--privileged",
                 "--network=host",
                 "--name",
-                CONTAINER,
+                name,
             ],
         );
         let args = &mut command.args;
         args.extend(
             env.iter()
-                .map(|(name, value)| format!("--env={name}={value}")),
+                .map(|(key, value)| format!("--env={key}={value}")),
         );
         match self {
             Self::Containerd(_) => {
-                args.extend(
-                    folders
-                        .iter()
-                        .map(|at| format!("--mount=type=bind,src={at},dst={at},options=rbind:rw")),
-                );
-                args.extend([qualified(image), CONTAINER.into()]);
+                let mount =
+                    |path| format!("--mount=type=bind,src={path},dst={path},options=rbind:rw");
+                args.extend(folders.iter().map(mount));
+                args.extend([qualified(image), name.into()]);
             }
             Self::Docker(_) => {
-                args.extend(folders.iter().map(|at| format!("--volume={at}:{at}")));
+                args.extend(folders.iter().map(|path| format!("--volume={path}:{path}")));
                 args.push(image.into());
             }
         }
@@ -128,25 +121,14 @@ impl Runtime {
                 image.into(),
             ),
         };
-        Command::new(
-            "/bin/sh",
-            [
-                "-c",
-                script,
-                self.program(),
-                &image,
-                archive.unwrap_or_default(),
-            ],
-        )
+        let archive = archive.unwrap_or_default();
+        Command::new("/bin/sh", ["-c", script, self.program(), &image, archive])
     }
 }
 
 /// `ctr` takes no short names, where Docker and the kubelet fill in this registry.
 fn qualified(image: &str) -> String {
-    let has_host = image
-        .split_once('/')
-        .is_some_and(|(first, _)| first.contains(['.', ':']) || first == "localhost");
-    if has_host {
+    if ImageName::parse(image).has_registry() {
         image.into()
     } else {
         format!("docker.io/{image}")

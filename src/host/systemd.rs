@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Command;
-use super::paths::SYSTEMD_UNITS;
 
 pub fn unit_path(name: &str) -> PathBuf {
-    Path::new(SYSTEMD_UNITS).join(name)
+    Path::new("/etc/systemd/system").join(name)
 }
 
 /// For `ExecStart=` and its like.
@@ -22,15 +21,11 @@ pub fn command_line(command: &Command) -> String {
             quoted(text).replace('%', "%%").replace('$', "$$")
         }
     };
-    Vec::from_iter(
-        std::iter::once(&command.program)
-            .chain(&command.args)
-            .map(word),
-    )
-    .join(" ")
+    let words = std::iter::once(&command.program).chain(&command.args);
+    crate::words::join(words.map(word), " ")
 }
 
-/// Also a value in an `EnvironmentFile=`.
+/// A word of a command line, or a value in an `EnvironmentFile=`.
 pub fn quoted(text: &str) -> String {
     format!(
         "\"{}\"",

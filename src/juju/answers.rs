@@ -1,6 +1,6 @@
 //! What Juju last told this unit, kept so that health can be checked between hooks.
 
-use std::cell::{Ref, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -44,7 +44,7 @@ impl Answers {
         }
     }
 
-    /// Unless it is still the one that the options name.
+    /// Drops the secret's contents, unless it is the one at `uri`.
     pub fn forget_secret_other_than(&mut self, uri: Option<&str>) {
         self.secret
             .take_if(|(known, _)| Some(known.as_str()) != uri);
@@ -204,8 +204,8 @@ impl Recorder {
         }
     }
 
-    pub fn answers(&self) -> Ref<'_, Answers> {
-        self.answers.borrow()
+    pub fn answers_mut(&mut self) -> &mut Answers {
+        self.answers.get_mut()
     }
 
     fn note<T>(&self, answer: Result<T>, keep: impl FnOnce(&mut Answers, &T)) -> Result<T> {

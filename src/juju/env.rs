@@ -1,11 +1,12 @@
+//! What Juju tells a hook through its environment.
+
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::RelationId;
-use crate::flavor::Flavor;
-use crate::metadata::Metadata;
+
 use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -96,9 +97,7 @@ impl Event {
 #[derive(Clone, Debug)]
 pub struct Context {
     pub event: Event,
-    pub flavor: Flavor,
-    /// Whether the charm runs from the archive for a takeover.
-    pub is_for_takeover: bool,
+
     pub unit: UnitName,
     pub principal: Option<UnitName>,
     pub model_name: String,
@@ -112,11 +111,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(
-        event: Event,
-        metadata: &Metadata,
-        env: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, String> {
+    pub fn new(event: Event, env: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let var = |name: &str| env(name).filter(|value| !value.is_empty());
         let required = |name: &str| {
             var(name).ok_or_else(|| format!("{name} is not set: hooks run only under Juju"))
@@ -136,10 +131,7 @@ impl Context {
             .and_then(|major| major.parse().ok());
         Ok(Self {
             event,
-            flavor: metadata
-                .flavor()
-                .ok_or("metadata.yaml lacks the resource calico")?,
-            is_for_takeover: metadata.is_for_takeover(),
+
             unit,
             principal: unit_in("JUJU_PRINCIPAL_UNIT")?,
             model_name: var("JUJU_MODEL_NAME").unwrap_or_default(),
@@ -152,11 +144,6 @@ impl Context {
                 .filter_map(proxy)
                 .collect(),
         })
-    }
-
-    /// Whether Juju would accept a refresh back to an earlier charm. Juju 4 never does.
-    pub fn may_refresh_back(&self) -> bool {
-        self.is_for_takeover && self.juju_major < 4
     }
 
     /// Juju may still list a relation during its `broken` hook.
@@ -204,8 +191,8 @@ mod tests {
             "JUJU_VERSION" => Some("4.0-beta7".into()),
             _ => Some(String::new()),
         };
-        let metadata = Metadata::parse(include_str!("../../metadata.yaml")).unwrap();
-        let context = Context::new(Event::Hook("start".into()), &metadata, env).unwrap();
+
+        let context = Context::new(Event::Hook("start".into()), env).unwrap();
         assert_eq!(
             (context.juju_major, context.relation, context.remote_unit),
             (4, None, None)

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Address, Bag, Error, Juju, Owner, RelationId, Result, Status, Subject, UnitName, Values,
 };
-use crate::host::{Command, Failure, LocalHost};
+use crate::host::{Command, Failure, Host, LocalHost};
 use crate::secret::Secret;
 
 /// Long enough for `resource-get` to download from the controller. Juju serves one tool at a
@@ -29,7 +29,7 @@ pub trait Runner {
 
 impl Runner for LocalHost {
     fn spawn(&self, command: &Command) -> std::result::Result<String, Failure> {
-        command.spawn()
+        self.run(command)
     }
 }
 
@@ -177,7 +177,7 @@ impl<R: Runner> Juju for HookTools<R> {
     }
 
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
-        match self.read::<Network>("network-get", &[endpoint]) {
+        match self.read::<Binding>("network-get", &[endpoint]) {
             Err(error) if error.cause.contains("no network config found") => Ok(Vec::new()),
             network => Ok(network?.addresses()),
         }
@@ -226,7 +226,7 @@ impl<R: Runner> Juju for HookTools<R> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct Network {
+struct Binding {
     bind_addresses: Vec<Interface>,
 }
 
@@ -244,7 +244,7 @@ struct InterfaceAddress {
     cidr: String,
 }
 
-impl Network {
+impl Binding {
     /// Leaves out the fan overlay, which carries containers' traffic and not the machine's.
     fn addresses(&self) -> Vec<Address> {
         let real = self
@@ -270,7 +270,7 @@ mod tests {
 
     #[test]
     fn the_binding_skips_the_fan_and_what_is_no_address() {
-        let network: Network = serde_json::from_str(
+        let network: Binding = serde_json::from_str(
             r#"{"bind-addresses":[
                 {"interface-name":"fan-252","addresses":[{"value":"252.0.5.1","cidr":"252.0.0.0/8"}]},
                 {"interface-name":"eth1","addresses":null},

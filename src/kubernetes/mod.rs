@@ -14,11 +14,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use client::KubeClient;
-pub use object::{Kind, Object, ObjectId, field_manager, handover};
+pub use object::{APPLICATION_LABEL, Kind, Object, ObjectId, adoption, field_manager};
 
 use crate::remote::Fault;
 
-/// Where all of Calico's namespaced objects live.
+/// Where all of the charm's namespaced objects live.
 pub const NAMESPACE: &str = "kube-system";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

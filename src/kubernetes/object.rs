@@ -9,9 +9,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::NAMESPACE;
-use crate::calico::manifests::APPLICATION_LABEL;
+
 use crate::reactive::Digest;
 
+/// Names the Juju application whose charm applied an object.
+pub const APPLICATION_LABEL: &str = "juju.io/application";
 /// Shows a field that the charm used to set and no longer does, which comparing cannot.
 const DIGEST_ANNOTATION: &str = "calico.charm/digest";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -124,7 +126,7 @@ impl Object {
 
 /// The patch that hands the fields of the reactive charms' `kubectl apply` to `manager`. The next
 /// apply then removes those that we do not want, and leaves those that an operator set in other ways.
-pub fn handover(live: &Value, manager: &str) -> Option<Value> {
+pub fn adoption(live: &Value, manager: &str) -> Option<Value> {
     let is_old_charms = |entry: &&Value| {
         let managers = ["kubectl", "kubectl-client-side-apply", "before-first-apply"];
         entry["operation"] == "Update"

@@ -1,26 +1,29 @@
+//! The dispatch loop, and the survey that says what it would do.
+
 use std::collections::BTreeSet;
 
 use log::{debug, info, warn};
 
-use super::{Digest, Flag, Handler, Kind, Machine, Performed};
+use super::{Actor, Digest, Flag, FlagKind, Handler, Machine, Performed, PlanOf};
+use crate::words::join;
 
-/// More turns at acting than the longest chain of steps in any handler needs.
-const MAX_TURNS: usize = 12;
+/// How often one handler may act in a run. The longest chain of steps in any needs fewer.
+const MAX_PASSES: usize = 12;
 
 /// Where a handler stood when the run ended.
 pub enum Outcome<M: Machine> {
-    /// Its guard asks for this.
+    /// Its guard waits for this.
     Guarded(String),
     /// Nothing is left to do; it may have notes.
-    Done(Vec<M::Trouble>),
-    /// It could not look, or may not act yet.
-    Waiting(M::Trouble),
+    Done(Vec<M::Condition>),
+    /// It could not read what it needs, or may not act yet.
+    Waiting(M::Condition),
     /// An effect failed.
-    Failed(M::Trouble),
+    Failed(M::Condition),
     /// Its effects succeed and are still needed. The text names its flag and an effect.
     Unsettled(String),
     /// It would perform these, if any, and set its flag; it has these notes. Only a survey ends so.
-    Due(Vec<M::Effect>, Vec<M::Trouble>),
+    Due(Vec<M::Effect>, Vec<M::Condition>),
 }
 
 pub struct Run<M: Machine> {
@@ -33,9 +36,18 @@ pub struct Run<M: Machine> {
 impl<M: Machine> Run<M> {
     pub fn is_set(&self, machine: &M, flag: M::Flag) -> bool {
         match flag.kind() {
-            Kind::Observed => machine.observe(flag),
-            Kind::Unit | Kind::Leader => self.confirmed.contains(&flag),
+            FlagKind::Observed => machine.observe(flag),
+            FlagKind::Unit | FlagKind::Leader => self.confirmed.contains(&flag),
         }
+    }
+
+    /// The handlers that a survey found with work to do.
+    pub fn due(&self) -> Vec<&'static str> {
+        let due = self
+            .outcomes
+            .iter()
+            .filter(|(_, outcome)| matches!(outcome, Outcome::Due(..)));
+        due.map(|(name, _)| *name).collect()
     }
 
     fn new(handlers: &[&Handler<M>]) -> Self {
@@ -54,7 +66,7 @@ pub fn survey<M: Machine>(machine: &M, handlers: &[&Handler<M>]) -> Run<M> {
     let mut assumed = BTreeSet::new();
     for (index, handler) in handlers.iter().enumerate() {
         let is_set = |flag| assumed.contains(&flag) || run.is_set(machine, flag);
-        let outcome = match handler.guard.unmet(is_set) {
+        let outcome = match handler.unmet(machine, is_set) {
             Some(unmet) => Outcome::Guarded(unmet),
             None => preview(machine, handler),
         };
@@ -71,19 +83,19 @@ pub fn survey<M: Machine>(machine: &M, handlers: &[&Handler<M>]) -> Run<M> {
 fn preview<M: Machine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
     let plan = match (handler.plan)(machine) {
         Ok(plan) => plan,
-        Err(trouble) => return Outcome::Waiting(trouble),
+        Err(condition) => return Outcome::Waiting(condition),
     };
-    let redoes_work = plan.redoes_work();
+    let redoes_work = redoes_work::<M>(&plan);
     let mut effects = plan.repairs;
-    if let Some(trouble) = plan.held_by.filter(|_| effects.is_empty()) {
-        return Outcome::Waiting(trouble);
+    if let Some(condition) = plan.held_by.filter(|_| effects.is_empty()) {
+        return Outcome::Waiting(condition);
     }
     let is_recorded = is_recorded(machine, handler, &plan.inputs);
     if is_recorded
         && redoes_work
-        && let Err(trouble) = machine.may_redo(&effects)
+        && let Err(condition) = machine.may_redo(&effects)
     {
-        return Outcome::Waiting(trouble);
+        return Outcome::Waiting(condition);
     }
     if !effects.is_empty() || !is_recorded {
         effects.extend(plan.once);
@@ -101,15 +113,21 @@ fn is_recorded<M: Machine>(machine: &M, handler: &Handler<M>, inputs: &Digest) -
         .is_some_and(|flag| machine.recorded(flag).as_ref() == Some(inputs))
 }
 
+/// Whether the repairs put back work that somebody has undone, if it was done for these inputs.
+fn redoes_work<M: Machine>(plan: &PlanOf<M>) -> bool {
+    !plan.is_update && plan.repairs.iter().any(M::can_be_undone)
+}
+
 /// Runs handlers until none is due.
-pub fn converge<M: Machine>(machine: &mut M, handlers: &[&Handler<M>]) -> Run<M> {
+pub fn converge<M: Machine>(actor: &mut impl Actor<M>, handlers: &[&Handler<M>]) -> Run<M> {
     let mut engine = Engine {
         run: Run::new(handlers),
-        machine,
+        actor,
         batches: 0,
     };
-    let mut turns = vec![0; handlers.len()];
-    // The count of batches at which each handler last planned: until it moves, so would the plan.
+    let mut passes = vec![0; handlers.len()];
+    // How many batches of effects had run when each handler last planned. Until another runs, its
+    // plan would be the same.
     let mut planned_at = vec![None; handlers.len()];
     loop {
         let mut any_was_due = false;
@@ -122,7 +140,7 @@ pub fn converge<M: Machine>(machine: &mut M, handlers: &[&Handler<M>]) -> Run<M>
                 continue;
             }
             let before = engine.batches;
-            let outcome = engine.settle(handler, &mut turns[index]);
+            let outcome = engine.settle(handler, &mut passes[index]);
             let guarded = matches!(outcome, Outcome::Guarded(_));
             any_was_due |= !guarded || engine.batches != before;
             planned_at[index] = (!guarded).then_some(engine.batches);
@@ -135,46 +153,40 @@ pub fn converge<M: Machine>(machine: &mut M, handlers: &[&Handler<M>]) -> Run<M>
 }
 
 struct Engine<'a, M: Machine> {
-    machine: &'a mut M,
+    actor: &'a mut dyn Actor<M>,
     run: Run<M>,
     batches: usize,
 }
 
 impl<M: Machine> Engine<'_, M> {
     /// Plans and acts for one handler until its plan is empty or it cannot go on.
-    fn settle(&mut self, handler: &Handler<M>, turns: &mut usize) -> Outcome<M> {
+    fn settle(&mut self, handler: &Handler<M>, passes: &mut usize) -> Outcome<M> {
         if let Some(flag) = handler.sets {
             self.run.confirmed.remove(&flag);
         }
         let mut just_done = Vec::new();
         loop {
-            if let Some(unmet) = handler
-                .guard
-                .unmet(|flag| self.run.is_set(self.machine, flag))
-            {
+            let machine = self.actor.machine();
+            if let Some(unmet) = handler.unmet(machine, |flag| self.run.is_set(machine, flag)) {
                 return Outcome::Guarded(unmet);
             }
-            let plan = match (handler.plan)(self.machine) {
+            let plan = match (handler.plan)(machine) {
                 Ok(plan) => plan,
-                Err(trouble) => return Outcome::Waiting(trouble),
+                Err(condition) => return Outcome::Waiting(condition),
             };
-            let (finishing, redoes_work) = (plan.repairs.is_empty(), plan.redoes_work());
-            if let Some(trouble) = plan.held_by.filter(|_| finishing) {
+            let (finishing, redoes_work) = (plan.repairs.is_empty(), redoes_work::<M>(&plan));
+            if let Some(condition) = plan.held_by.filter(|_| finishing) {
                 self.record(handler, None);
-                return Outcome::Waiting(trouble);
+                return Outcome::Waiting(condition);
             }
-            let is_recorded = is_recorded(self.machine, handler, &plan.inputs);
+            let is_recorded = is_recorded(machine, handler, &plan.inputs);
             if is_recorded && redoes_work {
-                if let Err(trouble) = self.machine.may_redo(&plan.repairs) {
-                    return Outcome::Waiting(trouble);
+                if let Err(condition) = machine.may_redo(&plan.repairs) {
+                    return Outcome::Waiting(condition);
                 }
-                let repairs = Vec::from_iter(plan.repairs.iter().map(M::Effect::to_string));
-                warn!(
-                    "{}: repairing what has gone missing or changed: {}",
-                    handler.name,
-                    repairs.join(", ")
-                );
-                self.machine.will_redo(&plan.repairs);
+                let (name, repairs) = (handler.name, join(&plan.repairs, ", "));
+                warn!("{name}: repairing what has gone missing or changed: {repairs}");
+                self.actor.will_redo(&plan.repairs);
             }
             let effects = match finishing {
                 false => plan.repairs,
@@ -186,15 +198,15 @@ impl<M: Machine> Engine<'_, M> {
             if let Some(first) = effects.first() {
                 // The flag clears first, so that a kill half way cannot leave it standing.
                 self.record(handler, None);
-                *turns += 1;
-                if effects == just_done || *turns > MAX_TURNS {
+                *passes += 1;
+                if effects == just_done || *passes > MAX_PASSES {
                     let subject = handler
                         .sets
                         .map_or(handler.name.into(), |flag| flag.to_string());
                     return Outcome::Unsettled(format!("{subject} still needs to {first}"));
                 }
                 match self.perform(handler, &effects) {
-                    Err(trouble) => return Outcome::Failed(trouble),
+                    Err(condition) => return Outcome::Failed(condition),
                     Ok(Performed::Stale) => {
                         just_done.clear();
                         continue;
@@ -214,11 +226,11 @@ impl<M: Machine> Engine<'_, M> {
         &mut self,
         handler: &Handler<M>,
         effects: &[M::Effect],
-    ) -> Result<Performed, M::Trouble> {
+    ) -> Result<Performed, M::Condition> {
         self.batches += 1;
         for effect in effects {
             info!("{}: {effect}", handler.name);
-            if self.machine.perform(effect)? == Performed::Stale {
+            if self.actor.perform(effect)? == Performed::Stale {
                 debug!("{}: what it read has changed; planning again", handler.name);
                 return Ok(Performed::Stale);
             }
@@ -228,10 +240,10 @@ impl<M: Machine> Engine<'_, M> {
 
     fn record(&mut self, handler: &Handler<M>, inputs: Option<Digest>) {
         let Some(flag) = handler.sets else { return };
-        if self.machine.recorded(flag) != inputs {
+        if self.actor.machine().recorded(flag) != inputs {
             let verb = if inputs.is_some() { "set" } else { "cleared" };
             info!("{}: {verb} flag {flag}", handler.name);
-            self.machine.record(flag, inputs);
+            self.actor.record(flag, inputs);
         }
     }
 }

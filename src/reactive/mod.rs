@@ -11,9 +11,11 @@
 mod digest;
 mod engine;
 mod handler;
+mod plan;
 mod store;
 
 pub use digest::Digest;
 pub use engine::{Outcome, Run, converge, survey};
-pub use handler::{Flag, Guard, Handler, Kind, Machine, Performed, Plan};
+pub use handler::{Actor, Flag, FlagKind, Handler, Machine, Need, Performed, PlanOf};
+pub use plan::Plan;
 pub use store::{Store, StoreError};

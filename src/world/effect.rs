@@ -3,12 +3,15 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::calico::resource::{Kind, Resource, Save};
-use crate::datastore::{Purge, Write, records};
-use crate::health::{Reason, Seen};
+use serde_json::Value;
+
+use crate::calico::{Resource, ResourceKind, Save, field};
+use crate::condition::{Reason, Seen};
+use crate::datastore::{Purge, Write};
 use crate::host::Command;
 use crate::juju::{Bag, RelationId};
 use crate::kubernetes::{Change, Object, ObjectId};
+use crate::words::join;
 
 #[derive(Clone, PartialEq)]
 pub enum Effect {
@@ -18,9 +21,9 @@ pub enum Effect {
         mode: u32,
     },
     RemoveFile(PathBuf),
-    /// Installs the program that `to` names from a resource's archive.
+    /// Installs the program that `to` names from a Juju resource's archive.
     Unpack {
-        resource: String,
+        resource: &'static str,
         archive: PathBuf,
         to: PathBuf,
     },
@@ -38,17 +41,18 @@ pub enum Effect {
 
     Save(Save),
     Delete(Resource),
-    /// Writes one of the charm's own keys, or of Flannel's.
-    Record(Write),
+    /// Writes one of the charm's own keys in etcd, or of Flannel's.
+    Record(Scope, Write),
     /// Deletes this node's own Flannel lease.
     ReleaseLease(Write),
     /// Runs one of Calico's programs, which writes to etcd.
     RunOnDatastore(Command),
-    /// Runs a step of `calico-upgrade` that the migration cannot do without.
+    /// Runs a step of `calico-upgrade` that a migration cannot do without.
     Migrate(Command),
     Purge(Purge),
 
     Apply(Object, Impact),
+    /// With no value, takes the label off.
     LabelNode {
         node: String,
         label: &'static str,
@@ -57,13 +61,25 @@ pub enum Effect {
     DeleteObject(ObjectId),
     /// Deletes the pod of this node's own agent, by name.
     RestartAgent(String),
-    /// Takes over the fields that an earlier charm set.
-    HandOver(ObjectId, serde_json::Value),
+    /// Takes over the fields that an earlier charm set, by this patch.
+    AdoptFields(ObjectId, Value),
+    /// Makes or deletes an object that lives only as long as this unit's action.
+    Temporary(Change),
 
     /// Stops at the first failure, which is only logged.
     Optional(Vec<Effect>),
 }
 
+/// Whose things an effect changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// One unit's or one node's.
+    Node,
+    /// What the cluster shares. Only the leader may change that.
+    Cluster,
+}
+
+/// How the `plan` action lists an effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Impact {
@@ -77,94 +93,66 @@ pub enum Impact {
 impl Effect {
     /// `None` when the edits change nothing.
     pub fn save(resource: Resource) -> Seen<Option<Self>> {
-        Ok(resource
-            .save()
-            .map_err(|cause| Reason::InvalidObject.with(cause))?
-            .map(Self::Save))
+        let invalid = |cause| Reason::InvalidObject.with(cause);
+        Ok(resource.save().map_err(invalid)?.map(Self::Save))
     }
 
-    pub fn systemctl<const N: usize>(args: [&str; N]) -> Self {
-        Self::Run(Command::new("systemctl", args))
+    pub fn optional(self) -> Self {
+        Self::Optional(vec![self])
     }
 
-    /// For after a stop, which systemd counts as a failure if the unit's program dies of it. Unlike
-    /// a name, a pattern may match no unit.
-    pub fn forget_failure_of(unit: &str) -> Self {
-        Self::systemctl(["reset-failed", &format!("{unit}*")])
-    }
-
-    /// Whether it writes what the cluster shares, which only the leader may do.
-    pub fn is_shared(&self) -> bool {
-        let of_one_node = |resource: &Resource| {
-            resource.kind == Kind::Node || (resource.kind == Kind::BgpPeer && resource.has("node"))
+    pub fn scope(&self) -> Scope {
+        use Effect::*;
+        let scope_of = |resource: &Resource| match resource.kind {
+            ResourceKind::Node => Scope::Node,
+            ResourceKind::BgpPeer if resource.has(field::PEER_NODE) => Scope::Node,
+            _ => Scope::Cluster,
         };
         match self {
-            Self::Save(save) => !of_one_node(save.resource()),
-            Self::Delete(resource) => !of_one_node(resource),
-            Self::Record(write) => !write.key.starts_with(records::REPORTS),
-            Self::DropLeaderSetting(_)
-            | Self::RunOnDatastore(_)
-            | Self::Migrate(_)
-            | Self::Purge(_)
-            | Self::Apply(..)
-            | Self::HandOver(..)
-            | Self::DeleteObject(_) => true,
-            Self::WriteFile { .. }
-            | Self::RemoveFile(_)
-            | Self::Unpack { .. }
-            | Self::CopyFile { .. }
-            | Self::Run(_)
-            | Self::Publish(..)
-            | Self::SetWorkloadVersion(_)
-            | Self::ShowMaintenance(_)
-            | Self::LabelNode { .. }
-            | Self::ReleaseLease(_)
-            | Self::RestartAgent(_)
-            | Self::Optional(_) => false,
+            Save(save) => scope_of(save.resource()),
+            Delete(resource) => scope_of(resource),
+            Record(scope, _) => *scope,
+            DropLeaderSetting(_) | RunOnDatastore(_) | Migrate(_) | Purge(_) => Scope::Cluster,
+            Apply(..) | AdoptFields(..) | DeleteObject(_) => Scope::Cluster,
+            WriteFile { .. } | RemoveFile(_) | Unpack { .. } | CopyFile { .. } => Scope::Node,
+            Run(_) | Publish(..) | SetWorkloadVersion(_) | ShowMaintenance(_) => Scope::Node,
+            LabelNode { .. } | ReleaseLease(_) | RestartAgent(_) | Temporary(_) => Scope::Node,
+            // Each of its effects is judged as it is performed.
+            Optional(_) => Scope::Node,
         }
     }
 
     /// `None` for the charm's own bookkeeping.
     pub fn impact(&self) -> Option<Impact> {
+        use Effect::*;
         match self {
-            Self::Record(_) | Self::DropLeaderSetting(_) | Self::ShowMaintenance(_) => None,
-            Self::Apply(_, impact) => Some(*impact),
-            Self::Save(save) if !save.resource().exists() => Some(Impact::Create),
-            Self::Delete(_)
-            | Self::DeleteObject(_)
-            | Self::RemoveFile(_)
-            | Self::Purge(_)
-            | Self::RunOnDatastore(_) => Some(Impact::Delete),
+            Record(..) | DropLeaderSetting(_) | ShowMaintenance(_) => None,
+            Apply(_, impact) => Some(*impact),
+            Save(save) if !save.resource().exists() => Some(Impact::Create),
+            Delete(_) | DeleteObject(_) | RemoveFile(_) | Purge(_) | RunOnDatastore(_) => {
+                Some(Impact::Delete)
+            }
             _ => Some(Impact::Change),
         }
-    }
-
-    pub(super) fn label_change(node: &str, label: &str, value: Option<&str>) -> Change {
-        let id = crate::kubernetes::Kind::of::<k8s_openapi::api::core::v1::Node>().named(node);
-        Change::Patch(
-            id,
-            serde_json::json!({"metadata": {"labels": {label: value}}}),
-        )
     }
 }
 
 /// Goes to the log, so it never shows a file's or a Secret's contents.
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use Effect::*;
         match self {
-            Self::WriteFile { path, .. } | Self::CopyFile { to: path, .. } => {
+            WriteFile { path, .. } | CopyFile { to: path, .. } => {
                 write!(f, "write {}", path.display())
             }
-            Self::RemoveFile(path) => write!(f, "remove {}", path.display()),
-            Self::Unpack { resource, to, .. } => {
+            RemoveFile(path) => write!(f, "remove {}", path.display()),
+            Unpack { resource, to, .. } => {
                 write!(f, "install {} from resource {resource}", to.display())
             }
-            Self::Run(command) | Self::RunOnDatastore(command) | Self::Migrate(command) => {
-                write!(f, "run {command}")
-            }
-            Self::Purge(purge) => write!(f, "delete all keys under {}", purge.prefix),
-            Self::ShowMaintenance(message) => write!(f, "show the status {message:?}"),
-            Self::Publish(relation, bag) => {
+            Run(command) | RunOnDatastore(command) | Migrate(command) => write!(f, "run {command}"),
+            Purge(purge) => write!(f, "delete all keys under {}", purge.prefix),
+            ShowMaintenance(message) => write!(f, "show the status {message:?}"),
+            Publish(relation, bag) => {
                 f.write_str("publish")?;
                 bag.iter().try_for_each(|(key, value)| match value.len() {
                     ..=200 => write!(f, " {key}={value}"),
@@ -172,44 +160,26 @@ impl fmt::Display for Effect {
                 })?;
                 write!(f, " on {relation}")
             }
-            Self::SetWorkloadVersion(version) => write!(f, "set the workload version to {version}"),
-            Self::DropLeaderSetting(key) => write!(f, "clear the leader setting {key}"),
-            Self::Save(save) => save.fmt(f),
-            Self::Delete(resource) => write!(f, "delete {resource}"),
-            Self::Record(Write {
-                key,
-                value: Some(_),
-                ..
-            }) => write!(f, "write {key}"),
-            Self::Record(Write {
-                key, value: None, ..
-            })
-            | Self::ReleaseLease(Write { key, .. }) => write!(f, "delete {key}"),
-            Self::Apply(object, Impact::Restart) => {
+            SetWorkloadVersion(version) => write!(f, "set the workload version to {version}"),
+            DropLeaderSetting(key) => write!(f, "clear the leader setting {key}"),
+            Save(save) => save.fmt(f),
+            Delete(resource) => write!(f, "delete {resource}"),
+            Record(_, write) if write.value.is_some() => write!(f, "write {}", write.key),
+            Record(_, write) | ReleaseLease(write) => write!(f, "delete {}", write.key),
+            Apply(object, Impact::Restart) => {
                 write!(f, "change {} and restart its pods", object.id)
             }
-            Self::Apply(object, impact) => write!(f, "{impact} {}", object.id),
-            Self::LabelNode {
-                node,
-                label,
-                value: Some(value),
-            } => write!(f, "label node {node} {label}={value}"),
-            Self::LabelNode {
-                node,
-                label,
-                value: None,
-            } => write!(f, "take label {label} off node {node}"),
-            Self::HandOver(id, _) => write!(f, "take over the fields of {id}"),
-            Self::DeleteObject(id) => write!(f, "delete {id}"),
-            // Without the name, so that it counts as the same repair each time.
-            Self::RestartAgent(_) => write!(f, "restart this node's agent"),
-            Self::Optional(effects) => {
-                write!(
-                    f,
-                    "try to {}",
-                    Vec::from_iter(effects.iter().map(Self::to_string)).join(", then ")
-                )
-            }
+            Apply(object, impact) => write!(f, "{impact} {}", object.id),
+            LabelNode { node, label, value } => match value {
+                Some(value) => write!(f, "label node {node} {label}={value}"),
+                None => write!(f, "take label {label} off node {node}"),
+            },
+            AdoptFields(id, _) => write!(f, "take over the fields of {id}"),
+            DeleteObject(id) => write!(f, "delete {id}"),
+            Temporary(change) => write!(f, "change {}", change.id()),
+            // Without the pod's name, so that it counts as the same repair each time.
+            RestartAgent(_) => write!(f, "restart this node's agent"),
+            Optional(effects) => write!(f, "try to {}", join(effects, ", then ")),
         }
     }
 }

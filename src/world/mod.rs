@@ -1,52 +1,47 @@
-//! All that a hook can see, read when first asked for and then remembered.
+//! All that a hook can read, and the executor that makes all of its writes.
 //!
-//! Handlers get a `&World` and so can only look. Effects need a `&mut World`, and drop what they
-//! make stale.
+//! Handlers and checks get a `&World`. Its ports are private to this module and it offers only
+//! reads, so all that they can do is return an `Effect`. Only the `Executor` performs one.
 
-pub mod admission;
-mod calico;
-mod cluster;
+mod cache;
 mod effect;
-mod flannel;
-mod history;
+mod etcd;
+mod executor;
+mod juju;
+mod kubernetes;
 mod machine;
-mod migration;
-mod neighbours;
-mod notes;
 mod perform;
-mod registry;
-mod relations;
-mod repairs;
-mod rollout;
-mod service;
-mod settings;
-mod upgrade;
+mod state;
+pub mod systemd;
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::any::{Any, type_name};
+use std::cell::RefCell;
 
-use log::warn;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-pub use calico::Member;
-pub use effect::{Effect, Impact};
-pub use migration::{OLD_CONTROLLER, OLD_MIGRATION_NEEDED};
-pub use relations::LocalRelation;
-pub use service::{AgentService, CALICO_RESOURCE, CNI_PLUGINS};
-pub use settings::Settings;
-pub use upgrade::OLD_COMPLETION_NEEDED;
+pub use effect::{Effect, Impact, Scope};
+pub use etcd::{ENDPOINTS_VARIABLE, installed_access};
+pub use executor::Executor;
+pub use juju::{CNI, COS_AGENT, LocalRelation, NRPE};
+pub use state::{TIMER_HOOK, read_state};
 
+use crate::condition::{Condition, Reason, Seen};
 use crate::datastore::{Access, Datastore, Etcd};
-use crate::flavor::Flavor;
-use crate::health::{Condition, Reason, Seen};
+use crate::flag::Flag;
+use crate::flavor::{Flavor, Networking};
 use crate::host::Host;
-use crate::host::paths::UnitFiles;
 use crate::juju::leader_data::LeaderData;
-use crate::juju::{Address, Context, Juju, Recorder, RelationId, UnitName, Values};
-use crate::kubernetes::views::{Node, Pod};
+use crate::juju::{Context, Juju, Recorder, UnitName, Values};
 use crate::kubernetes::{ApiServer, Kubernetes};
-use crate::reactive::{Digest, Store};
+use crate::metadata::Archive;
+use crate::paths::UnitFiles;
+use crate::reactive::{self, Digest, Flag as _, FlagKind, Store};
 use crate::remote::Fault;
 use crate::secret::Secret;
+use cache::{Cache, Fact};
+
+pub type Plan = reactive::Plan<Effect, Condition>;
 
 /// Every way out of the process.
 pub struct Ports {
@@ -60,241 +55,130 @@ pub trait Connector {
     fn api_server(&self, kubeconfig: &Secret) -> Result<Box<dyn ApiServer>, Fault>;
 }
 
-/// Looked at once. A failure is remembered too, so that nothing is waited for twice.
-struct Fact<T>(OnceCell<Seen<T>>);
-
-impl<T> Default for Fact<T> {
-    fn default() -> Self {
-        Self(OnceCell::new())
-    }
+/// The options that the charm goes by: Juju's if they are good, and else the last that were.
+pub struct InForce {
+    pub config: Box<dyn Sections>,
+    /// Whether `config` is what Juju's options say now.
+    pub is_current: bool,
+    /// Why Juju's options were refused, or what is doubtful in them.
+    pub remarks: Vec<Condition>,
 }
 
-impl<T> Fact<T> {
-    fn known(value: T) -> Self {
-        Self(Ok(value).into())
-    }
+/// Parsed options. Each feature has a section, and finds it by its type.
+pub trait Sections {
+    fn sections(&self) -> Vec<&dyn Any>;
+}
 
-    fn get(&self, look: impl FnOnce() -> Seen<T>) -> Seen<&T> {
-        self.0.get_or_init(look).as_ref().map_err(Condition::from)
-    }
+/// Choosing the options takes every feature's checks, so the layer above them supplies it.
+pub type ChooseOptions = fn(&World) -> Seen<InForce>;
 
-    fn get_mut(&mut self) -> Option<&mut T> {
-        self.0.get_mut()?.as_mut().ok()
-    }
+/// For how long `World::cached` keeps an answer.
+pub enum Until {
+    HookEnds,
+    KubernetesChanges,
+    CommandRuns,
 }
 
 #[derive(Default)]
 struct Facts {
-    is_imagined: bool,
+    is_dry_run: bool,
     is_leader: Fact<bool>,
     leader_data: Fact<LeaderData>,
-    options: Fact<Values>,
-    settings: Fact<Settings>,
-    bgp_passwords: Fact<BTreeMap<String, Secret>>,
+    option_values: Fact<Values>,
+    in_force: Fact<InForce>,
     cni: Fact<Vec<LocalRelation>>,
-    collectors: Fact<Vec<RelationId>>,
-    known_units: Fact<BTreeSet<UnitName>>,
-    units: Fact<BTreeSet<UnitName>>,
-    binding: Fact<Vec<Address>>,
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,
-    kubernetes_minor: Fact<u16>,
-    service_probe: Fact<()>,
-    history: Fact<history::History>,
-    cluster: ClusterFacts,
-}
-
-/// Worked out from lists, which any change in Kubernetes may alter.
-#[derive(Default)]
-struct ClusterFacts {
-    node: Fact<Node>,
-    own_agent: Fact<Option<Pod>>,
-    agents: Fact<Vec<Pod>>,
-    nodes: Fact<Vec<Node>>,
+    until_hook_ends: Cache,
+    until_kubernetes_changes: Cache,
+    until_command_runs: Cache,
 }
 
 pub struct World {
     pub context: Context,
-    recorder: Recorder,
+    pub archive: Archive,
+    juju: Recorder,
     host: Box<dyn Host>,
     connector: Box<dyn Connector>,
+    choose_options: ChooseOptions,
     facts: Facts,
     store: RefCell<Store>,
-    /// The store as it is on disk, or the bytes there that are no store.
-    saved_store: Result<Store, Vec<u8>>,
 }
 
 impl World {
-    pub fn new(context: Context, ports: Ports) -> Self {
-        let files = UnitFiles::of(&context.unit);
-        let path = files.store();
-        let rebuilding = |cause: &dyn std::fmt::Display| {
-            warn!("rebuilding the flag store {}: {cause}", path.display())
-        };
-        let saved_store = match ports.host.read(&path) {
-            Ok(Some(bytes)) => Store::decode(&bytes)
-                .inspect_err(|error| rebuilding(error))
-                .map_err(|_| bytes),
-            Ok(None) => Ok(Store::default()),
-            Err(error) => {
-                rebuilding(&error);
-                Ok(Store::default())
-            }
-        };
-        let store = RefCell::new(saved_store.clone().unwrap_or_default());
-        let last: Option<notes::LastHook> =
-            notes::read_note(ports.host.as_ref(), &files.last_hook());
-        Self {
-            context,
-            recorder: Recorder::new(ports.juju, last.map(|it| it.answers).unwrap_or_default()),
-            host: ports.host,
-            connector: ports.connector,
-            facts: Facts::default(),
-            store,
-            saved_store,
-        }
-    }
-
-    /// From here on the world is as the leader would see it with these options. For surveys only.
-    pub fn imagine(&mut self, options: Values) {
-        self.facts = Facts {
-            is_imagined: true,
-            options: Fact::known(options),
-            is_leader: Fact::known(true),
-            ..Facts::default()
-        };
-    }
-
-    /// An imagined world waits for nobody: other units will have done their part.
-    pub fn is_imagined(&self) -> bool {
-        self.facts.is_imagined
-    }
-
-    pub fn flavor(&self) -> Flavor {
-        self.context.flavor
-    }
-
-    pub fn uses_daemon_set(&self, release: crate::calico::Release) -> bool {
-        self.flavor().uses_daemon_set(release)
-    }
-
     pub fn unit(&self) -> &UnitName {
         &self.context.unit
     }
 
-    pub fn juju(&self) -> &dyn Juju {
-        &self.recorder
+    pub fn application(&self) -> &str {
+        &self.unit().application
     }
 
-    pub fn host(&self) -> &dyn Host {
-        self.host.as_ref()
+    pub fn flavor(&self) -> Flavor {
+        self.archive.flavor
+    }
+
+    pub fn networking(&self) -> Networking {
+        self.flavor().networking()
     }
 
     pub fn files(&self) -> UnitFiles {
         UnitFiles::of(self.unit())
     }
 
-    pub fn is_leader(&self) -> Seen<bool> {
-        self.facts
-            .is_leader
-            .get(|| Ok(self.juju().is_leader()?))
-            .copied()
+    /// Whether this is the `plan` action, which takes it that other units have done their part.
+    pub fn is_dry_run(&self) -> bool {
+        self.facts.is_dry_run
     }
 
-    /// Asks again, as leadership can be lost in the middle of a hook.
-    pub fn is_still_leader(&mut self) -> Seen<bool> {
-        if self.is_leader()? {
-            self.facts.is_leader = Fact::default();
-        }
-        self.is_leader()
+    /// The first call after a change of options checks them against the cluster, which can take
+    /// a list of every node.
+    pub fn in_force(&self) -> Seen<&InForce> {
+        self.facts.in_force.get(|| (self.choose_options)(self))
     }
 
-    pub fn leader_data(&self) -> Seen<&LeaderData> {
-        self.facts
-            .leader_data
-            .get(|| Ok(LeaderData::load(self.juju(), &self.context)?))
+    /// One section of the options in force.
+    pub fn options<T: 'static>(&self) -> Seen<&T> {
+        let mut sections = self.in_force()?.config.sections().into_iter();
+        let unknown = || format!("the charm does not read {}", type_name::<T>());
+        sections
+            .find_map(<dyn Any>::downcast_ref)
+            .ok_or_else(|| Reason::InvalidConfig.with(unknown()))
     }
 
-    /// Takes effect for other units at `save_leader_data`.
-    pub fn set_leader_data(&mut self, key: &str, value: Option<&str>) {
-        if self.leader_data().is_ok()
-            && let Some(data) = self.facts.leader_data.get_mut()
-        {
-            data.set(key, value);
-        }
-    }
-
-    /// A deposed leader drops its changes: its successor finds the same facts in the cluster.
-    pub fn save_leader_data(&mut self) -> Seen<()> {
-        if !self
-            .facts
-            .leader_data
-            .get_mut()
-            .is_some_and(|data| data.has_changes())
-        {
-            return Ok(());
-        }
-        match (self.is_still_leader()?, self.facts.leader_data.get_mut()) {
-            (true, Some(data)) => data.save(&self.recorder, &self.context)?,
-            _ => self.facts.leader_data = Fact::default(),
-        }
-        Ok(())
-    }
-
-    pub fn unit_flag(&self, name: &str) -> Option<Digest> {
-        self.store.borrow().flags.get(name).cloned()
-    }
-
-    pub fn set_unit_flag(&mut self, name: &str, inputs: Option<Digest>) {
-        let flags = &mut self.store.get_mut().flags;
-        if let Some(inputs) = inputs {
-            flags.insert(name.into(), inputs);
-            return;
-        }
-        // A set flag can wait for the end of the hook. A cleared one must not outlive a kill.
-        flags.remove(name);
-        if let Err(failure) = self.save_store() {
-            warn!("{failure}");
+    /// The digest that a stored flag was last set for.
+    pub fn flag(&self, flag: Flag) -> Option<Digest> {
+        let name = flag.to_string();
+        match flag.kind() {
+            FlagKind::Observed => None,
+            FlagKind::Unit => self.store.borrow().flags.get(&name).cloned(),
+            FlagKind::Leader => Some(self.leader_data().ok()?.get(&name)?.to_owned().into()),
         }
     }
 
-    /// An answer that was costly to get. It is kept with the flags.
-    pub fn memo<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+    /// Calls `read` once, and keeps its answer. Each closure in the source has its own.
+    pub fn cached<T: 'static, F>(&self, until: Until, read: F) -> Seen<&T>
+    where
+        F: FnOnce(&Self) -> Seen<T> + Copy + 'static,
+    {
+        let cache = match until {
+            Until::HookEnds => &self.facts.until_hook_ends,
+            Until::KubernetesChanges => &self.facts.until_kubernetes_changes,
+            Until::CommandRuns => &self.facts.until_command_runs,
+        };
+        cache.fact::<F, T>().get(|| read(self))
+    }
+
+    /// What an earlier hook kept under this name in the flag store.
+    pub fn memo<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         self.store.borrow().memo(name)
     }
 
-    pub fn set_memo(&self, name: &str, value: &impl serde::Serialize) {
-        self.store.borrow_mut().set_memo(name, value);
-    }
-
-    pub fn save_store(&mut self) -> Seen<()> {
-        let store = self.store.borrow().clone();
-        match &self.saved_store {
-            Ok(saved) if *saved == store => return Ok(()),
-            Ok(_) => {}
-            Err(unread) => self.write_file(&self.files().unread_store(), unread, 0o600)?,
-        }
-        self.write_file(&self.files().store(), &store.encode(), 0o600)?;
-        self.saved_store = Ok(store);
-        Ok(())
-    }
-}
-
-fn etcd_trouble(fault: Fault) -> Condition {
-    match fault {
-        Fault::Unreachable(cause) => Reason::EtcdUnreachable.with(cause),
-        Fault::Refused(cause) | Fault::Rejected(cause) => Reason::EtcdRefuses.with(cause),
-        Fault::OutOfTime => Reason::OutOfTime.with("etcd"),
-    }
-}
-
-fn api_trouble(fault: Fault) -> Condition {
-    match fault {
-        Fault::Unreachable(cause) => Reason::ApiUnreachable.with(cause),
-        Fault::Refused(cause) => {
-            Reason::ApiRefuses.with(format!("{cause}; check {}", crate::host::paths::KUBECONFIG))
-        }
-        Fault::Rejected(cause) => Reason::ApiRefuses.with(cause),
-        Fault::OutOfTime => Reason::OutOfTime.with("the Kubernetes API"),
+    /// For an answer that is costly to get. `read` is given its last one, from whichever hook.
+    pub fn memoized<T>(&self, name: &str, read: impl FnOnce(Option<T>) -> Seen<T>) -> Seen<T>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        read(self.memo(name)).inspect(|answer| self.store.borrow_mut().set_memo(name, answer))
     }
 }

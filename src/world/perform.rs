@@ -1,101 +1,119 @@
-//! The one place where effects happen.
+//! Performs effects, and drops the cached reads that each makes stale.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use log::warn;
+use serde_json::json;
 
-use super::machine::file_trouble;
-use super::{ClusterFacts, Effect, Fact, World, api_trouble, etcd_trouble};
+use super::cache::{Cache, Fact};
+use super::etcd::etcd_condition;
+use super::kubernetes::api_condition;
+use super::machine::file_failure;
+use super::{Effect, Executor, Scope, World};
+use crate::condition::{Reason, Seen};
 use crate::datastore::Write;
-use crate::health::{Reason, Seen};
 use crate::host::{Command, archive};
-use crate::juju::{Owner, State, Status, Subject};
+use crate::juju::{Juju, Owner, State, Status, Subject};
 use crate::kubernetes::{Change, Kind};
 use crate::reactive::Performed;
 
 const PROGRAM_MODE: u32 = 0o755;
 
-impl World {
-    pub fn carry_out(&mut self, effect: &Effect) -> Seen<Performed> {
-        if effect.is_shared() && !self.is_still_leader()? {
+impl Executor {
+    /// A unit that no longer leads changes nothing that the cluster shares.
+    pub fn perform(&mut self, effect: &Effect) -> Seen<Performed> {
+        if effect.scope() == Scope::Cluster && !self.is_still_leader()? {
             return Ok(Performed::Stale);
         }
-        self.carry_out_on_any_unit(effect)
+        self.perform_on_any_unit(effect)
+    }
+
+    /// Stops at the first failure, and goes on past an effect that is stale.
+    pub fn perform_all(&mut self, effects: impl IntoIterator<Item = Effect>) -> Seen<()> {
+        let mut effects = effects.into_iter();
+        effects.try_for_each(|effect| self.perform(&effect).map(drop))
+    }
+
+    /// Plans against the world as it is now, and performs that.
+    pub fn carry_out<E>(&mut self, plan: impl FnOnce(&World) -> Seen<E>) -> Seen<()>
+    where
+        E: IntoIterator<Item = Effect>,
+    {
+        self.perform_all(plan(&self.world)?)
     }
 
     /// Without asking who leads: for when the application has stopped running this charm.
-    pub fn carry_out_on_any_unit(&mut self, effect: &Effect) -> Seen<Performed> {
+    pub fn perform_on_any_unit(&mut self, effect: &Effect) -> Seen<Performed> {
+        use Effect::*;
+        let world = &mut self.world;
         match effect {
-            Effect::WriteFile {
+            WriteFile {
                 path,
                 contents,
                 mode,
             } => self.write_file(path, contents, *mode)?,
-            Effect::RemoveFile(path) => self
-                .host()
+            RemoveFile(path) => world
+                .host
                 .remove(path)
-                .map_err(|error| file_trouble("remove", path, &error))?,
-            Effect::Unpack {
+                .map_err(file_failure("remove", path))?,
+            Unpack {
                 resource,
                 archive,
                 to,
             } => self.unpack(resource, archive, to)?,
-            Effect::CopyFile { from, to } => self.install(to, self.read_whole(from)?)?,
-            Effect::Run(command) => {
-                // A service that it starts may have written to etcd by the time that it returns.
-                self.facts.service_probe = Fact::default();
-                if let Some((_, datastore)) = self.facts.etcd.get_mut() {
+            CopyFile { from, to } => self.install(to, self.read_whole(from)?)?,
+            Run(command) => {
+                // A service that the command starts may have written to etcd by its end.
+                world.facts.until_command_runs = Cache::default();
+                if let Some((_, datastore)) = world.facts.etcd.get_mut() {
                     datastore.forget_reads();
                 }
                 self.run(command)?;
             }
-            Effect::Publish(relation, bag) => {
-                self.facts.cni = Fact::default();
-                self.juju()
-                    .relation_set(relation, Owner::Unit(self.unit()), bag)?;
+
+            Publish(relation, bag) => {
+                world.facts.cni = Fact::default();
+                let owner = Owner::Unit(world.unit());
+                world.juju.relation_set(relation, owner, bag)?;
             }
-            Effect::SetWorkloadVersion(version) => self.juju().application_version_set(version)?,
-            Effect::DropLeaderSetting(key) => {
+            SetWorkloadVersion(version) => world.juju.application_version_set(version)?,
+            ShowMaintenance(message) => {
+                let (state, message) = (State::Maintenance, message.to_string());
+                self.set_status(Subject::Unit, &Status { state, message })?;
+            }
+            DropLeaderSetting(key) => {
                 self.set_leader_data(key, None);
                 self.save_leader_data()?;
-                if !self.is_leader()? {
-                    return Ok(Performed::Stale);
-                }
+                return self.world.is_leader().map(performed);
             }
-            Effect::Save(save) => return self.write(&save.to_write(self.host().now())),
-            Effect::Delete(resource) => return self.write(&resource.delete()),
-            Effect::Record(write) | Effect::ReleaseLease(write) => return self.write(write),
-            Effect::RunOnDatastore(command) => {
-                self.datastore()?.forget_reads();
+
+            Save(save) => return self.write(&save.to_write(self.world.now())),
+            Delete(resource) => return self.write(&resource.delete()),
+            Record(_, write) | ReleaseLease(write) => return self.write(write),
+            RunOnDatastore(command) => {
+                world.datastore()?.forget_reads();
                 self.run(command)?;
             }
-            Effect::Migrate(command) => self.run_migration_step(command)?,
-            Effect::Purge(purge) => {
-                let purged = self.datastore()?.purge(purge);
-                return purged.map(performed).map_err(etcd_trouble);
+            Migrate(command) => self.migrate(command)?,
+            Purge(purge) => {
+                let purged = world.datastore()?.purge(purge);
+                return purged.map(performed).map_err(etcd_condition);
             }
-            Effect::ShowMaintenance(message) => {
-                let (state, message) = (State::Maintenance, message.to_string());
-                self.juju()
-                    .status_set(Subject::Unit, &Status { state, message })?;
+
+            Apply(object, _) => return self.change(Change::Apply(object.clone())),
+            LabelNode { node, label, value } => {
+                let patch = json!({"metadata": {"labels": {*label: value}}});
+                return self.change(Change::Patch(Kind::of::<Node>().named(node), patch));
             }
-            Effect::Apply(object, _) => return self.change(&Change::Apply(object.clone())),
-            Effect::LabelNode { node, label, value } => {
-                return self.change(&Effect::label_change(node, label, *value));
-            }
-            Effect::HandOver(id, patch) => {
-                return self.change(&Change::Patch(id.clone(), patch.clone()));
-            }
-            Effect::DeleteObject(id) => return self.change(&Change::Delete(id.clone())),
-            Effect::RestartAgent(pod) => {
-                return self.change(&Change::Delete(Kind::of::<Pod>().named(pod)));
-            }
-            Effect::Optional(effects) => {
-                if let Err(failure) = effects
-                    .iter()
-                    .try_for_each(|effect| self.carry_out(effect).map(drop))
-                {
+            AdoptFields(id, patch) => return self.change(Change::Patch(id.clone(), patch.clone())),
+            DeleteObject(id) => return self.change(Change::Delete(id.clone())),
+            RestartAgent(pod) => return self.change(Change::Delete(Kind::of::<Pod>().named(pod))),
+            Temporary(change) => return self.change(change.clone()),
+
+            Optional(effects) => {
+                if let Err(failure) = self.perform_all(effects.clone()) {
                     warn!("going on without it: {failure}");
                 }
             }
@@ -103,64 +121,60 @@ impl World {
         Ok(Performed::Done)
     }
 
-    fn run(&self, command: &Command) -> Seen<()> {
-        self.host()
-            .run(command)
-            .map(drop)
-            .map_err(|failure| Reason::HostFailure.with(failure))
+    pub(super) fn write_file(&mut self, path: &Path, contents: &[u8], mode: u32) -> Seen<()> {
+        let written = self.world.host.write(path, contents, mode);
+        written.map_err(file_failure("write", path))
+    }
+
+    fn run(&mut self, command: &Command) -> Seen<String> {
+        let printed = self.world.host.run(command);
+        printed.map_err(|failure| Reason::HostFailure.with(failure))
+    }
+
+    fn migrate(&mut self, command: &Command) -> Seen<()> {
+        self.world.datastore()?.forget_reads();
+        self.world.host.run(command).map(drop).map_err(|failure| {
+            warn!("{failure}");
+            // The tool prints its progress first, and a status has no room for that.
+            let cause = &failure.cause[failure.cause.rfind("Failed to ").unwrap_or_default()..];
+            let step = command.args.first().map_or("", String::as_str);
+            Reason::CannotMigrate.with(format!("calico-upgrade {step}: {cause}"))
+        })
     }
 
     fn read_whole(&self, path: &Path) -> Seen<Vec<u8>> {
-        self.read_file(path)?
-            .ok_or_else(|| file_trouble("read", path, &std::io::ErrorKind::NotFound.into()))
+        let missing = || file_failure("read", path)(ErrorKind::NotFound.into());
+        self.world.read_file(path)?.ok_or_else(missing)
     }
 
-    fn unpack(&self, resource: &str, archive: &Path, to: &Path) -> Seen<()> {
-        let (name, architecture) = (
-            to.file_name().unwrap_or_default().to_string_lossy(),
-            self.host().architecture(),
-        );
-        let refused = |refusal| {
-            Reason::BadResource.with(format!("{}: {refusal}", architecture.resource(resource)))
-        };
-        self.install(
-            to,
-            archive::program(&self.read_whole(archive)?, &name, architecture).map_err(refused)?,
-        )
+    fn unpack(&mut self, resource: &str, archive: &Path, to: &Path) -> Seen<()> {
+        let name = to.file_name().unwrap_or_default().to_string_lossy();
+        let resource = self.world.resource_name(resource);
+        let refused = |refusal| Reason::BadResource.with(format!("{resource}: {refusal}"));
+        let bytes = self.read_whole(archive)?;
+        let program = archive::program(&bytes, &name, self.world.architecture());
+        self.install(to, program.map_err(refused)?)
     }
 
-    fn install(&self, to: &Path, program: Vec<u8>) -> Seen<()> {
-        match self.ensure_file(to, program, PROGRAM_MODE)? {
-            Some(Effect::WriteFile {
-                path,
-                contents,
-                mode,
-            }) => self.write_file(&path, &contents, mode),
-            _ => Ok(()),
-        }
+    fn install(&mut self, to: &Path, program: Vec<u8>) -> Seen<()> {
+        self.perform_all(self.world.ensure_file(to, program, PROGRAM_MODE)?)
     }
 
-    fn write(&self, write: &Write) -> Seen<Performed> {
-        self.datastore()?
-            .write(write)
-            .map(performed)
-            .map_err(etcd_trouble)
+    fn write(&mut self, write: &Write) -> Seen<Performed> {
+        let written = self.world.datastore()?.write(write);
+        written.map(performed).map_err(etcd_condition)
     }
 
-    /// Outside of effects, only for an action's own short-lived objects.
-    pub fn change(&mut self, change: &Change) -> Seen<Performed> {
-        self.facts.cluster = ClusterFacts::default();
-        self.kubernetes()?
-            .change(change)
-            .map(performed)
-            .map_err(api_trouble)
+    fn change(&mut self, change: Change) -> Seen<Performed> {
+        self.world.facts.until_kubernetes_changes = Cache::default();
+        let changed = self.world.kubernetes()?.change(&change);
+        changed.map(performed).map_err(api_condition)
     }
 }
 
 fn performed(was_written: bool) -> Performed {
-    if was_written {
-        Performed::Done
-    } else {
-        Performed::Stale
+    match was_written {
+        true => Performed::Done,
+        false => Performed::Stale,
     }
 }

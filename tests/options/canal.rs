@@ -1,6 +1,8 @@
 //! Canal's options, and that what the two charms both declare stays the same.
 
-use calico_charm::config::{self, Parsed, Problem};
+use calico_charm::calico::stage::default_release;
+use calico_charm::charm::options::{self, Parsed};
+use calico_charm::config::{self, Problem};
 use calico_charm::flavor::Flavor::Canal;
 use calico_charm::juju::Values;
 use ipnet::Ipv4Net;
@@ -23,7 +25,7 @@ struct Case {
 }
 
 fn parse(options: &Values) -> Result<Parsed, Problem> {
-    config::parse(options, "canal", Canal)
+    options::parse(options, "canal", Canal)
 }
 
 /// What lies at `pointer` in calico's file, and in canal's.
@@ -49,7 +51,7 @@ fn each_case_means_what_it_says() {
         assert_eq!(warnings, [], "{id}");
         assert_eq!(config.network.ipv4_range().ok(), case.network, "{id}");
         assert_eq!(config.flannel.interface, case.interface, "{id}");
-        assert_eq!(config.ignore_loose_rpf, case.ignore_loose_rpf, "{id}");
+        assert_eq!(config.agent.ignore_loose_rpf, case.ignore_loose_rpf, "{id}");
     }
 }
 
@@ -93,7 +95,8 @@ fn what_the_python_charm_declared_is_still_there() {
     let images = config
         .images
         .sources(Default::default())
-        .at(Canal.default_release());
+        .stage(default_release(Canal))
+        .images;
     assert_eq!(images.node, "ghcr.io/canonical/cdk/calico/node:v3.10.1");
     assert_eq!(
         images.controller,

@@ -9,7 +9,8 @@ mod render;
 mod respelling;
 mod spellings;
 
-use calico_charm::config::{self, Parsed, Problem};
+use calico_charm::charm::options::{self, Parsed};
+use calico_charm::config::{self, Problem};
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::Values;
 use proptest::test_runner::{self, RngSeed};
@@ -24,7 +25,7 @@ fn parse(options: &[(&str, &str)]) -> Result<Parsed, Problem> {
 }
 
 fn parse_values(options: &Values) -> Result<Parsed, Problem> {
-    config::parse(options, "calico", Flavor::Calico)
+    options::parse(options, "calico", Flavor::Calico)
 }
 
 fn names() -> Vec<String> {

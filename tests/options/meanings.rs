@@ -1,7 +1,9 @@
 //! Each case in `cases.yaml` gets its verdict, and the resources that it means.
 
-use calico_charm::calico::resource::Resource;
-use calico_charm::config::{Config, Problem};
+use calico_charm::calico::Resource;
+use calico_charm::calico::field::Field;
+use calico_charm::charm::options::Config;
+use calico_charm::config::Problem;
 use serde_json::Value;
 
 use crate::cases::{self, Advertised, Case, Meaning, Node, Peer, Pool, Verdict};
@@ -70,10 +72,10 @@ fn applied(case: &Case) -> Vec<Problem> {
 
 fn assert_network(id: &str, config: &Config, meaning: &Meaning) {
     let pool = |resource: &Resource| Pool {
-        cidr: resource.get("cidr").unwrap(),
-        ipip: resource.get("ipipMode").unwrap(),
-        vxlan: resource.get("vxlanMode").unwrap(),
-        nat_outgoing: resource.get("natOutgoing").unwrap_or_default(),
+        cidr: resource.get(Field::new("cidr")).unwrap(),
+        ipip: resource.get(Field::new("ipipMode")).unwrap(),
+        vxlan: resource.get(Field::new("vxlanMode")).unwrap(),
+        nat_outgoing: resource.get(Field::new("natOutgoing")).unwrap_or_default(),
     };
     assert_eq!(
         Vec::from_iter(render::pools(config).iter().map(pool)),
@@ -81,9 +83,17 @@ fn assert_network(id: &str, config: &Config, meaning: &Meaning) {
         "{id}"
     );
     assert_eq!(config.network.pod_mtu, meaning.pod_mtu, "{id}");
-    assert_eq!(config.ignore_loose_rpf, meaning.ignore_loose_rpf, "{id}");
-    assert_eq!(config.release.map(String::from), meaning.release, "{id}");
-    let overrides_checksum = render::felix(config).has("featureDetectOverride");
+    assert_eq!(
+        config.agent.ignore_loose_rpf, meaning.ignore_loose_rpf,
+        "{id}"
+    );
+    assert_eq!(
+        config.images.release.map(String::from),
+        meaning.release,
+        "{id}"
+    );
+    let overrides_checksum =
+        render::felix(config).has(Field::<String>::new("featureDetectOverride"));
     assert_eq!(
         overrides_checksum, !meaning.leave_checksum_offload_alone,
         "{id}"
@@ -96,15 +106,19 @@ fn assert_network(id: &str, config: &Config, meaning: &Meaning) {
 
 fn assert_bgp(id: &str, config: &Config, meaning: &Meaning) {
     let global = render::bgp(config);
-    assert_eq!(global.get("asNumber"), Some(meaning.global_asn), "{id}");
     assert_eq!(
-        global.get("nodeToNodeMeshEnabled"),
+        global.get(Field::new("asNumber")),
+        Some(meaning.global_asn),
+        "{id}"
+    );
+    assert_eq!(
+        global.get(Field::new("nodeToNodeMeshEnabled")),
         Some(meaning.mesh),
         "{id}"
     );
 
     let ranges = |field| {
-        let entries: Vec<Value> = global.get(field).unwrap_or_default();
+        let entries: Vec<Value> = global.get(Field::new(field)).unwrap_or_default();
         let cidr = |entry: &Value| entry["cidr"].as_str().unwrap().parse().unwrap();
         entries.iter().map(cidr).collect()
     };
@@ -118,13 +132,15 @@ fn assert_bgp(id: &str, config: &Config, meaning: &Meaning) {
     for expected in &meaning.nodes {
         let (node, peers) = render::unit(config, expected.unit, expected.address);
         let peer = |resource: &Resource| Peer {
-            address: resource.get("peerIP").unwrap(),
-            asn: resource.get("asNumber").unwrap(),
+            address: resource.get(Field::new("peerIP")).unwrap(),
+            asn: resource.get(Field::new("asNumber")).unwrap(),
         };
         let found = Node {
-            asn: node.get("bgp.asNumber").unwrap_or(meaning.global_asn),
+            asn: node
+                .get(Field::new("bgp.asNumber"))
+                .unwrap_or(meaning.global_asn),
             peers: peers.iter().map(peer).collect(),
-            reflector_id: node.get("bgp.routeReflectorClusterID"),
+            reflector_id: node.get(Field::new("bgp.routeReflectorClusterID")),
             ..*expected
         };
         assert_eq!(&found, expected, "{id}");

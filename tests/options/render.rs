@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use calico_charm::calico::network::Family;
-use calico_charm::calico::resource::{Kind, Resource};
-use calico_charm::calico::{felix, node, pools};
-use calico_charm::config::Config;
+use calico_charm::calico::{Resource, ResourceKind as Kind, node};
+use calico_charm::charm::options::Config;
+use calico_charm::features::{felix, pools};
 use ipnet::IpNet;
 
 fn passwords(config: &Config) -> BTreeSet<String> {
@@ -15,7 +15,7 @@ fn passwords(config: &Config) -> BTreeSet<String> {
 }
 
 pub fn pools(config: &Config) -> Vec<Resource> {
-    pools::kept(&config.network.managed_pools(), &[]).unwrap()
+    pools::changes::kept(&config.network.managed_pools(), &[]).unwrap()
 }
 
 pub fn bgp(config: &Config) -> Resource {
@@ -28,7 +28,8 @@ pub fn bgp(config: &Config) -> Resource {
 
 pub fn felix(config: &Config) -> Resource {
     let mut felix = Resource::new(Kind::FelixConfiguration, "default", None);
-    felix::write(&mut felix, &config.felix.0, config.disable_vxlan_checksum);
+    felix.manage(config.felix.settings.clone());
+    felix::override_checksum(&mut felix, config.felix.disable_vxlan_checksum);
     felix
 }
 

@@ -1,5 +1,6 @@
 //! A status names the cause and its age, and the timer notices it with no hook.
 
+use calico_charm::charm::verdict::assess;
 use calico_charm::juju::State::{Active, Blocked, Waiting};
 use calico_charm::remote::Fault;
 use jiff::SignedDuration;
@@ -143,7 +144,7 @@ fn a_lost_cni_file_is_named_and_put_back_by_a_new_pod() {
     for path in ["/etc/cni/net.d/10-calico.conflist", "/opt/cni/bin/calico"] {
         let model = deployed();
         model.edit().machine(1).remove(path);
-        let status = model.look(1).unwrap().verdict.status();
+        let status = assess(model.between_hooks(1).unwrap().world()).0.status();
         assert!(
             status.state == Waiting && status.message.contains(path),
             "{status}"

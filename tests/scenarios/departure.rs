@@ -1,8 +1,8 @@
 //! The way back to an earlier charm, and a removal with no hook. The timer clears up after both.
 
 use calico_charm::flavor::Flavor;
-use calico_charm::host::paths::{ETCD_KEY, charm_folder};
 use calico_charm::juju::State::{Blocked, Waiting};
+use calico_charm::paths::{ETCD_KEY, charm_folder};
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -117,7 +117,7 @@ fn a_service_gives_way_only_once_the_earlier_charm_has_written_its_own(flavor: F
         model.settle_kubernetes();
         assert_eq!(model.own_things_on(1), [""; 0]);
         assert!(model.state().agent_on(1).unwrap().ready);
-        assert!(flavor.is_calico() || model.state().flannel_works(1));
+        assert!(flavor == Flavor::Calico || model.state().flannel_works(1));
         assert!(model.edit().network_a_pod(1).is_ok());
     }
 }

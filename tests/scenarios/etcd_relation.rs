@@ -1,7 +1,7 @@
 //! New endpoints and certificates reach every consumer, and two relations cause no confusion.
 
-use calico_charm::host::paths::{CALICOCTL_ENV, ETCD_CERT, ETCD_KEY};
 use calico_charm::juju::Bag;
+use calico_charm::paths::{CALICOCTL_ENV, ETCD_CERT, ETCD_KEY};
 use serde_json::json;
 
 use crate::model::Model;

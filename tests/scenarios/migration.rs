@@ -1,5 +1,6 @@
 //! Calico 2's data is migrated from whatever state it is found in, and never used half copied.
 
+use calico_charm::calico::stage::default_release;
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::Bag;
 use calico_charm::juju::State::{Active, Blocked};
@@ -156,7 +157,7 @@ fn by_default_it_goes_on_to_the_charms_release(flavor: Flavor) {
     model.configure(json!({"release": ""}));
     model.assert_migrated();
     let version = &model.spec("ClusterInformation", "default")["calicoVersion"];
-    assert_eq!(*version, flavor.default_release().to_string());
+    assert_eq!(*version, default_release(flavor).to_string());
 }
 
 fn it_waits_for_every_unit_before_it_pauses_anything(flavor: Flavor) {

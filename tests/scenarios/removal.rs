@@ -1,6 +1,6 @@
 //! A departing unit removes what is its own, and nothing else.
 
-use calico_charm::host::paths::ETCD_KEY;
+use calico_charm::paths::ETCD_KEY;
 use serde_json::json;
 
 use crate::model::effect::{Effect, Fate, Record};

@@ -1,7 +1,7 @@
 //! Stored flags are a cache: what is lost is rebuilt, and what has drifted is put right.
 
-use calico_charm::host::paths::{ETCD_KEY, UnitFiles};
 use calico_charm::juju::State::Blocked;
+use calico_charm::paths::{ETCD_KEY, UnitFiles};
 use serde_json::json;
 
 use crate::model::calico::key;

@@ -1,8 +1,8 @@
 //! calicoctl is a convenience, not a need.
 
 use calico_charm::host::Architecture;
-use calico_charm::host::paths::{CALICOCTL, CALICOCTL_WRAPPER};
 use calico_charm::juju::State::Active;
+use calico_charm::paths::{CALICOCTL, CALICOCTL_WRAPPER};
 
 use crate::model::archives::{AMD64, ARM64, archive, program};
 use crate::model::{Model, Unit};

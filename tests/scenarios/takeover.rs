@@ -1,5 +1,6 @@
 //! A refresh from an earlier charm changes nothing until it is safe to, and then keeps the network.
 
+use calico_charm::calico::stage::default_release;
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Blocked, Waiting};
 use serde_json::json;
@@ -79,11 +80,14 @@ impl Model {
     fn assert_taken_over(&self) {
         self.assert_active();
         let flavor = self.state().flavor();
-        self.assert_releases(&[flavor.default_release().to_string().as_str(); 2]);
+        self.assert_releases(&[default_release(flavor).to_string().as_str(); 2]);
         assert_eq!(self.node_bgp(1)["ipv4Address"], "10.0.0.11/24");
         for machine in self.state().machines.values() {
             assert!(machine.file(OLD_UNIT).is_none());
-            assert_eq!(machine.services.container.is_none(), flavor.is_calico());
+            assert_eq!(
+                machine.services.container.is_none(),
+                flavor == Flavor::Calico
+            );
         }
         self.assert_settled();
         if flavor == Flavor::Canal {

@@ -115,7 +115,7 @@ fn every_placement(flavor: Flavor, juju: u32) -> impl Iterator<Item = (Model, Un
 /// For the costly scenarios. The two charms differ in nothing that depends on Juju's version.
 fn some_placements(flavor: Flavor) -> impl Iterator<Item = (Model, Unit)> {
     let versions = JUJU_VERSIONS.into_iter();
-    let versions = versions.filter(move |juju| flavor.is_calico() || *juju == 3);
+    let versions = versions.filter(move |juju| flavor == Flavor::Calico || *juju == 3);
     versions.flat_map(move |juju| every_placement(flavor, juju))
 }
 

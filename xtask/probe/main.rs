@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use calico_charm::datastore::{Access, Etcd, GrpcEtcd, Write};
-use calico_charm::host::{LocalHost, paths};
+use calico_charm::datastore::{Etcd, GrpcEtcd, Write};
 use calico_charm::kubernetes::{ApiServer, Kind, KubeClient};
+use calico_charm::paths;
 use calico_charm::secret::Secret;
+use calico_charm::world::installed_access;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::json;
 
@@ -28,7 +29,8 @@ fn main() -> Result<()> {
 
 /// Connecting is one authenticated read.
 fn connect_to_etcd() -> Result<GrpcEtcd> {
-    let access = Access::installed(&LocalHost).ok_or("no credentials are installed")?;
+    let access =
+        installed_access(|path| fs::read(path).ok()).ok_or("no credentials are installed")?;
     Ok(GrpcEtcd::connect(&access, ALLOWANCE)?)
 }
 

@@ -3,67 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::calico::ipam::{Allocation, Holder};
+use crate::kubernetes::views;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Pod {
-    metadata: Meta,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Meta {
-    namespace: String,
-    name: String,
-    deletion_timestamp: Option<Timestamp>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: String,
-    host_network: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: String,
-    #[serde(rename = "podIP")]
-    first: Option<IpAddr>,
-    /// Absent before Kubernetes 1.16.
-    #[serde(rename = "podIPs")]
-    all: Vec<Address>,
-}
-
+/// The little that is kept of each pod, since all of the cluster's are held at once.
 #[derive(Deserialize)]
-struct Address {
-    ip: IpAddr,
+#[serde(from = "views::Pod")]
+pub struct Pod {
+    /// `namespace/name`
+    name: String,
+    pub node: String,
+    pub addresses: BTreeSet<IpAddr>,
+    pub is_on_pod_network: bool,
+    is_being_deleted: bool,
 }
 
-impl Pod {
-    /// One that has ended still shows the address that it gave back.
-    pub fn needs_an_address(&self) -> bool {
-        !self.spec.host_network && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
-    }
-
-    pub fn node(&self) -> &str {
-        &self.spec.node_name
-    }
-
-    pub fn addresses(&self) -> BTreeSet<IpAddr> {
-        let all = self.status.all.iter().map(|at| at.ip);
-        all.chain(self.status.first).collect()
-    }
-
-    fn name(&self) -> String {
-        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+impl From<views::Pod> for Pod {
+    fn from(pod: views::Pod) -> Self {
+        Self {
+            name: pod.path(),
+            node: pod.node().into(),
+            addresses: pod.addresses().collect(),
+            is_on_pod_network: pod.is_on_pod_network(),
+            is_being_deleted: pod.is_being_deleted(),
+        }
     }
 }
 
@@ -84,9 +49,10 @@ impl Findings {
         is_unknown: impl Fn(&Pod, IpAddr) -> bool,
     ) -> Self {
         let mut findings = Self::default();
-        let holders = BTreeMap::from_iter(allocations.iter().map(|at| (at.address, &at.holder)));
-        let by_name = BTreeMap::from_iter(pods.iter().map(|pod| (pod.name(), pod.addresses())));
-        let in_use = BTreeSet::from_iter(by_name.values().flatten());
+        let holders =
+            BTreeMap::from_iter(allocations.iter().map(|each| (each.address, &each.holder)));
+        let by_name = BTreeMap::from_iter(pods.iter().map(|pod| (&pod.name, &pod.addresses)));
+        let in_use = BTreeSet::from_iter(pods.iter().flat_map(|pod| &pod.addresses));
         for Allocation { address, holder } in allocations {
             let leak = match holder {
                 Holder::Pod(name) => match by_name.get(name) {
@@ -102,16 +68,13 @@ impl Findings {
 
         let mut users = BTreeMap::<IpAddr, Vec<String>>::new();
         // One that is being deleted may have given its address back already.
-        for pod in pods
-            .iter()
-            .filter(|pod| pod.metadata.deletion_timestamp.is_none())
-        {
-            let user = format!("{} on {}", pod.name(), pod.node());
-            for address in pod.addresses() {
+        for pod in pods.iter().filter(|pod| !pod.is_being_deleted) {
+            let user = format!("{} on {}", pod.name, pod.node);
+            for &address in &pod.addresses {
                 users.entry(address).or_default().push(user.clone());
                 let line = match holders.get(&address) {
                     None if !is_unknown(pod, address) => user.clone(),
-                    Some(Holder::Pod(other)) if *other != pod.name() => {
+                    Some(Holder::Pod(other)) if *other != pod.name => {
                         format!("{user}; it is allocated to {other}")
                     }
                     _ => continue,
@@ -131,7 +94,7 @@ impl Findings {
         findings
     }
 
-    /// What a later look found as well.
+    /// What a later comparison found as well.
     pub fn confirmed_by(&self, later: &Self) -> Self {
         Self {
             leaked: &self.leaked & &later.leaked,

@@ -11,69 +11,64 @@ use std::time::Duration;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Results, results};
+use super::common::{Params, Results, results};
 use crate::calico::ipam::{self, Allocation, Holder, PoolUse};
-use crate::calico::resource::{self, Resource};
-use crate::flannel::ALLOCATIONS;
-use crate::flavor::Flavor;
-use crate::health::Seen;
+use crate::calico::{Resource, ResourceKind, field};
+use crate::cluster;
+use crate::condition::Seen;
+use crate::features::flannel::{self, ALLOCATIONS};
+use crate::flavor::Networking;
 use crate::kubernetes::{Kind, Query};
-use crate::world::World;
+use crate::world::{Executor, World};
 use audit::{Findings, Pod};
 
 /// Long enough for a pod that was just deleted to give its address back.
-const BETWEEN_LOOKS: Duration = Duration::from_secs(3);
+const BETWEEN_COMPARISONS: Duration = Duration::from_secs(3);
 const MAX_LINES: usize = 500;
 
-struct Look {
+struct Comparison {
     pools: Vec<String>,
     findings: Findings,
     /// What could not be compared.
     unchecked: Vec<String>,
 }
 
-pub fn run(world: &World) -> Results {
-    let (look, release): (fn(&World) -> Seen<Look>, _) = match world.flavor() {
-        Flavor::Calico => (calico, "calicoctl ipam release --ip=ADDRESS".into()),
-        Flavor::Canal => (canal, format!("rm {ALLOCATIONS}/ADDRESS")),
+pub fn run(executor: &mut Executor, _: &Params) -> Results {
+    let world = executor.world();
+    let (compare, release): (fn(&World) -> Seen<Comparison>, _) = match world.networking() {
+        Networking::Calico => (calico, "calicoctl ipam release --ip=ADDRESS".into()),
+        Networking::Flannel => (flannel, format!("rm {ALLOCATIONS}/ADDRESS")),
     };
-    let Look {
-        pools,
-        mut findings,
-        unchecked,
-    } = look(world)?;
+    let first = compare(world)?;
+    let mut findings = first.findings;
     // Pods come and go between reading the one and the other.
     if findings != Findings::default() {
-        thread::sleep(BETWEEN_LOOKS);
-        findings = findings.confirmed_by(&look(world)?.findings);
+        thread::sleep(BETWEEN_COMPARISONS);
+        findings = findings.confirmed_by(&compare(world)?.findings);
     }
     Ok(results([
         ("result", vec![summary(&findings, &release)]),
-        ("pools", pools),
+        ("pools", first.pools),
         ("leaked", lines(&findings.leaked)),
         ("unallocated", lines(&findings.unallocated)),
         ("duplicated", lines(&findings.duplicated)),
-        ("unchecked", unchecked),
+        ("unchecked", first.unchecked),
     ]))
 }
 
 fn summary(findings: &Findings, release: &str) -> String {
+    let (recreate, free) = (
+        "recreate those pods",
+        format!("once no pod has it, free each with {release}"),
+    );
     let kinds = [
-        (
-            "In use twice",
-            findings.duplicated.len(),
-            "recreate those pods".into(),
-        ),
+        ("In use twice", findings.duplicated.len(), recreate),
         (
             "Not allocated to their pods",
             findings.unallocated.len(),
-            "recreate those pods".into(),
+            recreate,
         ),
-        (
-            "Allocated to no pod",
-            findings.leaked.len(),
-            format!("once no pod has it, free each with {release}"),
-        ),
+        ("Allocated to no pod", findings.leaked.len(), &free),
     ];
     let found = kinds.into_iter().filter(|(_, count, _)| *count > 0);
     let parts = Vec::from_iter(found.map(|(what, count, cure)| format!("{what}: {count}; {cure}")));
@@ -94,27 +89,27 @@ fn lines(found: &BTreeSet<(IpAddr, String)>) -> Vec<String> {
 
 fn pods(world: &World) -> Seen<Vec<Pod>> {
     let mut pods: Vec<Pod> = world.list(&Query::all(Kind::of::<core::Pod>()).everywhere())?;
-    pods.retain(Pod::needs_an_address);
+    pods.retain(|pod| pod.is_on_pod_network);
     Ok(pods)
 }
 
-fn calico(world: &World) -> Seen<Look> {
+fn calico(world: &World) -> Seen<Comparison> {
     let (mut allocations, mut unreadable) = (Vec::new(), Vec::<IpNet>::new());
     world.scan(ipam::BLOCKS, |block| match ipam::allocations(&block) {
         Some(found) => allocations.extend(found),
         None => unreadable.extend(ipam::range_in_key(&block.key)),
     })?;
     // Early releases allocated these without saying what for.
-    let tunnel = |node: Resource| node.get::<IpAddr>("bgp.ipv4IPIPTunnelAddr");
-    let tunnels = BTreeSet::from_iter(world.calico_scan(resource::Kind::Node, tunnel)?);
+    let tunnel = |node: Resource| node.get(field::NODE_IPIP_ADDRESS).map(IpAddr::from);
+    let tunnels = BTreeSet::from_iter(world.calico_scan(ResourceKind::Node, tunnel)?);
     for Allocation { address, holder } in &mut allocations {
         if *holder == Holder::Unknown && tunnels.contains(address) {
             *holder = Holder::Other("ipipTunnelAddress".into());
         }
     }
     let is_unknown = |_: &Pod, address| unreadable.iter().any(|block| block.contains(&address));
-    Ok(Look {
-        pools: world.pool_use()?.iter().map(describe).collect(),
+    Ok(Comparison {
+        pools: cluster::pool_use(world)?.iter().map(describe).collect(),
         findings: Findings::of(&allocations, &pods(world)?, is_unknown),
         unchecked: unreadable
             .iter()
@@ -123,31 +118,25 @@ fn calico(world: &World) -> Seen<Look> {
     })
 }
 
-fn describe(at: &PoolUse) -> String {
-    let PoolUse { pool, usage } = at;
+fn describe(used: &PoolUse) -> String {
+    let PoolUse { pool, usage } = used;
     format!(
         "{} {}: {} of {} addresses ({:.1}%), {} of {} blocks",
         pool.name,
         pool.cidr,
         usage.addresses(),
-        at.size(),
-        100.0 * at.share(),
+        used.size(),
+        100.0 * used.share(),
         usage.keys,
         ipam::parts_of(&pool.cidr, pool.effective_block_size()),
     )
 }
 
 /// Flannel leases a subnet to each node, and only that node's disk knows what it has given out.
-fn canal(world: &World) -> Seen<Look> {
-    let subnets = Vec::from_iter(
-        world
-            .flannel_leases()?
-            .iter()
-            .map(|lease| IpNet::from(lease.subnet)),
-    );
-    let own = world
-        .subnet_file()?
-        .map(|file| IpNet::from(file.gateway.trunc()));
+fn flannel(world: &World) -> Seen<Comparison> {
+    let leases = flannel::leases(world)?;
+    let subnets = Vec::from_iter(leases.iter().map(|lease| IpNet::from(lease.subnet)));
+    let own = flannel::subnet_file(world)?.map(|file| IpNet::from(file.gateway.trunc()));
     let mut allocations = Vec::new();
     for address in own.iter().flat_map(IpNet::hosts) {
         if world.has_file(Path::new(ALLOCATIONS).join(address.to_string()))? {
@@ -158,19 +147,19 @@ fn canal(world: &World) -> Seen<Look> {
         }
     }
     let pods = pods(world)?;
-    let in_use = BTreeSet::from_iter(pods.iter().flat_map(Pod::addresses));
+    let in_use = BTreeSet::from_iter(pods.iter().flat_map(|pod| pod.addresses.iter().copied()));
     let describe = |subnet: &IpNet| {
         let used = in_use.range(subnet.network()..=subnet.broadcast()).count();
         // The plugin keeps back the first, the last and a gateway's.
         let size = ipam::parts_of(subnet, subnet.max_prefix_len()).saturating_sub(3);
         format!("{subnet}: {used} of {size} addresses")
     };
-    let here = world.local_node()?.map(|node| node.name());
+    let here = cluster::local_node(world)?.map(|node| node.name());
     let is_unknown = |pod: &Pod, address: IpAddr| {
         let holder = subnets.iter().find(|subnet| subnet.contains(&address));
-        Some(pod.node()) != here && holder.is_some_and(|subnet| Some(*subnet) != own)
+        Some(&*pod.node) != here && holder.is_some_and(|subnet| Some(*subnet) != own)
     };
-    Ok(Look {
+    Ok(Comparison {
         pools: subnets.iter().map(describe).collect(),
         findings: Findings::of(&allocations, &pods, is_unknown),
         unchecked: vec![

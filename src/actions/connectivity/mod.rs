@@ -15,16 +15,17 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1 as core;
-use serde_json::Value;
 
-use super::{Failure, Results, results, text};
-use crate::config;
-use crate::health::{Seen, name_some};
-use crate::juju::Values;
-use crate::kubernetes::views::Named;
+use super::common::{Failure, Params, Results, results};
+use crate::cluster;
+use crate::condition::Seen;
+use crate::config::text;
+use crate::kubernetes::views::{Event, Named, Pod};
 use crate::kubernetes::{Change, Kind, Object, Query};
-use crate::world::World;
-use pods::{ProbePod, Template};
+use crate::words::name_some;
+use crate::world::{Effect, Executor, World};
+use pods::Template;
+use probe::Findings;
 use report::Report;
 use sites::{Images, Site};
 
@@ -34,24 +35,17 @@ const MAX_NODES: usize = 30;
 const SENDING: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_secs(1);
 
-pub fn run(world: &mut World, params: &Values) -> Results {
-    let number = |name: &str| {
-        let value = params.get(name).and_then(Value::as_u64);
-        value.ok_or_else(|| Failure(format!("{name} must be a positive number")))
-    };
-    let timeout = Duration::from_secs(number("timeout")?);
+pub fn run(executor: &mut Executor, params: &Params) -> Results {
+    let timeout = Duration::from_secs(params.number("timeout")?);
     let mut report = Report::default();
-    let named = config::words(&text(params, "nodes").to_lowercase()).map_err(Failure)?;
-    let (sites, total) = choose(world, &named, number("max-nodes")? as usize, &mut report)?;
+    let named = text::words(&params.text("nodes").to_lowercase())?;
+    let size = params.number("max-nodes")? as usize;
+    let (sites, total) = choose(executor.world(), &named, size, &mut report)?;
 
-    remove_pods(world)?;
-    let image = text(params, "image").trim();
-    let outcome = examine(world, &sites, image, timeout, &mut report);
-    let removal = remove_pods(world).map_err(|trouble| {
-        Failure(format!(
-            "Kubernetes will remove the probe pods at their deadline. {trouble}"
-        ))
-    });
+    remove_pods(executor)?;
+    let image = params.text("image").trim();
+    let outcome = examine(executor, &sites, image, timeout, &mut report);
+    let removal = remove_pods(executor);
     outcome?;
 
     let failure = report.failure();
@@ -59,13 +53,19 @@ pub fn run(world: &mut World, params: &Values) -> Results {
     let summary = failure
         .clone()
         .unwrap_or_else(|| format!("All {paths} paths work, among {tested} of {total} nodes"));
-    world.juju().action_set(&results([
+    executor.set_action_results(&results([
         ("result", vec![summary]),
         ("passed", report.passed),
         ("failed", report.failed),
         ("untested", report.untested),
     ]))?;
-    failure.map_or(removal.map(|()| Default::default()), |it| Err(Failure(it)))
+    match (failure, removal) {
+        (Some(failure), _) => Err(failure.into()),
+        (None, Err(why)) => {
+            Err(format!("Kubernetes will remove the probe pods at their deadline. {why}").into())
+        }
+        (None, Ok(())) => Ok(Default::default()),
+    }
 }
 
 /// The nodes to test, and how many the cluster has.
@@ -75,26 +75,27 @@ fn choose(
     size: usize,
     report: &mut Report,
 ) -> Result<(Vec<Site>, usize), Failure> {
-    let nodes = Vec::from_iter(world.nodes()?.iter().filter(|node| node.runs_linux()));
+    let nodes = Vec::from_iter(
+        cluster::nodes(world)?
+            .iter()
+            .filter(|node| node.runs_linux()),
+    );
     let is_node = |name: &&String| nodes.iter().any(|node| node.name() == *name);
     let unknown = Vec::from_iter(named.iter().filter(|name| !is_node(name)).cloned());
     if !unknown.is_empty() {
-        return Err(Failure(format!(
-            "No Linux node is named {}",
-            name_some(&unknown)
-        )));
+        return Err(format!("No Linux node is named {}", name_some(unknown)).into());
     }
     if named.len() > MAX_NODES {
         return Err(Failure(format!("Name at most {MAX_NODES} nodes")));
     }
     // A machine that was given a new unit may still have the report of its old one.
-    let mut reports = world.reports()?;
+    let mut reports = cluster::reports(world)?;
     reports.sort_by_key(|report| report.unit.number);
     let with_unit = reports.iter().filter_map(Site::of);
     let mut with_unit = BTreeMap::from_iter(with_unit.map(|site| (site.node.clone(), site)));
 
     let mut sites = Vec::new();
-    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|at| at == name);
+    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|wanted| wanted == name);
     for node in nodes.iter().filter(|node| is_wanted(node.name())) {
         match with_unit.remove(node.name()) {
             _ if node.is_down() => report.leave_out(node.name(), "its kubelet does not report"),
@@ -106,12 +107,12 @@ fn choose(
         return Err(Failure("The cluster has no node yet".into()));
     }
     let size = if named.is_empty() { size } else { MAX_NODES };
-    let own = world.kubernetes_node().ok().map(|node| node.name());
+    let own = cluster::kubernetes_node(world).ok().map(|node| node.name());
     Ok((sites::sample(sites, own, size.min(MAX_NODES)), nodes.len()))
 }
 
 fn examine(
-    world: &mut World,
+    executor: &mut Executor,
     sites: &[Site],
     image: &str,
     timeout: Duration,
@@ -120,15 +121,21 @@ fn examine(
     if sites.is_empty() {
         return Ok(());
     }
-    let images = sites.iter().map(|site| image_for(world, site, image));
+    let images = sites
+        .iter()
+        .map(|site| image_for(executor.world(), site, image));
     let images = images.collect::<Seen<Vec<_>>>()?;
-    let template = start_keeper(world, 2 * (timeout + SENDING))?;
+    let template = start_owner(executor, 2 * (timeout + SENDING))?;
 
     let places = sites.iter().zip(&images).enumerate();
     let responders =
         places.map(|(index, (site, image))| (index, template.responder(index, site, image)));
     let (mut targets, mut reachable) = (Vec::<(String, IpAddr)>::new(), Vec::new());
-    for (index, outcome) in run_pods(world, responders.collect(), timeout, ProbePod::addresses)? {
+    let addresses_of = |pod: &Pod| {
+        let addresses = Vec::from_iter(pod.addresses());
+        (pod.is_running() && !addresses.is_empty()).then_some(addresses)
+    };
+    for (index, outcome) in run_pods(executor, responders.collect(), timeout, addresses_of)? {
         let node = &sites[index].node;
         match outcome {
             Ok(addresses) => {
@@ -140,18 +147,13 @@ fn examine(
     }
 
     let addresses = Vec::from_iter(targets.iter().map(|(_, address)| *address));
-    let sender = |index| {
-        (
-            index,
-            template.sender(index, &sites[index], &images[index], &addresses),
-        )
+    let sender = |index| template.sender(index, &sites[index], &images[index], &addresses);
+    let senders = Vec::from_iter(reachable.into_iter().map(|index| (index, sender(index))));
+    let whole = |pod: &Pod| {
+        let findings: Findings = serde_json::from_str(pod.termination_message()?).ok()?;
+        (findings.paths.len() == addresses.len()).then_some(findings)
     };
-    let senders = reachable.into_iter().map(sender).collect();
-    let whole = |pod: &ProbePod| {
-        pod.findings()
-            .filter(|it| it.paths.len() == addresses.len())
-    };
-    for (index, outcome) in run_pods(world, senders, timeout + SENDING, whole)? {
+    for (index, outcome) in run_pods(executor, senders, timeout + SENDING, whole)? {
         match outcome {
             Ok(findings) => report.add(&sites[index].node, &targets, &findings),
             Err(cause) => report.leave_out(&sites[index].node, &cause),
@@ -167,41 +169,40 @@ fn image_for(world: &World, site: &Site, asked: &str) -> Seen<String> {
     let held: Option<Images> = world.view(&Kind::of::<core::Node>().named(&site.node))?;
     Ok(held
         .unwrap_or_default()
-        .choose(&world.rollout()?.active.images.node))
+        .choose(&cluster::rollout(world)?.active.images.node))
 }
 
-fn start_keeper(world: &mut World, lifetime: Duration) -> Seen<Template> {
+fn start_owner(executor: &mut Executor, lifetime: Duration) -> Seen<Template> {
     // New names each time, or the teardown of an earlier run's pod could take this one's link.
     let name = format!("calico-probe-{:08x}", uuid::Uuid::new_v4().as_fields().0);
-    let keeper = pods::keeper(&name, world.unit(), lifetime);
-    world.change(&Change::Apply(keeper.clone()))?;
-    let stored = world.object(&keeper.id)?.unwrap_or_default();
+    let unit = executor.world().unit().clone();
+    let owner = pods::owner(&name, &unit, lifetime);
+    executor.perform(&Effect::Temporary(Change::Apply(owner.clone())))?;
+    let stored: Option<Named> = executor.world().view(&owner.id)?;
     Ok(Template {
-        unit: world.unit().clone(),
-        keeper: name,
-        keeper_uid: stored["metadata"]["uid"]
-            .as_str()
-            .unwrap_or_default()
-            .into(),
+        unit,
+        owner: name,
+        owner_uid: stored.unwrap_or_default().metadata.uid,
     })
 }
 
 /// Starts the pods, and gives what `read` makes of each, or why it made nothing in time.
 fn run_pods<T>(
-    world: &mut World,
+    executor: &mut Executor,
     pods: Vec<(usize, Object)>,
     timeout: Duration,
-    read: impl Fn(&ProbePod) -> Option<T>,
+    read: impl Fn(&Pod) -> Option<T>,
 ) -> Seen<Vec<(usize, Result<T, String>)>> {
     for (_, pod) in &pods {
-        world.change(&Change::Apply(pod.clone()))?;
+        executor.perform(&Effect::Temporary(Change::Apply(pod.clone())))?;
     }
+    let world = executor.world();
     let started = Instant::now();
     let ours = pods::made_by(world.unit(), Kind::of::<core::Pod>());
     loop {
-        let listed: Vec<ProbePod> = world.list(&ours)?;
-        let find = |pod: &Object| listed.iter().find(|at| at.metadata.name == pod.id.name);
-        let is_busy = |pod: &ProbePod| read(pod).is_none() && !pod.has_ended();
+        let listed: Vec<Pod> = world.list(&ours)?;
+        let find = |pod: &Object| listed.iter().find(|live| live.metadata.name == pod.id.name);
+        let is_busy = |pod: &Pod| read(pod).is_none() && !pod.has_ended();
         if pods.iter().filter_map(|(_, pod)| find(pod)).any(is_busy) && started.elapsed() < timeout
         {
             thread::sleep(POLL);
@@ -218,23 +219,29 @@ fn run_pods<T>(
     }
 }
 
-fn explain(world: &World, pod: &ProbePod, timeout: Duration) -> String {
+fn explain(world: &World, pod: &Pod, timeout: Duration) -> String {
     let last_warning = || {
         let about = format!("involvedObject.name={},type=Warning", pod.metadata.name);
-        let events = world.list::<Value>(&Query::all(Kind::of::<core::Event>()).with_fields(about));
-        Some(events.ok()?.pop()?["message"].as_str()?.to_owned())
+        let events = world.list::<Event>(&Query::all(Kind::of::<core::Event>()).with_fields(about));
+        Some(events.ok()?.pop()?.message)
     };
-    match pod.complaint().map(str::to_owned).or_else(last_warning) {
+    match pod
+        .status_message()
+        .map(str::to_owned)
+        .or_else(last_warning)
+    {
         Some(cause) => format!("its probe pod failed: {cause}"),
         None => format!("its probe pod was not done in {} s", timeout.as_secs()),
     }
 }
 
 /// Also those that a killed run left.
-fn remove_pods(world: &mut World) -> Seen<()> {
+fn remove_pods(executor: &mut Executor) -> Seen<()> {
     for kind in [Kind::of::<core::Pod>(), Kind::of::<Job>()] {
+        let world = executor.world();
         for object in world.list::<Named>(&pods::made_by(world.unit(), kind))? {
-            world.change(&Change::Delete(kind.named(&object.metadata.name)))?;
+            let delete = Change::Delete(kind.named(&object.metadata.name));
+            executor.perform(&Effect::Temporary(delete))?;
         }
     }
     Ok(())

@@ -1,17 +1,17 @@
-//! The probe pods as Kubernetes objects, and what their statuses say.
+//! The probe pods as Kubernetes objects.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
-use serde::Deserialize;
+
 use serde_json::{Value, json};
 
-use super::probe::{Findings, PORT};
+use super::probe::PORT;
 use super::sites::Site;
 use crate::juju::UnitName;
-use crate::kubernetes::views::Meta;
+
 use crate::kubernetes::{Kind, Object, Query};
 
 /// Its value is the unit that runs the action.
@@ -38,7 +38,7 @@ fn object(kind: Kind, name: &str, unit: &UnitName, spec: Value) -> Object {
 
 /// A Job that runs nothing, and owns the pods. Kubernetes deletes it at its deadline and them with
 /// it, so they go even if the action is killed.
-pub fn keeper(name: &str, unit: &UnitName, lifetime: Duration) -> Object {
+pub fn owner(name: &str, unit: &UnitName, lifetime: Duration) -> Object {
     let spec = json!({
         "parallelism": 0,
         "activeDeadlineSeconds": lifetime.as_secs(),
@@ -54,8 +54,8 @@ pub fn keeper(name: &str, unit: &UnitName, lifetime: Duration) -> Object {
 /// What the pods of one run share.
 pub struct Template {
     pub unit: UnitName,
-    pub keeper: String,
-    pub keeper_uid: String,
+    pub owner: String,
+    pub owner_uid: String,
 }
 
 impl Template {
@@ -102,48 +102,11 @@ impl Template {
                 },
             }],
         });
-        let name = format!("{}-{suffix}", self.keeper);
+        let name = format!("{}-{suffix}", self.owner);
         let mut pod = object(Kind::of::<Pod>(), &name, &self.unit, spec);
         pod.body["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": "batch/v1", "kind": "Job", "name": self.keeper, "uid": self.keeper_uid,
+            "apiVersion": "batch/v1", "kind": "Job", "name": self.owner, "uid": self.owner_uid,
         }]);
         pod
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ProbePod {
-    pub metadata: Meta,
-    status: Value,
-}
-
-impl ProbePod {
-    fn state(&self) -> &Value {
-        &self.status["containerStatuses"][0]["state"]
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.state()["terminated"].is_object() || self.status["phase"] == "Failed"
-    }
-
-    /// Of a responder that runs.
-    pub fn addresses(&self) -> Option<Vec<IpAddr>> {
-        let listed = self.status["podIPs"].as_array()?.iter();
-        let addresses = Vec::from_iter(listed.filter_map(|at| at["ip"].as_str()?.parse().ok()));
-        (self.state()["running"].is_object() && !addresses.is_empty()).then_some(addresses)
-    }
-
-    /// Of a sender that has finished.
-    pub fn findings(&self) -> Option<Findings> {
-        serde_json::from_str(self.state()["terminated"]["message"].as_str()?).ok()
-    }
-
-    /// Why it does not run, if its status tells. Of a missing network it does not.
-    pub fn complaint(&self) -> Option<&str> {
-        let state = self.state();
-        [&state["terminated"], &state["waiting"], &self.status]
-            .into_iter()
-            .find_map(|at| at["message"].as_str().filter(|text| !text.is_empty()))
     }
 }

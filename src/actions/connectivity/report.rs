@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::probe::{Check, Errors, Findings, TIMED_OUT};
 use crate::calico::network::Family;
-use crate::health::name_some;
+use crate::words::{join, name_some, one_line};
 
 const PASSED: Errors = [0; 4];
 
@@ -38,8 +38,7 @@ impl Report {
     }
 
     pub fn leave_out(&mut self, node: &str, cause: &str) {
-        let cause = Vec::from_iter(cause.split_whitespace()).join(" ");
-        self.untested.push(format!("{node}: {cause}"));
+        self.untested.push(format!("{node}: {}", one_line(cause)));
     }
 
     /// `None` if every path was tested and works.
@@ -71,7 +70,7 @@ fn describe(errors: &Errors) -> String {
         };
         format!("{check} {outcome}")
     });
-    Vec::from_iter(outcomes).join(", ")
+    join(outcomes, ", ")
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::datastore::records::Report;
-use crate::host::paths::UnitFiles;
+use crate::cluster::records::Report;
+use crate::paths::UnitFiles;
 
 /// A node that has a unit, and so the program that the pods run.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! The parts that the two workloads' pods are built from.
+//! The parts that the workloads' pods are built from.
 
 use k8s_openapi::api::core::v1::{
     ConfigMapKeySelector, Container, EnvVar, EnvVarSource, ExecAction, PodSecurityContext, PodSpec,
@@ -7,8 +7,9 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 use super::settings::{CONFIG_MAP, ETCD_SECRET, ETCD_SECRET_MOUNT};
-use super::{Manifests, POD_LABEL, text_map, texts};
+use super::{Manifests, POD_LABEL, text_map};
 use crate::reactive::Digest;
+use crate::words::texts;
 
 const ETCD_VOLUME: &str = "etcd-certs";
 

@@ -1,4 +1,4 @@
-//! The ConfigMap and the Secrets.
+//! The ConfigMap and the Secret that the agents and the policy controller read.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,25 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
 use super::{Manifests, text_map};
-use crate::calico::bgp::PASSWORD_SECRET;
+
 use crate::calico::cni;
 use crate::kubernetes::Object;
-use crate::secret;
 
 pub const CONFIG_MAP: &str = "calico-config";
 pub const ETCD_SECRET: &str = "calico-etcd-secrets";
 pub const ETCD_SECRET_MOUNT: &str = "/calico-secrets";
+
+pub fn objects(manifests: &Manifests<'_>) -> Vec<Object> {
+    let config_map = Object::new(ConfigMap {
+        metadata: manifests.metadata(CONFIG_MAP),
+        data: Some(data(manifests)),
+        ..ConfigMap::default()
+    });
+    vec![
+        secret(manifests, ETCD_SECRET, credentials(manifests)),
+        config_map,
+    ]
+}
 
 pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
     let mut data = text_map([
@@ -27,26 +38,18 @@ pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
         ("cni_network_config", &cni_template(manifests)),
     ]);
     // The rest is for the DaemonSet, which canal never has.
-    data.retain(|key, _| manifests.flavor.is_calico() || key.starts_with("etcd_"));
+    data.retain(|key, _| manifests.networking.is_calico() || key.starts_with("etcd_"));
     data
 }
 
 pub fn cni_template(manifests: &Manifests<'_>) -> String {
-    let network = cni::Network {
-        name: &manifests.cni_network,
+    let conflist = cni::Conflist {
+        origin: manifests.origin,
         release: manifests.release,
         assigned: &manifests.assigned,
         mtu: manifests.pod_mtu,
     };
-    network.conflist(&cni::PLACEHOLDERS)
-}
-
-pub fn config_map(manifests: &Manifests<'_>) -> Object {
-    Object::new(ConfigMap {
-        metadata: manifests.metadata(CONFIG_MAP),
-        data: Some(data(manifests)),
-        ..ConfigMap::default()
-    })
+    conflist.render(&cni::PLACEHOLDERS)
 }
 
 pub fn credentials<'a>(manifests: &Manifests<'a>) -> [(&'static str, &'a str); 3] {
@@ -58,24 +61,7 @@ pub fn credentials<'a>(manifests: &Manifests<'a>) -> [(&'static str, &'a str); 3
     ]
 }
 
-pub fn secret(manifests: &Manifests<'_>) -> Object {
-    opaque(manifests, ETCD_SECRET, credentials(manifests))
-}
-
-pub fn bgp_passwords(
-    manifests: &Manifests<'_>,
-    passwords: &BTreeMap<String, secret::Secret>,
-) -> Object {
-    opaque(
-        manifests,
-        PASSWORD_SECRET,
-        passwords
-            .iter()
-            .map(|(key, at)| (key.as_str(), at.expose())),
-    )
-}
-
-fn opaque<'a>(
+pub fn secret<'a>(
     manifests: &Manifests<'_>,
     name: &str,
     data: impl IntoIterator<Item = (&'a str, &'a str)>,

@@ -1,6 +1,9 @@
+//! A Pod: its addresses, its containers' states, and why it is not ready.
+
 use std::net::IpAddr;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Condition, Meta, condition};
 
@@ -32,6 +35,10 @@ struct Container {
 #[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     phase: String,
+    message: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    /// Absent before Kubernetes 1.16.
     #[serde(rename = "podIPs")]
     pod_ips: Vec<PodIp>,
     conditions: Vec<Condition>,
@@ -60,6 +67,7 @@ struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Waiting>,
+    running: Option<IgnoredAny>,
     terminated: Option<Box<Terminated>>,
 }
 
@@ -80,7 +88,7 @@ struct Waiting {
 
 /// What a pod's own status says against it.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Ailment<'a> {
+pub enum PodFault<'a> {
     Unscheduled(&'a str),
     NoImage {
         image: &'a str,
@@ -103,18 +111,18 @@ pub enum Ailment<'a> {
 }
 
 impl Pod {
-    pub fn ailment(&self) -> Option<Ailment<'_>> {
+    pub fn fault(&self) -> Option<PodFault<'_>> {
         let mut conditions = self.status.conditions.iter();
         if let Some(unmet) =
             conditions.find(|at| at.r#type == "PodScheduled" && at.status == "False")
         {
-            return Some(Ailment::Unscheduled(&unmet.message));
+            return Some(PodFault::Unscheduled(&unmet.message));
         }
         let mut unready = self.statuses().filter(|status| !status.ready);
-        unready.find_map(|status| self.ailment_of(status))
+        unready.find_map(|status| self.fault_of(status))
     }
 
-    fn ailment_of<'a>(&'a self, status: &'a ContainerStatus) -> Option<Ailment<'a>> {
+    fn fault_of<'a>(&'a self, status: &'a ContainerStatus) -> Option<PodFault<'a>> {
         let (container, state) = (status.name.as_str(), &status.state);
         // These two only say that something else comes first.
         let waiting = state
@@ -128,16 +136,11 @@ impl Pod {
         let is_looping = waiting.is_some_and(|it| it.reason == "CrashLoopBackOff");
         match (waiting, ended) {
             (Some(Waiting { reason, message }), _) if reason.contains("Image") => {
-                let mut containers = self
-                    .spec
-                    .init_containers
-                    .iter()
-                    .chain(&self.spec.containers);
-                let image = &containers.find(|at| at.name == container)?.image;
-                Some(Ailment::NoImage { image, message })
+                let image = &self.containers().find(|spec| spec.name == container)?.image;
+                Some(PodFault::NoImage { image, message })
             }
             (_, Some(ended)) if is_looping || (state.waiting.is_none() && ended.exit_code != 0) => {
-                Some(Ailment::Crashing {
+                Some(PodFault::Crashing {
                     container,
                     is_running_again: state.terminated.is_none() && state.waiting.is_none(),
                     exit_code: ended.exit_code,
@@ -145,7 +148,7 @@ impl Pod {
                     message: &ended.message,
                 })
             }
-            (Some(Waiting { reason, message }), _) => Some(Ailment::Waiting {
+            (Some(Waiting { reason, message }), _) => Some(PodFault::Waiting {
                 container,
                 reason,
                 message,
@@ -160,17 +163,64 @@ impl Pod {
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.status
+        let listed = self.status.pod_ips.iter().map(|address| &address.ip);
+        let only = self
+            .status
             .pod_ips
-            .iter()
-            .filter_map(|at| at.ip.parse().ok())
+            .is_empty()
+            .then_some(&self.status.pod_ip);
+        listed.chain(only).filter_map(|text| text.parse().ok())
     }
 
-    /// Whether it has an address from the CNI plugin, or is waiting for one.
+    /// Whether it has an address from the CNI plugin, or is waiting for one. A pod that has ended
+    /// still shows the address that it gave back.
+    pub fn is_on_pod_network(&self) -> bool {
+        !self.spec.host_network && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
+    }
+
+    pub fn is_being_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
     pub fn needs_pod_network(&self) -> bool {
-        !self.spec.host_network
-            && self.metadata.deletion_timestamp.is_none()
-            && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
+        self.is_on_pod_network() && !self.is_being_deleted()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.statuses().any(|status| status.state.running.is_some())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.termination_message().is_some() || self.status.phase == "Failed"
+    }
+
+    /// That of the first container which has ended. It may be empty.
+    pub fn termination_message(&self) -> Option<&str> {
+        let ended = self
+            .statuses()
+            .find_map(|status| status.state.terminated.as_ref());
+        ended.map(|ended| ended.message.as_str())
+    }
+
+    /// Why it does not run, if its status tells. Of a missing network it does not.
+    pub fn status_message(&self) -> Option<&str> {
+        let waiting = self
+            .statuses()
+            .filter_map(|status| status.state.waiting.as_ref());
+        let messages = self
+            .termination_message()
+            .into_iter()
+            .chain(waiting.map(|state| &*state.message));
+        messages
+            .chain([&*self.status.message])
+            .find(|text| !text.is_empty())
+    }
+
+    fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec
+            .init_containers
+            .iter()
+            .chain(&self.spec.containers)
     }
 
     /// One that loses its sandbox, as in a reboot, stays `Running` and can keep its old address.
@@ -199,12 +249,7 @@ impl Pod {
     }
 
     fn status_with(&self, image: &str) -> Option<&ContainerStatus> {
-        let container = self
-            .spec
-            .init_containers
-            .iter()
-            .chain(&self.spec.containers)
-            .find(|at| at.image == image)?;
+        let container = self.containers().find(|spec| spec.image == image)?;
         self.statuses().find(|status| status.name == container.name)
     }
 
@@ -235,7 +280,6 @@ impl Pod {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none()
-            && condition(&self.status.conditions, "Ready") == Some("True")
+        !self.is_being_deleted() && condition(&self.status.conditions, "Ready") == Some("True")
     }
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::reactive::{Guard, Plan};
+use crate::reactive::{Need, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 enum Tea {
@@ -11,11 +11,11 @@ enum Tea {
 }
 
 impl Flag for Tea {
-    fn kind(self) -> Kind {
+    fn kind(self) -> FlagKind {
         if self == Self::Power {
-            Kind::Observed
+            FlagKind::Observed
         } else {
-            Kind::Unit
+            FlagKind::Unit
         }
     }
 }
@@ -28,13 +28,14 @@ struct Kitchen {
     flags: BTreeMap<Tea, Digest>,
     performed: Vec<&'static str>,
     /// Answers to give before effects start to work.
-    mishaps: Vec<Result<Performed, String>>,
+    faults: Vec<Result<Performed, String>>,
 }
 
 impl Machine for Kitchen {
     type Flag = Tea;
+    type Work = ();
     type Effect = &'static str;
-    type Trouble = String;
+    type Condition = String;
 
     fn can_be_undone(_: &&'static str) -> bool {
         true
@@ -44,7 +45,9 @@ impl Machine for Kitchen {
         Ok(())
     }
 
-    fn will_redo(&mut self, _: &[&'static str]) {}
+    fn forbids(&self, (): ()) -> Option<String> {
+        None
+    }
 
     fn observe(&self, _: Tea) -> bool {
         !self.power_cut
@@ -53,6 +56,14 @@ impl Machine for Kitchen {
     fn recorded(&self, flag: Tea) -> Option<Digest> {
         self.flags.get(&flag).cloned()
     }
+}
+
+impl Actor<Kitchen> for Kitchen {
+    fn machine(&self) -> &Self {
+        self
+    }
+
+    fn will_redo(&mut self, _: &[&'static str]) {}
 
     fn record(&mut self, flag: Tea, inputs: Option<Digest>) {
         match inputs {
@@ -63,7 +74,7 @@ impl Machine for Kitchen {
 
     fn perform(&mut self, effect: &&'static str) -> Result<Performed, String> {
         self.performed.push(effect);
-        self.mishaps.pop().unwrap_or_else(|| {
+        self.faults.pop().unwrap_or_else(|| {
             self.hot = (self.hot || *effect == "boil") && *effect != "cool";
             Ok(Performed::Done)
         })
@@ -72,21 +83,21 @@ impl Machine for Kitchen {
 
 const BOIL: Handler<Kitchen> = Handler {
     name: "boil",
-    guard: Guard::when(&[Tea::Power]),
+    guard: &[Need::Set(Tea::Power)],
     sets: Some(Tea::Boiled),
     plan: |kitchen| Ok(Plan::default().repair((!kitchen.hot).then_some("boil"))),
 };
 
 const POUR: Handler<Kitchen> = Handler {
     name: "pour",
-    guard: Guard::when(&[Tea::Boiled]),
+    guard: &[Need::Set(Tea::Boiled)],
     sets: Some(Tea::Poured),
     plan: |kitchen| Ok(Plan::for_inputs(&kitchen.cups).once(["pour"])),
 };
 
 const COOL: Handler<Kitchen> = Handler {
     name: "cool",
-    guard: Guard::when(&[]),
+    guard: &[],
     sets: None,
     plan: |kitchen| Ok(Plan::default().repair(kitchen.hot.then_some("cool"))),
 };
@@ -145,7 +156,7 @@ fn a_flag_that_cannot_be_checked_is_kept_and_meets_no_guard() {
 #[test]
 fn success_is_believed_only_when_read_back() {
     let mut kitchen = Kitchen {
-        mishaps: vec![Ok(Performed::Done)],
+        faults: vec![Ok(Performed::Done)],
         ..Kitchen::default()
     };
     let run = converge(&mut kitchen, TABLE);
@@ -158,7 +169,7 @@ fn success_is_believed_only_when_read_back() {
 #[test]
 fn a_stale_plan_is_made_again() {
     let mut kitchen = Kitchen {
-        mishaps: vec![Ok(Performed::Stale)],
+        faults: vec![Ok(Performed::Stale)],
         ..Kitchen::default()
     };
     converge(&mut kitchen, TABLE);
@@ -169,7 +180,7 @@ fn a_stale_plan_is_made_again() {
 fn a_failed_effect_clears_its_flag_and_is_not_retried() {
     let mut kitchen = Kitchen {
         hot: false,
-        mishaps: vec![Err("fuse".into())],
+        faults: vec![Err("fuse".into())],
         ..settled()
     };
     let run = converge(&mut kitchen, TABLE);

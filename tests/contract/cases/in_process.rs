@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use calico_charm::host::paths::JUJU_AGENTS;
 use calico_charm::juju::{Bag, Juju, UnitName};
+use calico_charm::paths::JUJU_AGENTS;
 use serde_json::json;
 
 use crate::model::Model;

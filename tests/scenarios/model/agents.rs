@@ -1,7 +1,7 @@
 //! The folders of Juju's agents on the machines, and the charms in them.
 
 use calico_charm::flavor::Flavor;
-use calico_charm::host::paths::{CHARM_PROGRAM, charm_folder};
+use calico_charm::paths::{CHARM_PROGRAM, charm_folder};
 
 use super::juju::unit_name;
 use super::machine::Machine;

@@ -3,13 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
-use calico_charm::charm::dispatch;
-use calico_charm::handlers::departure;
-use calico_charm::health::Seen;
-use calico_charm::host::paths::UnitFiles;
+use calico_charm::charm::{departure, options, watch};
+use calico_charm::condition::Seen;
+use calico_charm::dispatch::dispatch;
 use calico_charm::juju::{Bag, Context, Event, Juju, RelationId, Values};
-use calico_charm::watch;
-use calico_charm::world::{Ports, World};
+use calico_charm::metadata::Archive;
+use calico_charm::paths::UnitFiles;
+use calico_charm::world::{Executor, Ports};
 use jiff::SignedDuration;
 use serde_json::Value;
 
@@ -154,25 +154,17 @@ impl Model {
         any_owed
     }
 
-    /// What the timer sees between hooks.
-    pub fn look(&self, unit: Unit) -> Result<watch::Look, String> {
+    /// The world as the timer opens it. `None` before the unit's first hook.
+    pub fn between_hooks(&self, unit: Unit) -> Option<Executor> {
         let run = self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None);
-        watch::look(
-            Box::new(run.clone()),
-            Box::new(run.clone()),
-            &run.context.unit,
-        )
+        let (host, connector) = (Box::new(run.clone()), Box::new(run.clone()));
+        Executor::between_hooks(host, connector, &run.context.unit, options::choose)
     }
 
     /// The timer's first step. Says whether the unit has stopped running the charm.
     pub fn clear_up(&self, unit: Unit) -> Seen<bool> {
-        let run = self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None);
-        let world = World::between_hooks(
-            Box::new(run.clone()),
-            Box::new(run.clone()),
-            &run.context.unit,
-        );
-        world.map_or(Ok(false), |mut world| departure::clear_up(&mut world))
+        self.between_hooks(unit)
+            .map_or(Ok(false), |mut executor| departure::clear_up(&mut executor))
     }
 
     /// One round of the timer on every unit that has it. Says whether any entered the charm.
@@ -196,7 +188,7 @@ impl Model {
             error.clone().map_or(Ok(()), Err)
         };
         // As on a machine, the next round follows one that failed.
-        let _ = watch::round(|| self.look(unit), enter);
+        let _ = watch::check_health(|| self.between_hooks(unit), enter);
         outcome
     }
 
@@ -220,7 +212,11 @@ impl Model {
         };
         let set_busy = |busy| self.edit().juju.agents.get_mut(&unit).unwrap().busy = busy;
         set_busy(true);
-        let charm = AssertUnwindSafe(|| dispatch(run.context.clone(), ports));
+        let archive = Archive {
+            flavor: self.state().juju.flavor,
+            is_for_takeover: self.state().juju.is_for_takeover,
+        };
+        let charm = AssertUnwindSafe(|| dispatch(run.context.clone(), archive, ports));
         let (ending, log) = logbook::during(|| catch_unwind(charm));
         set_busy(false);
         let error = match ending {
@@ -267,8 +263,7 @@ impl Model {
                 .agents
                 .get(&unit)
                 .map(|it| it.principal.parse().unwrap()),
-            flavor: juju.flavor,
-            is_for_takeover: juju.is_for_takeover,
+
             model_name: "k8s".into(),
             model_uuid: "6d1f6c1e-3a5b-4c7d-8e9f-0a1b2c3d4e5f".into(),
             juju_major: juju.major,

@@ -5,9 +5,10 @@
 
 mod summary;
 
+use calico_charm::calico::stage::default_release;
+use calico_charm::charm::watch;
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Blocked, Maintenance};
-use calico_charm::watch;
 use serde_json::json;
 
 use crate::bgp::SECRET;
@@ -71,7 +72,7 @@ fn rollout_that_halts_is_set_back_and_pauses(flavor: Flavor) {
         model.configure(json!({"release": release}));
         model.wait_minutes(60);
         model.assert_status(0, Blocked, &["halted"]);
-        model.configure(json!({"release": flavor.default_release().to_string()}));
+        model.configure(json!({"release": default_release(flavor).to_string()}));
         model.assert_active();
 
         model.edit().pods.crashing_images.clear();
@@ -242,7 +243,8 @@ fn new_credentials_with_a_node_down_and_then_an_image_that_is_missing() {
 fn a_timer_whose_hook_changes_nothing() {
     let model = running(Flavor::Calico, 3);
     model.lock_datastore();
-    let lines = recording::lines_of(|| watch::round(|| model.look(1), || Ok(())).unwrap());
+    let lines =
+        recording::lines_of(|| watch::check_health(|| model.between_hooks(1), || Ok(())).unwrap());
     let note = lines.iter().find(|line| line.starts_with("file write"));
     assert_pinned("calico-timer", note.unwrap());
 }

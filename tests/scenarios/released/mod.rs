@@ -128,7 +128,10 @@ fn refresh_from_each_release(name: &str, model: &Model) {
         let before: Stored = serde_json::from_slice(&record).unwrap();
         before.lay_over(&mut model.edit());
         for unit in model.live_units() {
-            assert!(model.look(unit).is_ok(), "the timer's notes do not open");
+            assert!(
+                model.between_hooks(unit).is_some(),
+                "the state files do not open"
+            );
         }
         let states = || Vec::from_iter(model.live_units().iter().map(|it| model.status(*it).state));
         let states_before = states();

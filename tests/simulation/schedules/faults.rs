@@ -1,7 +1,7 @@
 //! What goes wrong in a schedule, and how it is put right at the end.
 
 use calico_charm::flavor::Flavor;
-use calico_charm::host::paths::UnitFiles;
+use calico_charm::paths::UnitFiles;
 use calico_charm::remote;
 use fastrand::Rng;
 use jiff::SignedDuration;

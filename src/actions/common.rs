@@ -1,0 +1,68 @@
+//! What all actions use: parameters, results, failure, and performing effects as the leader.
+
+use std::fmt::Display;
+
+use log::info;
+use serde_json::Value;
+
+use crate::juju::{Bag, Values};
+use crate::reactive::Performed;
+use crate::world::{Effect, Executor, World};
+
+/// Why an action failed, for the person who ran it.
+pub struct Failure(pub String);
+
+impl<T: Display> From<T> for Failure {
+    fn from(cause: T) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+pub type Results = Result<Bag, Failure>;
+
+pub struct Params(pub Values);
+
+impl Params {
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn switch(&self, name: &str) -> Option<bool> {
+        self.0.get(name)?.as_bool()
+    }
+
+    pub fn number(&self, name: &str) -> Result<u64, Failure> {
+        let number = self.0.get(name).and_then(Value::as_u64);
+        Ok(number.ok_or(format!("{name} must be a positive number"))?)
+    }
+}
+
+/// A line for each item. Keys with none are left out.
+pub fn results<K: ToString>(lists: impl IntoIterator<Item = (K, Vec<String>)>) -> Bag {
+    let filled = lists.into_iter().filter(|(_, lines)| !lines.is_empty());
+    filled
+        .map(|(key, lines)| (key.to_string(), lines.join("\n")))
+        .collect()
+}
+
+pub fn require_leader(world: &World) -> Result<(), Failure> {
+    let application = world.application();
+    let advice = format!("Only the leader does this; run the action on {application}/leader");
+    world.is_leader()?.then_some(()).ok_or(Failure(advice))
+}
+
+/// Stops early if what was planned on has changed. The caller reads back what happened.
+pub fn perform_as_leader(
+    executor: &mut Executor,
+    action: &str,
+    effects: impl IntoIterator<Item = Effect>,
+) -> Result<(), Failure> {
+    for effect in effects {
+        require_leader(executor.world())?;
+        info!("{action}: {effect}");
+        if executor.perform(&effect)? == Performed::Stale {
+            return require_leader(executor.world());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! The fields of Calico's resources that the charm reads or writes, each with its type.
+
+use std::marker::PhantomData;
+use std::net::Ipv4Addr;
+
+use ipnet::IpNet;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::network::Mode;
+
+pub struct Field<T> {
+    /// Dotted, from `spec` down.
+    pub path: &'static str,
+    value: PhantomData<T>,
+}
+
+impl<T> Field<T> {
+    pub const fn new(path: &'static str) -> Self {
+        Self {
+            path,
+            value: PhantomData,
+        }
+    }
+}
+
+impl<T: Serialize> Field<T> {
+    /// An entry for `Resource::manage`. `None` leaves the field out.
+    pub fn is(&self, value: Option<T>) -> (String, Value) {
+        (self.path.into(), json!(value))
+    }
+}
+
+// ClusterInformation
+pub const DATASTORE_READY: Field<bool> = Field::new("datastoreReady");
+pub const CALICO_VERSION: Field<String> = Field::new("calicoVersion");
+
+// IPPool
+pub const CIDR: Field<IpNet> = Field::new("cidr");
+pub const BLOCK_SIZE: Field<u8> = Field::new("blockSize");
+pub const IPIP_MODE: Field<Mode> = Field::new("ipipMode");
+pub const VXLAN_MODE: Field<Mode> = Field::new("vxlanMode");
+pub const NAT_OUTGOING: Field<bool> = Field::new("natOutgoing");
+pub const DISABLED: Field<bool> = Field::new("disabled");
+pub const ALLOWED_USES: Field<Vec<String>> = Field::new("allowedUses");
+/// Also of a BGPPeer.
+pub const NODE_SELECTOR: Field<String> = Field::new("nodeSelector");
+
+// Node. An address may have a prefix length or not.
+pub const NODE_BGP: Field<Value> = Field::new("bgp");
+pub const NODE_IPV4: Field<String> = Field::new("bgp.ipv4Address");
+pub const NODE_IPV6: Field<String> = Field::new("bgp.ipv6Address");
+pub const NODE_AS_NUMBER: Field<u32> = Field::new("bgp.asNumber");
+pub const NODE_CLUSTER_ID: Field<Ipv4Addr> = Field::new("bgp.routeReflectorClusterID");
+pub const NODE_IPIP_ADDRESS: Field<Ipv4Addr> = Field::new("bgp.ipv4IPIPTunnelAddr");
+pub const ORCHESTRATOR_REFS: Field<Vec<Value>> = Field::new("orchRefs");
+
+// BGPConfiguration
+/// Also of a BGPPeer.
+pub const AS_NUMBER: Field<u32> = Field::new("asNumber");
+pub const MESH_ENABLED: Field<bool> = Field::new("nodeToNodeMeshEnabled");
+pub const MESH_PASSWORD: Field<Value> = Field::new("nodeMeshPassword");
+pub const MESH_MAX_RESTART_TIME: Field<String> = Field::new("nodeMeshMaxRestartTime");
+pub const SERVICE_CLUSTER_IPS: Field<Vec<Value>> = Field::new("serviceClusterIPs");
+pub const SERVICE_EXTERNAL_IPS: Field<Vec<Value>> = Field::new("serviceExternalIPs");
+pub const SERVICE_LOAD_BALANCER_IPS: Field<Vec<Value>> = Field::new("serviceLoadBalancerIPs");
+
+// BGPPeer
+pub const PEER_NODE: Field<String> = Field::new("node");
+/// An address, which may have a port.
+pub const PEER_IP: Field<String> = Field::new("peerIP");
+pub const PEER_SELECTOR: Field<String> = Field::new("peerSelector");
+pub const PEER_PASSWORD: Field<Value> = Field::new("password");
+
+// FelixConfiguration
+pub const BPF_ENABLED: Field<bool> = Field::new("bpfEnabled");
+pub const IPIP_ENABLED: Field<bool> = Field::new("ipipEnabled");
+pub const VXLAN_ENABLED: Field<bool> = Field::new("vxlanEnabled");
+pub const WIREGUARD_ENABLED: Field<bool> = Field::new("wireguardEnabled");
+pub const WIREGUARD_ENABLED_V6: Field<bool> = Field::new("wireguardEnabledV6");
+pub const FEATURE_OVERRIDES: Field<String> = Field::new("featureDetectOverride");
+pub const METRICS_ENABLED: Field<bool> = Field::new("prometheusMetricsEnabled");
+pub const METRICS_HOST: Field<String> = Field::new("prometheusMetricsHost");
+pub const METRICS_PORT: Field<u16> = Field::new("prometheusMetricsPort");

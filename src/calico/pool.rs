@@ -1,0 +1,79 @@
+//! An IP pool, and what Calico allows in one.
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::field;
+use super::network::{Encapsulation, Family, Mode, overlap};
+use super::resource::Resource;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Pool {
+    pub name: String,
+    pub cidr: IpNet,
+    pub encapsulation: Encapsulation,
+    pub nat_outgoing: bool,
+    /// `None` leaves an existing pool's as it is, and gives a new one Calico's default.
+    pub block_size: Option<u8>,
+    /// `None` leaves an existing pool's as it is, and has a new one select every node.
+    pub node_selector: Option<String>,
+}
+
+impl Pool {
+    pub fn of(resource: &Resource) -> Option<Self> {
+        let mode = |field| resource.get(field).unwrap_or_default();
+        Some(Self {
+            name: resource.name.clone(),
+            cidr: resource.get(field::CIDR)?,
+            encapsulation: Encapsulation {
+                ipip: mode(field::IPIP_MODE),
+                vxlan: mode(field::VXLAN_MODE),
+            },
+            nat_outgoing: resource.get(field::NAT_OUTGOING).unwrap_or_default(),
+            block_size: resource.get(field::BLOCK_SIZE).filter(|size| *size != 0),
+            node_selector: resource.get(field::NODE_SELECTOR),
+        })
+    }
+
+    pub fn family(&self) -> Family {
+        Family::of(self.cidr.addr())
+    }
+
+    /// By default a block has 64 addresses.
+    pub fn effective_block_size(&self) -> u8 {
+        self.block_size.unwrap_or(self.cidr.max_prefix_len() - 6)
+    }
+
+    /// Calico's rules for one pool, each with its fix.
+    pub fn check(&self) -> Result<(), String> {
+        let (cidr, block) = (self.cidr, self.effective_block_size());
+        let (whole, longest) = (cidr.trunc(), cidr.max_prefix_len());
+        let shortest = longest - 12;
+        let link_local = ["169.254.0.0/16", "fe80::/10"]
+            .into_iter()
+            .flat_map(str::parse::<IpNet>);
+        if cidr != whole {
+            Err(format!(
+                "{cidr} has host bits set; if you mean {whole}, write that"
+            ))
+        } else if !(shortest..=longest).contains(&block) {
+            Err(format!(
+                "the block size is {block}; use {shortest} to {longest}"
+            ))
+        } else if cidr.prefix_len() > block {
+            Err(format!(
+                "{cidr} is smaller than one /{block} block; use /{block} or larger"
+            ))
+        } else if let Some(reserved) = link_local.into_iter().find(|range| overlap(range, &cidr)) {
+            Err(format!(
+                "{cidr} overlaps the link-local range {reserved}; choose another"
+            ))
+        } else if self.encapsulation.is_contradictory() {
+            Err("ipip and vxlan cannot both be on; set one to Never".into())
+        } else if self.family() == Family::V6 && self.encapsulation.ipip != Mode::Never {
+            Err("IP-in-IP does not exist for IPv6; set ipip to Never".into())
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The one path of every hook: observe, run handlers until none is due, report status once.
+
+use log::{debug, error, warn};
+
+use super::removal;
+use super::table::{Run, table_for};
+use super::verdict::Verdict;
+use crate::condition::{Condition, Reason};
+use crate::features::{bgp, etcd, timer};
+use crate::juju::leader_data::PEER_ENDPOINT;
+use crate::juju::{self, RelationId, State, Status, Subject, UnitName};
+use crate::reactive::{self, Outcome};
+use crate::world::{CNI, COS_AGENT, Executor, NRPE, TIMER_HOOK, World};
+
+/// What a hook calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookKind {
+    /// Run the handlers.
+    Converge,
+    /// Run them after asking Juju anew for the resources.
+    Refresh,
+    /// Run them on a follower. On the leader its own write caused the hook.
+    LeaderDataChanged,
+    /// Run them on the leader, who clears up after a unit that was removed by force.
+    PeerDeparted,
+    Stop,
+    Remove,
+    Ignored,
+}
+
+impl HookKind {
+    pub fn of(hook: &str, is_about_a_unit: bool) -> Self {
+        match hook.split_once("-relation-") {
+            Some(("etcd" | CNI | COS_AGENT | NRPE, _) | (PEER_ENDPOINT, "created")) => {
+                Self::Converge
+            }
+            Some((PEER_ENDPOINT, "changed")) if !is_about_a_unit => Self::LeaderDataChanged,
+            Some((PEER_ENDPOINT, "departed")) => Self::PeerDeparted,
+            // Other peer hooks tell a unit nothing, and N units have N² of them.
+            Some(_) => Self::Ignored,
+            None => match hook {
+                // A forced refresh skips `upgrade-charm`.
+                "install" | "upgrade-charm" | "config-changed" => Self::Refresh,
+                "start" | "update-status" | "secret-changed" | TIMER_HOOK => Self::Converge,
+                "leader-elected" | "leader-settings-changed" => Self::Converge,
+                "pre-series-upgrade" | "post-series-upgrade" => Self::Converge,
+                "stop" => Self::Stop,
+                "remove" => Self::Remove,
+                _ => Self::Ignored,
+            },
+        }
+    }
+}
+
+pub fn run(hook: &str, executor: &mut Executor) -> juju::Result<()> {
+    let world = executor.world();
+    match HookKind::of(hook, world.context.remote_unit.is_some()) {
+        HookKind::Ignored => return Ok(()),
+        HookKind::LeaderDataChanged if world.is_leader() == Ok(true) => return Ok(()),
+        HookKind::PeerDeparted if world.is_leader() != Ok(true) => return Ok(()),
+        HookKind::Converge if is_about_another_machine(world) => return Ok(()),
+        kind @ (HookKind::Stop | HookKind::Remove) => {
+            removal::leave(executor, kind == HookKind::Remove);
+            let (state, message) = (State::Maintenance, "Leaving this machine".into());
+            return executor.set_status(Subject::Unit, &Status { state, message });
+        }
+        HookKind::Refresh => executor.forget_resources(),
+        HookKind::Converge | HookKind::LeaderDataChanged | HookKind::PeerDeparted => {}
+    }
+    converge_and_report(executor)
+}
+
+/// Juju 4 runs a subordinate's hooks for every machine's principal, collector and nrpe.
+fn is_about_another_machine(world: &World) -> bool {
+    let context = &world.context;
+    let is_local = |id: &RelationId| [CNI, COS_AGENT, NRPE].contains(&&*id.endpoint);
+    let is_elsewhere = |unit: &UnitName| {
+        let here = world.neighbour(&unit.application);
+        here.is_ok_and(|here| here.as_ref() != Some(unit))
+    };
+    context.juju_major >= 4
+        && context.relation.as_ref().is_some_and(is_local)
+        && context.remote_unit.as_ref().is_some_and(is_elsewhere)
+}
+
+pub fn converge_and_report(executor: &mut Executor) -> juju::Result<()> {
+    let run = reactive::converge(executor, table_for(executor.world()));
+    report(executor, &run)
+}
+
+/// Saves the flags, sets the alarm, and tells Juju how things stand.
+pub fn report(executor: &mut Executor, run: &Run) -> juju::Result<()> {
+    log_outcomes(run);
+    let mut unit = Verdict::of(executor.world(), run);
+    unit.conditions.extend(executor.save_leader_data().err());
+    unit.conditions.extend(executor.save_store().err());
+    unit.conditions
+        .extend(executor.carry_out(etcd::save_restore).err());
+    // A status is soon replaced. The log keeps what needed a person.
+    for condition in unit.ranked() {
+        if unit.state_of(condition) == State::Blocked || condition.reason == Reason::ConfigWarning {
+            warn!("{condition}");
+        }
+    }
+    let application = unit.of_application(executor.world());
+    let whole = application.as_ref().unwrap_or(&unit);
+    if let Some(Ok(share)) = application.as_ref().map(|all| all.share(executor.world()))
+        && let Err(failure) = executor.perform_all(share)
+    {
+        warn!("a new leader would not know since when conditions have held: {failure}");
+    }
+
+    // The alarm is set before the status and cleared after it, so that a kill in between leaves a
+    // timer to set the status.
+    let pending = pending(whole);
+    if !pending.is_empty() {
+        set_alarm(executor, &pending);
+    }
+    executor.set_status(Subject::Unit, &unit.status())?;
+    if let Some(application) = &application {
+        set_application_status(executor, &application.status())?;
+    }
+    if pending.is_empty() {
+        set_alarm(executor, &pending);
+    }
+
+    let saved = executor.carry_out(|world| whole.save(world));
+    forget_unused_secret(executor);
+    if let Err(failure) = saved.and(executor.save_last_hook()) {
+        warn!("the timer cannot follow this unit's health: {failure}");
+    }
+    Ok(())
+}
+
+fn log_outcomes(run: &Run) {
+    for (name, outcome) in &run.outcomes {
+        match outcome {
+            Outcome::Failed(condition) => warn!("{name} failed: {condition}"),
+            Outcome::Unsettled(what) => error!("{name} does not settle: {what}"),
+            Outcome::Waiting(condition) => debug!("{name}: {condition}"),
+            Outcome::Guarded(unmet) => debug!("{name} waits for {unmet}"),
+            Outcome::Done(_) | Outcome::Due(..) => {}
+        }
+    }
+}
+
+fn set_application_status(executor: &mut Executor, status: &Status) -> juju::Result<()> {
+    // Juju derives the application's status from the units' until one is set, and never again. An
+    // earlier charm sets none, so after a refresh back to it ours would stand for good. Juju 4
+    // allows no such refresh.
+    let world = executor.world();
+    if world.archive.is_for_takeover && world.context.juju_major < 4 {
+        return Ok(());
+    }
+    match executor.set_status(Subject::Application, status) {
+        Err(_) if executor.is_still_leader() == Ok(false) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// The conditions for which the timer is to run another hook.
+fn pending(verdict: &Verdict) -> Vec<Condition> {
+    let mut conditions = verdict.ranked();
+    // Without etcd nothing can move, and its relation comes with a hook.
+    if conditions
+        .iter()
+        .any(|each| each.reason == Reason::NoEtcdRelation)
+    {
+        return Vec::new();
+    }
+    // One that is past its grace period waits for a person, and the timer's own check sees it end.
+    conditions.retain(|condition @ Condition { reason, .. }| {
+        let is_in_grace = verdict.state_of(condition) == reason.state();
+        reason.is_pending() && (is_in_grace || reason.needs_juju())
+    });
+    conditions.into_iter().cloned().collect()
+}
+
+fn set_alarm(executor: &mut Executor, pending: &[Condition]) {
+    if let Err(failure) = executor.carry_out(|world| timer::schedule(world, pending)) {
+        warn!("pending work will wait for the next hook: {failure}");
+    }
+}
+
+/// Keeps passwords off the disk once the options no longer name their secret.
+fn forget_unused_secret(executor: &mut Executor) {
+    let world = executor.world();
+    if world.in_force().is_ok_and(|options| options.is_current)
+        && let Ok(bgp) = world.options::<bgp::Options>()
+    {
+        executor.forget_secret_other_than(bgp.password_secret.clone().as_deref());
+    }
+}

@@ -1,0 +1,118 @@
+//! The world as the engine sees it: observed flags, permitted work, and the limit on repairs.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::calico::Readiness;
+use crate::cluster::{self, Obstacle, Operation, Work};
+use crate::condition::{Condition, Reason, Seen};
+use crate::features::{agent, lock};
+use crate::flag::Flag;
+use crate::flavor::Flavor;
+use crate::reactive::{Actor, Digest, Machine, Performed};
+use crate::words::join;
+use crate::world::{Effect, Executor, World};
+
+const REPAIRS_MEMO: &str = "repairs";
+/// A repair that was made this often within `REMEMBERED` is next made after `PAUSE`, so that the
+/// charm does not fight with whatever undoes it.
+const REPAIR_LIMIT: usize = 4;
+const REMEMBERED: SignedDuration = SignedDuration::from_hours(1);
+const PAUSE: SignedDuration = SignedDuration::from_mins(10);
+
+impl Machine for World {
+    type Flag = Flag;
+    type Work = Work;
+    type Effect = Effect;
+    type Condition = Condition;
+
+    /// What cannot be known counts as whichever answer holds handlers back.
+    fn observe(&self, flag: Flag) -> bool {
+        match flag {
+            Flag::Canal => self.flavor() == Flavor::Canal,
+            Flag::IsLeader => self.is_leader() == Ok(true),
+            Flag::ConfigAvailable => self.in_force().is_ok(),
+            Flag::EtcdAvailable => self.etcd_access().is_ok(),
+            Flag::KubeconfigAvailable => self.has_kubeconfig(),
+            Flag::DatastoreReady => cluster::readiness(self) == Ok(Readiness::Ready),
+            Flag::DatastoreLocked => cluster::readiness(self) == Ok(Readiness::Locked),
+            Flag::MigrationPending => Operation::Migration.is_under_way(self) != Ok(false),
+            Flag::UpgradeRecorded => Operation::Upgrade.is_under_way(self) == Ok(true),
+            Flag::Adopted => Operation::Takeover.is_under_way(self) == Ok(false),
+            Flag::AgentReady => agent::is_ready(self),
+            Flag::AgentsUp => lock::agents_are_up(self) == Ok(true),
+            Flag::NpcInherited => {
+                self.in_force().is_err() && cluster::controller_is_available(self) == Ok(true)
+            }
+            _ => false,
+        }
+    }
+
+    fn recorded(&self, flag: Flag) -> Option<Digest> {
+        self.flag(flag)
+    }
+
+    /// In the names of the flags, which `show-state` lists beside it.
+    fn forbids(&self, work: Work) -> Option<String> {
+        Some(match work.obstacle(self)? {
+            Obstacle::Operation(Operation::Takeover) => Flag::Adopted.to_string(),
+            Obstacle::Operation(Operation::Migration) => format!("not {}", Flag::MigrationPending),
+            Obstacle::Operation(Operation::Upgrade) => format!("not {}", Flag::UpgradeRecorded),
+            Obstacle::Operation(Operation::Rollout) => "the end of the rollout".into(),
+            Obstacle::TakeoverWithoutUpgrade => {
+                join([Flag::Adopted, Flag::UpgradeRecorded], " or ")
+            }
+            Obstacle::Locked => format!("not {}", Flag::DatastoreLocked),
+            Obstacle::NotLocked => Flag::DatastoreLocked.to_string(),
+            Obstacle::NoUpgrade => Flag::UpgradeRecorded.to_string(),
+        })
+    }
+
+    /// Only this unit can write its bag, so one that lacks something is on a new relation.
+    fn can_be_undone(effect: &Effect) -> bool {
+        !matches!(effect, Effect::Publish(..))
+    }
+
+    fn may_redo(&self, effects: &[Effect]) -> Seen<()> {
+        let repair = join(effects, ", ");
+        let times = recent_repairs(self).remove(&repair).unwrap_or_default();
+        let was_just_made = times.last().is_some_and(|&last| self.age_of(last) < PAUSE);
+        // Nothing may stand between a locked datastore and the end of its upgrade.
+        match times.len() >= REPAIR_LIMIT && was_just_made && !self.observe(Flag::DatastoreLocked) {
+            true => Err(Reason::RepairUndone.with(repair)),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Actor<World> for Executor {
+    fn machine(&self) -> &World {
+        self.world()
+    }
+
+    fn record(&mut self, flag: Flag, inputs: Option<Digest>) {
+        self.set_flag(flag, inputs);
+    }
+
+    fn perform(&mut self, effect: &Effect) -> Seen<Performed> {
+        Executor::perform(self, effect)
+    }
+
+    fn will_redo(&mut self, effects: &[Effect]) {
+        let mut repairs = recent_repairs(self.world());
+        let times = repairs.entry(join(effects, ", ")).or_default();
+        times.push(self.world().now());
+        self.set_memo(REPAIRS_MEMO, &repairs);
+    }
+}
+
+/// When each repair was made, by its effects.
+fn recent_repairs(world: &World) -> BTreeMap<String, Vec<Timestamp>> {
+    let mut repairs: BTreeMap<_, Vec<_>> = world.memo(REPAIRS_MEMO).unwrap_or_default();
+    repairs.retain(|_, times| {
+        times.retain(|&time| (SignedDuration::ZERO..REMEMBERED).contains(&world.age_of(time)));
+        !times.is_empty()
+    });
+    repairs
+}

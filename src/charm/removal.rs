@@ -1,0 +1,80 @@
+//! A departing unit takes away what is its own, and nothing that is shared or the principal's.
+
+use std::path::{Path, PathBuf};
+
+use log::{info, warn};
+
+use crate::calico::cni::conf_file;
+use crate::condition::Seen;
+use crate::features::{agent, cni, etcd, flannel, monitoring, nrpe, report, timer};
+use crate::flavor::Flavor;
+use crate::paths::*;
+use crate::world::{Effect, Executor, World};
+
+/// One feature's part of a removal.
+pub type Step = fn(&World) -> Seen<Vec<Effect>>;
+
+/// Runs in `stop` and again in `remove`. No failure stops it, or the unit could never go.
+pub fn leave(executor: &mut Executor, is_last_chance: bool) {
+    executor.fall_back_on_installed_credentials();
+    // Otherwise the timer stays, to finish if Juju 4 drops the unit before `remove`.
+    if leave_machine(executor, is_last_chance) {
+        try_all(executor, &[timer::stop, timer::remove_files]);
+    }
+}
+
+/// Takes away all but the timer and the unit's own folder. Says whether those can go too.
+pub fn leave_machine(executor: &mut Executor, is_last_chance: bool) -> bool {
+    try_all(executor, &[monitoring::uninstall]);
+    if cni::other_owner(executor.world()).is_some() {
+        return true;
+    }
+    let has_left_cluster = try_all(executor, &[report::withdraw, agent::remove_label]);
+    try_all(executor, &[agent::remove_fetch, agent::remove_service]);
+    if executor.world().flavor() == Flavor::Canal {
+        try_all(executor, &[nrpe::uninstall, flannel::uninstall]);
+    }
+    // Until the unit has left the cluster, etcd's key is kept for another try.
+    let is_done = has_left_cluster || is_last_chance;
+    if is_done {
+        try_all(executor, &[files]);
+    }
+    is_done
+}
+
+/// Goes on past failures, and says whether there were none.
+fn try_all(executor: &mut Executor, steps: &[Step]) -> bool {
+    let mut is_whole = true;
+    for step in steps {
+        let (effects, mut failures) = match step(executor.world()) {
+            Ok(effects) => (effects, Vec::new()),
+            Err(obstacle) => (Vec::new(), vec![obstacle]),
+        };
+        for effect in effects {
+            info!("leave: {effect}");
+            failures.extend(executor.perform(&effect).err());
+        }
+        failures.iter().for_each(|why| warn!("leave: {why}"));
+        is_whole &= failures.is_empty();
+    }
+    is_whole
+}
+
+fn files(world: &World) -> Seen<Vec<Effect>> {
+    let ours = [
+        ETCD_KEY,
+        ETCD_CERT,
+        ETCD_CA,
+        CALICOCTL_ENV,
+        CALICOCTL,
+        CALICO_UPGRADE_DIR,
+    ];
+    let mut all = Vec::from(ours.map(PathBuf::from));
+    // What the agent's installer wrote. The plugin binaries stay, as they lie among the principal's.
+    let conflist = conf_file(world.networking());
+    let installed = [conflist, "calico-kubeconfig", "calico-tls"];
+    all.extend(installed.map(|name| Path::new(CNI_CONFIG_DIR).join(name)));
+    all.extend(etcd::has_own_wrapper(world)?.then(|| CALICOCTL_WRAPPER.into()));
+    all.retain(|path| world.has_file(path) != Ok(false));
+    Ok(all.into_iter().map(Effect::RemoveFile).collect())
+}

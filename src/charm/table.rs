@@ -1,0 +1,236 @@
+//! The state machine. The table below is all of it: every handler, its guard and its flag.
+//!
+//! No guard asks what the principal is, and no leader's guard waits for a follower's flag.
+//! `cluster::Operation` says when each kind of work is permitted.
+
+use super::options;
+use crate::cluster::Work::*;
+use crate::features::{
+    agent, bgp, cni, controller, etcd, felix, flannel, legacy, lock, monitoring, node, nrpe, pools,
+    report, rollout, timer,
+};
+use crate::flag::Flag::*;
+use crate::reactive::{self, Need, Need::*};
+use crate::world::World;
+
+pub type Handler = reactive::Handler<World>;
+pub type Run = reactive::Run<World>;
+
+const LEADER: Need<World> = Set(IsLeader);
+const ETCD: Need<World> = Set(EtcdAvailable);
+const CONFIG: Need<World> = Set(ConfigAvailable);
+const KUBECONFIG: Need<World> = Set(KubeconfigAvailable);
+const CANAL: Need<World> = Set(Canal);
+const NOT_CANAL: Need<World> = Clear(Canal);
+
+const CHOOSE_RELEASE: &str = "choose-release";
+const FETCH_IMAGES: &str = "fetch-images";
+const ROLL_AGENTS: &str = "roll-agents";
+/// The handlers that only carry other handlers' changes to the agents.
+pub const ROLLOUT_STEPS: [&str; 3] = [CHOOSE_RELEASE, FETCH_IMAGES, ROLL_AGENTS];
+
+pub const INSTALL_TIMER: &Handler = &Handler {
+    name: "install-timer",
+    plan: timer::install,
+    sets: Some(TimerInstalled),
+    guard: &[],
+};
+
+/// Beside another charm's Calico only the timer is installed, which tells when that has gone.
+pub fn table_for(world: &World) -> &'static [&'static Handler] {
+    match cni::other_owner(world) {
+        Some(_) => &[INSTALL_TIMER],
+        None => TABLE,
+    }
+}
+
+/// In the order they are tried: what ends an outage comes before what is merely due.
+#[rustfmt::skip]
+pub const TABLE: &[&Handler] = &[
+    INSTALL_TIMER,
+    &Handler {
+        name: "configure-cni", plan: cni::publish, sets: Some(CniConfigured),
+        guard: &[CONFIG],
+    },
+    &Handler {
+        name: "install-etcd-credentials", plan: etcd::install_credentials, sets: Some(CredentialsInstalled),
+        guard: &[ETCD],
+    },
+    &Handler {
+        name: "migrate-data", plan: legacy::migrate, sets: None,
+        guard: &[LEADER, ETCD, Set(MigrationPending)],
+    },
+    &Handler {
+        name: "track-upgrade", plan: lock::track_upgrade, sets: None,
+        guard: &[LEADER, ETCD, Permit(TrackUpgrade)],
+    },
+    &Handler {
+        name: "remove-old-controller", plan: legacy::remove_old_controller, sets: None,
+        guard: &[LEADER, ETCD, Permit(TrackUpgrade)],
+    },
+    &Handler {
+        name: "adopt-cluster", plan: legacy::adopt, sets: None,
+        guard: &[LEADER, ETCD, CONFIG, KUBECONFIG],
+    },
+    &Handler {
+        name: "record-config", plan: options::record, sets: None,
+        guard: &[LEADER, ETCD, CONFIG, Permit(Configure)],
+    },
+    &Handler {
+        name: CHOOSE_RELEASE, plan: rollout::choose_release, sets: None,
+        guard: &[LEADER, ETCD, CONFIG, Permit(ChangeNetwork)],
+    },
+    &Handler {
+        name: "configure-flannel-network", plan: flannel::configure_network, sets: Some(NetworkConfigured),
+        guard: &[CANAL, LEADER, ETCD, CONFIG, Permit(Configure)],
+    },
+    &Handler {
+        name: "configure-pools", plan: pools::configure, sets: Some(PoolsConfigured),
+        guard: &[LEADER, ETCD, CONFIG, Permit(ChangeNetwork)],
+    },
+    &Handler {
+        name: "configure-felix", plan: felix::configure, sets: Some(FelixConfigured),
+        guard: &[LEADER, ETCD, CONFIG, Permit(WriteResources)],
+    },
+    &Handler {
+        name: "deploy-bgp-passwords", plan: bgp::passwords::deploy, sets: Some(PasswordsDeployed),
+        guard: &[LEADER, ETCD, CONFIG, Permit(Configure), KUBECONFIG, NOT_CANAL],
+    },
+    &Handler {
+        name: "configure-bgp", plan: bgp::configure, sets: Some(BgpConfigured),
+        guard: &[LEADER, ETCD, CONFIG, Permit(WriteResources), NOT_CANAL],
+    },
+    &Handler {
+        name: "deploy-settings", plan: etcd::deploy_settings, sets: Some(SettingsDeployed),
+        guard: &[LEADER, ETCD, CONFIG, KUBECONFIG, Permit(StartAgents)],
+    },
+    &Handler {
+        name: "deploy-agent", plan: agent::deploy, sets: Some(AgentDeployed),
+        guard: &[LEADER, Permit(Configure), Set(SettingsDeployed), AnyOf(&[PoolsConfigured, DatastoreLocked, DatastoreReady])],
+    },
+    &Handler {
+        name: "deploy-policy-controller", plan: controller::deploy, sets: Some(NpcDeployed),
+        guard: &[LEADER, Set(SettingsDeployed)],
+    },
+    &Handler {
+        name: "upgrade-complete", plan: lock::complete_upgrade, sets: None,
+        guard: &[LEADER, Permit(Unlock), Set(AgentsUp), AnyOf(&[NpcDeployed, NpcInherited])],
+    },
+    &Handler {
+        name: FETCH_IMAGES, plan: rollout::fetch_images, sets: None,
+        guard: &[LEADER, ETCD, CONFIG, Permit(FetchImages)],
+    },
+    &Handler {
+        name: ROLL_AGENTS, plan: rollout::roll, sets: None,
+        guard: &[LEADER, Set(SettingsDeployed), AnyOf(&[AgentDeployed, UpgradeRecorded])],
+    },
+    &Handler {
+        name: "announce-rollout", plan: rollout::announce, sets: Some(RolloutAnnounced),
+        guard: &[LEADER, ETCD],
+    },
+    &Handler {
+        name: "announce-datastore", plan: lock::announce, sets: Some(DatastoreAnnounced),
+        guard: &[LEADER, ETCD],
+    },
+    &Handler {
+        name: "unpack-flanneld", plan: flannel::unpack, sets: Some(FlanneldUnpacked),
+        guard: &[CANAL],
+    },
+    &Handler {
+        name: "install-flanneld", plan: flannel::install, sets: None,
+        guard: &[CANAL, Set(FlanneldUnpacked), ETCD, Permit(Configure)],
+    },
+    &Handler {
+        name: "run-flanneld", plan: flannel::run, sets: Some(FlannelStarted),
+        guard: &[CANAL, Set(CredentialsInstalled), CONFIG],
+    },
+    // Peers come first: a node that becomes a reflector leaves the mesh at once.
+    &Handler {
+        name: "configure-peers", plan: bgp::configure_peers, sets: Some(PeersConfigured),
+        guard: &[ETCD, CONFIG, Permit(WriteResources), NOT_CANAL],
+    },
+    &Handler {
+        name: "configure-node", plan: node::configure, sets: Some(NodeConfigured),
+        guard: &[ETCD, CONFIG, KUBECONFIG, Permit(StartAgents)],
+    },
+    &Handler {
+        name: "fetch-image", plan: agent::fetch_image, sets: Some(ImagePulled),
+        guard: &[ETCD, CONFIG, Permit(FetchImages)],
+    },
+    &Handler {
+        name: "run-agent", plan: agent::run, sets: Some(AgentStarted),
+        guard: &[Set(NodeConfigured), Set(CredentialsInstalled)],
+    },
+    &Handler {
+        name: "install-cni", plan: agent::install_cni, sets: Some(CniInstalled),
+        guard: &[Set(AgentStarted)],
+    },
+    &Handler {
+        name: "write-cni-file", plan: flannel::write_cni_file, sets: Some(CanalCniConfigured),
+        guard: &[CANAL, Set(CredentialsInstalled)],
+    },
+    &Handler {
+        name: "report", plan: report::publish, sets: None,
+        guard: &[ETCD],
+    },
+    &Handler {
+        name: "clear-departed", plan: report::clear_departed, sets: None,
+        guard: &[LEADER, ETCD, Permit(WriteResources)],
+    },
+    &Handler {
+        name: "publish-version", plan: report::publish_version, sets: Some(VersionPublished),
+        guard: &[Set(AgentReady)],
+    },
+    &Handler {
+        name: "configure-monitoring", plan: monitoring::configure, sets: Some(MonitoringConfigured),
+        guard: &[],
+    },
+    &Handler {
+        name: "configure-nrpe", plan: nrpe::configure, sets: Some(NrpeConfigured),
+        guard: &[CANAL, CONFIG],
+    },
+    &Handler {
+        name: "install-calicoctl", plan: etcd::install_calicoctl, sets: Some(CalicoctlInstalled),
+        guard: &[],
+    },
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flag::Flag;
+    use crate::reactive::{Flag as _, FlagKind};
+
+    fn awaited(handler: &Handler) -> Vec<Flag> {
+        let flags = |need: &Need<World>| match *need {
+            Set(flag) => vec![flag],
+            AnyOf(flags) => flags.to_vec(),
+            Clear(_) | Permit(_) => Vec::new(),
+        };
+        handler.guard.iter().flat_map(flags).collect()
+    }
+
+    fn is_leaders(handler: &Handler) -> bool {
+        let mut needs = handler.guard.iter();
+        needs.any(|need| matches!(need, Set(IsLeader)))
+    }
+
+    /// The fault that this charm exists to prevent: the leader waiting for something local.
+    #[test]
+    fn no_leaders_handler_depends_on_its_own_node() {
+        for handler in TABLE.iter().filter(|handler| is_leaders(handler)) {
+            let is_local = |flag: &Flag| flag.kind() == FlagKind::Unit || *flag == AgentReady;
+            let local = awaited(handler).into_iter().find(is_local);
+            assert_eq!(local, None, "{}", handler.name);
+        }
+    }
+
+    #[test]
+    fn only_the_leader_sets_or_waits_for_a_leader_flag() {
+        for handler in TABLE.iter().filter(|handler| !is_leaders(handler)) {
+            let mut flags = awaited(handler).into_iter().chain(handler.sets);
+            let leaders = flags.find(|flag| flag.kind() == FlagKind::Leader);
+            assert_eq!(leaders, None, "{}", handler.name);
+        }
+    }
+}

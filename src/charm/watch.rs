@@ -1,0 +1,121 @@
+//! What the timer does between hooks. It checks health without Juju, and so without the machine's
+//! lock, and has Juju run a hook only when there is cause.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use log::{info, warn};
+use serde::{Deserialize, Serialize};
+
+use super::entry::enter_charm;
+use super::verdict::{self, Verdict};
+use crate::condition::{Condition, Seen};
+use crate::features::etcd;
+use crate::features::monitoring::metrics;
+use crate::features::timer::{Alarm, LONGEST_WAIT, PERIOD};
+use crate::host::Host;
+use crate::juju::UnitName;
+use crate::paths::UnitFiles;
+use crate::reactive::Digest;
+use crate::world::{Effect, Executor, World, read_state};
+
+pub const NO_HOOK_YET: &str = "no hook of this unit has left its state files";
+/// After hooks have left a cause as it was, the timer runs no other for it for this long.
+const BACK_OFF: SignedDuration = SignedDuration::from_mins(5);
+
+/// A cause that hooks were run for, and that is still there.
+#[derive(Serialize, Deserialize)]
+struct Unresolved {
+    #[serde(rename = "news")]
+    cause: Digest,
+    at: Timestamp,
+}
+
+/// The digest of what a hook would change: the status, or work that is due. `None` if nothing.
+fn cause_for_hook(verdict: &Verdict, due: &[&str]) -> Option<Digest> {
+    (verdict.is_unreported() || !due.is_empty()).then(|| Digest::of(&(verdict.digest(), due)))
+}
+
+/// One run of the timer's service. `open` gives the world afresh, or `None` before any hook.
+pub fn wake(
+    host: &dyn Host,
+    unit: &UnitName,
+    open: impl Fn() -> Option<Executor>,
+) -> Result<(), String> {
+    ring_alarms(host, unit)?;
+    check_health(open, || enter_charm(host, unit))?;
+    ring_alarms(host, unit)
+}
+
+/// Calls `run_hook` if a hook would set another status or do some work.
+pub fn check_health(
+    open: impl Fn() -> Option<Executor>,
+    mut run_hook: impl FnMut() -> Result<(), String>,
+) -> Result<(), String> {
+    let Some(mut executor) = open() else {
+        return run_hook();
+    };
+    let (world, path) = (executor.world(), executor.world().files().last_entry());
+    let log_failure = |saved: Seen<()>| saved.unwrap_or_else(|failure| warn!("{failure}"));
+    let (verdict, due) = verdict::assess(world);
+    let Some(cause) = cause_for_hook(&verdict, &due) else {
+        log_failure(executor.carry_out(etcd::save_checkpoint));
+        log_failure(executor.perform_all([Effect::RemoveFile(path)]));
+        return Ok(());
+    };
+    let is_recent =
+        |last: &Unresolved| (SignedDuration::ZERO..BACK_OFF).contains(&world.age_of(last.at));
+    if world
+        .state(&path)
+        .filter(is_recent)
+        .is_some_and(|last| last.cause == cause)
+    {
+        return Ok(());
+    }
+    info!("entering the charm: {}; due: {due:?}", verdict.status());
+    // It takes a second hook to read back what the first wrote to a relation.
+    for _ in 0..2 {
+        run_hook()?;
+        let (verdict, due) = verdict::assess(open().ok_or(NO_HOOK_YET)?.world());
+        if cause_for_hook(&verdict, &due).as_ref() != Some(&cause) {
+            log_failure(executor.perform_all([Effect::RemoveFile(path)]));
+            return Ok(());
+        }
+    }
+    let at = world.now();
+    log_failure(executor.carry_out(|world| world.ensure_state(&path, &Unresolved { cause, at })));
+    Ok(())
+}
+
+/// Stays only while the alarm is due before the timer's next start.
+fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
+    let mut last_rung = None;
+    while let Some(Alarm { due, .. }) = read_state(host, &UnitFiles::of(unit).alarm()) {
+        let wait = due.duration_since(host.now());
+        // No alarm is set further ahead than the longest wait, unless the clock has gone back.
+        if wait.is_positive() && wait <= LONGEST_WAIT {
+            if wait > PERIOD {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(500));
+        } else if last_rung.replace(due) == Some(due) {
+            return Err("the charm ran and left its alarm as it was".into());
+        } else {
+            enter_charm(host, unit)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn metrics(world: &World) -> String {
+    let (verdict, _) = verdict::assess(world);
+    let row = |each: &Condition| {
+        (
+            each.reason,
+            verdict.state_of(each),
+            verdict.since(each.reason),
+        )
+    };
+    let conditions = Vec::from_iter(verdict.ranked().into_iter().map(row));
+    metrics::render(world, verdict.health.is_ok(), &conditions)
+}

@@ -1,0 +1,109 @@
+//! The agents and the policy controller as they run now, whichever charm started them.
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1 as core;
+
+use super::node::kubernetes_node;
+use crate::calico::Release;
+use crate::calico::manifests::{AGENT, CONTROLLER, POD_LABEL};
+use crate::calico::stage::AgentForm;
+use crate::condition::Seen;
+use crate::kubernetes::views::{Pod, Workload};
+use crate::kubernetes::{Kind, ObjectId, Query};
+use crate::world::systemd::SystemdUnit;
+use crate::world::{Until, World};
+
+pub const AGENT_UNIT: SystemdUnit = SystemdUnit::named("calico-node.service");
+/// Where the reactive charms put the agent's unit. Ours, under `/etc`, takes its place.
+pub const OLD_AGENT_UNIT_FILE: &str = "/lib/systemd/system/calico-node.service";
+
+pub fn uses_daemon_set(world: &World, release: Release) -> bool {
+    AgentForm::of(world.flavor(), release) == AgentForm::DaemonSet
+}
+
+pub fn daemon_set_id() -> ObjectId {
+    Kind::of::<DaemonSet>().named(AGENT)
+}
+
+pub fn controller_id() -> ObjectId {
+    Kind::of::<Deployment>().named(CONTROLLER)
+}
+
+pub fn daemon_set(world: &World) -> Seen<Option<Workload>> {
+    world.view(&daemon_set_id())
+}
+
+pub fn controller_is_available(world: &World) -> Seen<bool> {
+    let controller: Option<Workload> = world.view(&controller_id())?;
+    Ok(controller.is_some_and(|controller| controller.has_available_replica()))
+}
+
+/// The image of a workload's first container.
+pub fn image_of(world: &World, workload: &ObjectId) -> Seen<Option<String>> {
+    let live = world.object(workload)?.unwrap_or_default();
+    let image = &live["spec"]["template"]["spec"]["containers"][0]["image"];
+    Ok(image.as_str().map(str::to_owned))
+}
+
+/// Selects the pods of one of the charm's workloads.
+pub fn pods_of(workload: &str) -> Query {
+    Query::all(Kind::of::<core::Pod>()).labelled(format!("{POD_LABEL}={workload}"))
+}
+
+pub fn agent_pods(world: &World) -> Seen<&Vec<Pod>> {
+    world.cached(Until::KubernetesChanges, |world| {
+        world.list(&pods_of(AGENT))
+    })
+}
+
+pub fn own_agent_pod(world: &World) -> Seen<Option<&Pod>> {
+    let read = |world: &World| agent_pod_on(world, kubernetes_node(world)?.name());
+    Ok(world.cached(Until::KubernetesChanges, read)?.as_ref())
+}
+
+pub fn agent_pod_on(world: &World, node: &str) -> Seen<Option<Pod>> {
+    let there = pods_of(AGENT).with_fields(format!("spec.nodeName={node}"));
+    let best = |query: &Query| Seen::Ok(world.list(query)?.into_iter().max_by_key(Pod::is_ready));
+    // Only the API server's cache finds a node's pods without reading all. It may lag, so it gives
+    // no more than the name.
+    if let Some(Pod { metadata, .. }) = best(&there.clone().cached())?
+        && let Some(pod) = world.view::<Pod>(&Kind::of::<core::Pod>().named(&metadata.name))?
+        && !pod.is_being_deleted()
+    {
+        return Ok(Some(pod));
+    }
+    best(&there)
+}
+
+/// An agent that runs on this machine as a systemd service.
+pub struct AgentService {
+    /// This charm wrote its unit, and not an earlier one.
+    pub is_ours: bool,
+    pub image: Option<String>,
+}
+
+impl AgentService {
+    pub fn release(&self) -> Option<Release> {
+        Release::of_image(self.image.as_ref()?)
+    }
+
+    pub fn is_calico_2(&self) -> bool {
+        self.release().is_some_and(|release| release.major < 3)
+    }
+}
+
+pub fn agent_service(world: &World) -> Seen<Option<AgentService>> {
+    let ours = world.read_text(AGENT_UNIT.path())?;
+    let is_ours = ours.is_some();
+    Ok(ours.or(world.read_text(OLD_AGENT_UNIT_FILE)?).map(|unit| {
+        let mut words = unit.split_whitespace().rev();
+        let image = words.find(|word| !word.contains('=') && Release::of_image(word).is_some());
+        let image = image.map(str::to_owned);
+        AgentService { is_ours, image }
+    }))
+}
+
+/// The agent's service, if it is still an earlier charm's.
+pub fn old_agent_service(world: &World) -> Seen<Option<AgentService>> {
+    Ok(agent_service(world)?.filter(|agent| !agent.is_ours))
+}

@@ -1,0 +1,23 @@
+//! Facts about the cluster that several features share, each a function of the `World`.
+
+mod agents;
+mod calico;
+mod machines;
+mod members;
+pub mod migration;
+mod node;
+mod objects;
+mod operation;
+pub mod pods;
+pub mod records;
+mod stages;
+
+pub use agents::*;
+pub use calico::*;
+pub use machines::*;
+pub use members::*;
+pub use node::*;
+pub use objects::*;
+pub use operation::*;
+pub use records::{reports, rollout};
+pub use stages::*;

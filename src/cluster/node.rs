@@ -1,0 +1,183 @@
+//! This machine as a node: its names, its addresses and its pods.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1 as core;
+
+use crate::condition::{Reason, Seen};
+use crate::kubernetes::views::{Node, Pod};
+use crate::kubernetes::{Kind, Query};
+use crate::paths;
+use crate::words::join;
+use crate::world::{Until, World};
+
+const KUBELET_UNIT_FILES: [&str; 3] = [
+    "/etc/systemd/system/snap.kubelet.daemon.service",
+    "/etc/systemd/system/kubelet.service",
+    "/lib/systemd/system/kubelet.service",
+];
+
+pub fn nodes(world: &World) -> Seen<&Vec<Node>> {
+    world.cached(Until::KubernetesChanges, |world| {
+        world.list(&Query::all(Kind::of::<core::Node>()))
+    })
+}
+
+pub fn node_named(world: &World, name: &str) -> Seen<Option<Node>> {
+    world.view(&Kind::of::<core::Node>().named(name))
+}
+
+/// This machine's node. Its name is mostly the host's, but on AWS it is the full DNS name, and a
+/// kubelet can be given any.
+pub fn kubernetes_node(world: &World) -> Seen<&Node> {
+    world.cached(Until::KubernetesChanges, |world| {
+        const MEMO: &str = "kubernetes-node";
+        let hostname = world.hostname()?;
+        let node = match node_named(world, &world.memo(MEMO).unwrap_or(hostname.clone()))? {
+            Some(node) if !node.is_down() => node,
+            // One that is down may be what a renamed or replaced machine left behind.
+            _ => search_for_node(world, &hostname)?,
+        };
+        world.memoized(MEMO, |_| Ok(node.name().to_owned()))?;
+        Ok(node)
+    })
+}
+
+/// `None` on a machine that has no kubelet, as control planes had none until 2022.
+pub fn local_node(world: &World) -> Seen<Option<&Node>> {
+    let node = kubernetes_node(world);
+    let is_missing = matches!(&node, Err(why) if why.reason == Reason::NoKubernetesNode);
+    match is_missing && world.first_file(&KUBELET_UNIT_FILES)?.is_none() {
+        true => Ok(None),
+        false => node.map(Some),
+    }
+}
+
+fn search_for_node(world: &World, hostname: &str) -> Seen<Node> {
+    let bound = Vec::from_iter(world.binding()?.iter().map(|address| address.ip));
+    let local = world
+        .interfaces()?
+        .into_iter()
+        .map(|own| own.address.addr());
+    let addresses = Vec::from_iter(bound.iter().copied().chain(local));
+    let found = identify(nodes(world)?, hostname, &addresses).cloned();
+    found.ok_or_else(|| {
+        let bound = join(bound, ", ");
+        let sought = format!("looked for the name {hostname} and the addresses [{bound}]");
+        Reason::NoKubernetesNode.with(sought)
+    })
+}
+
+/// The one node that is most like this machine. A tie is no answer.
+fn identify<'a>(nodes: &'a [Node], hostname: &str, addresses: &[IpAddr]) -> Option<&'a Node> {
+    let likeness = |node: &Node| {
+        let by_name = node.name().split('.').next() == hostname.split('.').next();
+        let by_address = node.addresses().any(|own| addresses.contains(&own));
+        // A dead node with our address and another name is a former holder of that address.
+        let plausible = node.name() == hostname || (by_address && (by_name || !node.is_down()));
+        plausible.then_some((!node.is_down(), by_name, by_address))
+    };
+    let best = nodes.iter().filter_map(likeness).max()?;
+    let mut likeliest = nodes.iter().filter(|node| likeness(node) == Some(best));
+    likeliest.next().filter(|_| likeliest.next().is_none())
+}
+
+/// The name that the agent goes by, or will. It need not be the Kubernetes node's.
+pub fn calico_node_name(world: &World) -> Seen<String> {
+    match world.read_text(paths::CALICO_NODE_NAME)? {
+        Some(name) if !name.trim().is_empty() => Ok(name.trim().into()),
+        _ => world.hostname(),
+    }
+}
+
+/// The addresses of the `cni` binding with their prefix lengths, the preferred first. After them
+/// come the IPv6 addresses of the same interfaces, which Juju often does not list.
+pub fn bound_addresses(world: &World) -> Seen<Vec<IpNet>> {
+    let (binding, interfaces) = (world.binding()?, world.interfaces()?);
+    let listed = binding.iter().map(|bound| {
+        let with_length = |subnet: IpNet| IpNet::new(bound.ip, subnet.prefix_len()).ok();
+        let mut on_machine = interfaces.iter().map(|own| own.address);
+        let known = bound.subnet.and_then(with_length);
+        known
+            .or(on_machine.find(|own| own.addr() == bound.ip))
+            .unwrap_or(bound.ip.into())
+    });
+    let unlisted = interfaces.iter().filter(|own| {
+        own.address.addr().is_ipv6()
+            && binding.iter().any(|bound| bound.interface == own.name)
+            && binding.iter().all(|bound| bound.ip != own.address.addr())
+    });
+    Ok(listed.chain(unlisted.map(|own| own.address)).collect())
+}
+
+/// What the principal has published under this key of the `cni` relation.
+pub fn told_by_principal<'a>(world: &'a World, key: &'a str) -> impl Iterator<Item = &'a String> {
+    let relations = world.cni_relations().into_iter().flatten();
+    relations.filter_map(move |relation| relation.theirs.get(key))
+}
+
+/// Empty on a worker, which is not told.
+pub fn service_ranges(world: &World) -> Vec<IpNet> {
+    let ranges = told_by_principal(world, "service-cidr").flat_map(|text| text.split(','));
+    ranges.filter_map(|text| text.trim().parse().ok()).collect()
+}
+
+/// The pods on this node that need the pod network.
+pub fn pods_here(world: &World) -> Seen<Vec<Pod>> {
+    let Some(node) = local_node(world)? else {
+        return Ok(Vec::new());
+    };
+    let all = Query::all(Kind::of::<core::Pod>()).everywhere().cached();
+    let mut pods = world.list(&all.with_fields(format!("spec.nodeName={}", node.name())))?;
+    pods.retain(Pod::needs_pod_network);
+    Ok(pods)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn found(nodes: &[(&str, &str, &str)]) -> Option<String> {
+        let node = |(name, address, ready): &(&str, &str, &str)| {
+            let status = json!({"addresses": [{"address": address}], "conditions": [{"type": "Ready", "status": ready}]});
+            serde_json::from_value(json!({"metadata": {"name": name}, "status": status})).unwrap()
+        };
+        let nodes: Vec<Node> = nodes.iter().map(node).collect();
+        identify(&nodes, "host", &[[10, 0, 0, 5].into()]).map(|node| node.name().to_owned())
+    }
+
+    #[test]
+    fn a_node_is_known_by_its_address_and_not_confused_with_a_dead_one() {
+        assert_eq!(
+            found(&[
+                ("other", "10.0.0.6", "True"),
+                ("i-0abc", "10.0.0.5", "False")
+            ])
+            .unwrap(),
+            "i-0abc"
+        );
+        assert_eq!(
+            found(&[
+                ("host", "10.0.0.5", "Unknown"),
+                ("host.ec2", "10.0.0.5", "True")
+            ])
+            .unwrap(),
+            "host.ec2"
+        );
+        assert_eq!(found(&[("host", "10.0.0.5", "Unknown")]).unwrap(), "host");
+        assert_eq!(
+            found(&[
+                ("former", "10.0.0.5", "Unknown"),
+                ("host.other-site", "10.9.0.5", "True")
+            ]),
+            None
+        );
+        assert_eq!(
+            found(&[("a", "10.0.0.5", "True"), ("b", "10.0.0.5", "True")]),
+            None
+        );
+    }
+}

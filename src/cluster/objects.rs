@@ -1,0 +1,85 @@
+//! The inputs of the charm's Kubernetes objects, and the effects that make an object as wanted.
+
+use std::collections::BTreeSet;
+
+use super::agents::uses_daemon_set;
+use super::calico::pools;
+use super::records::{Rollout, rollout};
+use super::stages::stages_ahead;
+use crate::calico::Pool;
+use crate::calico::manifests::Manifests;
+use crate::calico::network::Family;
+use crate::calico::stage::{AgentForm, Stage};
+use crate::condition::Seen;
+use crate::config::PodNetwork;
+use crate::kubernetes::{self, Object};
+use crate::world::{Effect, Impact, Plan, World};
+
+/// The families that new pods get, and that of any pool which running pods may still be on.
+pub fn routed_families(world: &World) -> Seen<BTreeSet<Family>> {
+    let mut families = world.options::<PodNetwork>()?.families();
+    families.extend(pools(world)?.iter().map(Pool::family));
+    Ok(families)
+}
+
+/// For the stage that agents are started at.
+pub fn manifests(world: &World) -> Seen<Manifests<'_>> {
+    manifests_at(world, |rollout| &rollout.active)
+}
+
+/// For the stage that `pick` chooses. A dry run shows where all stages lead.
+pub fn manifests_at(world: &World, pick: fn(&Rollout) -> &Stage) -> Seen<Manifests<'_>> {
+    let (network, rollout) = (world.options::<PodNetwork>()?, rollout(world)?);
+    let goal = world
+        .is_dry_run()
+        .then(|| stages_ahead(world))
+        .transpose()?;
+    let goal = goal.and_then(|mut stages| stages.pop());
+    let Stage { release, images } = goal.unwrap_or_else(|| pick(&rollout).clone());
+    let was_a_service = |stage: Stage| !uses_daemon_set(world, stage.release);
+    let has_reactive_agents = rollout.finished.is_some_and(was_a_service);
+    Ok(Manifests {
+        networking: world.networking(),
+        agent_form: AgentForm::of(world.flavor(), release),
+        application: world.application(),
+        release,
+        images,
+        origin: rollout.origin,
+        has_reactive_agents,
+        may_go_back: has_reactive_agents && world.archive.is_for_takeover,
+        etcd: world.etcd_access()?,
+        assigned: network.families(),
+        routed: routed_families(world)?,
+        pod_mtu: network.pod_mtu,
+    })
+}
+
+/// Empty if each object is as wanted already.
+pub fn apply<'a>(
+    world: &World,
+    objects: impl IntoIterator<Item = &'a Object>,
+) -> Seen<Vec<Effect>> {
+    let manager = kubernetes::field_manager(world.application());
+    let mut effects = Vec::new();
+    for wanted in objects {
+        let Some(live) = world.object(&wanted.id)? else {
+            effects.push(Effect::Apply(wanted.clone(), Impact::Create));
+            continue;
+        };
+        let adoption = kubernetes::adoption(&live, &manager);
+        effects.extend(adoption.map(|patch| Effect::AdoptFields(wanted.id.clone(), patch)));
+        let impact = match wanted.has_other_pods_than(&live) {
+            _ if wanted.is_realised_by(&live) => continue,
+            true => Impact::Restart,
+            false => Impact::Change,
+        };
+        let object = wanted.clone().keeping_additions_of(&live);
+        effects.push(Effect::Apply(object, impact));
+    }
+    Ok(effects)
+}
+
+/// A plan whose flag stands for these objects.
+pub fn plan_for(objects: &[Object]) -> Plan {
+    Plan::for_inputs(&Vec::from_iter(objects.iter().map(|object| &object.body)))
+}

@@ -1,0 +1,377 @@
+//! The charm's own keys in etcd: what must outlive a hook, a leader or a disk.
+//!
+//! They hold no secret. They lie outside `/calico/`, where any key makes `calico-upgrade start`
+//! refuse to run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::calico::cni::Origin;
+use crate::calico::network::Family;
+use crate::calico::stage::Stage;
+use crate::condition::{Reason, Seen};
+use crate::config::Registry;
+use crate::datastore::{Entry, Write};
+use crate::flavor::Flavor;
+use crate::juju::{UnitName, Values};
+use crate::reactive::Digest;
+use crate::versioned;
+use crate::world::{Effect, Scope, World};
+
+const VERSION: u32 = 1;
+
+const REPORTS: &str = "/charm/calico/units/";
+
+pub fn last_good_record(world: &World) -> Seen<Stored<LastGood>> {
+    Stored::read(world, "/charm/calico/config", Scope::Cluster)
+}
+
+pub fn upgrade_record(world: &World) -> Seen<Stored<Upgrade>> {
+    Stored::read(world, "/charm/calico/upgrade", Scope::Cluster)
+}
+
+pub fn rollout_record(world: &World) -> Seen<Stored<Rollout>> {
+    Stored::read(world, "/charm/calico/rollout", Scope::Cluster)
+}
+
+pub fn conditions_record(world: &World) -> Seen<Stored<Onsets>> {
+    Stored::read(world, "/charm/calico/conditions", Scope::Cluster)
+}
+
+pub fn report_record(world: &World, unit: &UnitName) -> Seen<Stored<Report>> {
+    Stored::read(world, &format!("{REPORTS}{unit}"), Scope::Node)
+}
+
+pub fn rollout(world: &World) -> Seen<Rollout> {
+    let rollout = rollout_record(world)?.contents;
+    rollout.ok_or(Reason::NoRelease.into())
+}
+
+/// Those of this application's units.
+pub fn reports(world: &World) -> Seen<Vec<Report>> {
+    let entries = world.entries(&format!("{REPORTS}{}/", world.application()))?;
+    Ok(entries.iter().filter_map(decode).collect())
+}
+
+/// Since when each condition has held. By the name of its reason, so that a change in the detail
+/// does not start the clock again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Onsets {
+    pub since: BTreeMap<String, Timestamp>,
+}
+
+/// The options as they were when last accepted. Kept as typed, so that every later charm reads
+/// them with the parser that it has anyway.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastGood {
+    pub options: Values,
+}
+
+/// An upgrade that was begun and not completed. Without one the charm never unlocks the datastore.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Upgrade {
+    pub since: Timestamp,
+    /// How often Calico's ready flag had been written when the charm set about unlocking it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlocking_at_version: Option<i64>,
+    /// Absent where an earlier charm did the copying.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Migration>,
+}
+
+/// How the copy of Calico 2's data has stood since `Upgrade::since`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Migration {
+    /// How often the charm has run `calico-upgrade start`, and how many keys it last saw copied.
+    Copying { attempts: u32, keys: usize },
+    /// It was compared with its source and found whole.
+    Copied,
+}
+
+impl Upgrade {
+    /// Whether a lock may be a later one than ours, because a kill kept this record from being
+    /// dropped. Unlocking and locking again take two writes.
+    pub fn is_spent(&self, flag_version: i64) -> bool {
+        self.unlocking_at_version
+            .is_some_and(|then| !(then..then + 2).contains(&flag_version))
+    }
+}
+
+/// What a unit knows and the leader cannot see from where it sits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Report {
+    pub unit: UnitName,
+    pub charm_version: String,
+    pub calico_node: String,
+    #[serde(default)]
+    pub kubernetes_node: Option<String>,
+    /// The node's own addresses, with their prefix lengths.
+    #[serde(default)]
+    pub addresses: Vec<IpNet>,
+    /// The families that its binding has an address of.
+    #[serde(default)]
+    pub families: BTreeSet<Family>,
+    /// The services' ranges, which only control planes are told.
+    #[serde(default)]
+    pub service_ranges: Vec<IpNet>,
+    /// Until a first release has rolled out: the registry that the unit's principal announces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_registry: Option<Registry>,
+    /// While the mesh is being left: the digest of the BGP options under which this node can do
+    /// without it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peered_for: Option<Digest>,
+    #[serde(default)]
+    pub lacks_kubelet: bool,
+    /// Present while the agent here is a service, ours or an earlier charm's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceReport>,
+    /// Whether a service could start here, for the stage with this digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared: Option<(Digest, Fetch)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct ServiceReport {
+    /// The digest of the wanted service, if that is what runs.
+    pub runs: Option<Digest>,
+    pub is_ready: bool,
+    pub has_old_credentials: bool,
+    /// The service is an earlier charm's.
+    pub is_inherited: bool,
+}
+
+/// What the agents run, and how far a change of that has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Rollout {
+    /// The charm that owns this cluster.
+    pub charm: Flavor,
+    /// The last stage that reached every node that was up.
+    pub finished: Option<Stage>,
+    /// What agents are started at.
+    pub active: Stage,
+    /// The next stage, while its images are being fetched.
+    pub fetching: Option<Fetching>,
+    #[serde(rename = "cni-network")]
+    pub origin: Origin,
+    /// The digest of the etcd credentials that an earlier charm's agents were found with.
+    pub first_credentials: Digest,
+    /// Present until the cluster has been taken over from an earlier charm.
+    pub takeover: Option<Takeover>,
+    pub progress: Option<Progress>,
+}
+
+impl Rollout {
+    pub fn is_at_rest(&self) -> bool {
+        self.finished.as_ref() == Some(&self.active)
+            && self.fetching.is_none()
+            && !self.is_rolling()
+    }
+
+    /// The stage whose images must be had next.
+    pub fn coming(&self) -> &Stage {
+        self.fetching
+            .as_ref()
+            .map_or(&self.active, |next| &next.stage)
+    }
+
+    /// After a rollout, its progress stays only to name the machines that missed their turn.
+    pub fn is_rolling(&self) -> bool {
+        self.progress
+            .as_ref()
+            .is_some_and(|progress| progress.turns > 0)
+    }
+
+    /// The agents that are being replaced are Calico 2's, so there is no stage to go back to.
+    pub fn is_from_calico_2(&self) -> bool {
+        self.finished.is_none() && self.origin == Origin::Reactive
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetching {
+    pub stage: Stage,
+    pub since: Timestamp,
+}
+
+/// Whether a node has the images that it will need.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fetch {
+    Done,
+    Pending,
+    Failed(String),
+}
+
+/// A rollout under way. It is written before any agent is stopped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Progress {
+    /// The digest of what the agents are to run. Another target is another rollout.
+    pub target: Digest,
+    /// The digest of the target's service. A unit compares it with its own before it takes a turn.
+    pub service: Digest,
+    /// The nodes whose agents are being replaced now, and since when.
+    pub turn: Vec<String>,
+    pub since: Timestamp,
+    /// How many turns there have been, and after which an operator last said to go on.
+    pub turns: u32,
+    pub resumed_after: u32,
+    /// The nodes that missed their turn, or that an operator said to go on without.
+    pub passed_over: Vec<String>,
+}
+
+impl Progress {
+    pub fn pass_over(&mut self, node: &str) {
+        self.turn.retain(|name| name != node);
+        self.passed_over.push(node.into());
+    }
+}
+
+/// What holds a takeover up, in words for every unit's status.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Takeover {
+    Lagging(String),
+    Differs(String),
+}
+
+/// One of our keys, as it was read.
+pub struct Stored<T> {
+    key: String,
+    revision: i64,
+    scope: Scope,
+    /// `None` when it is absent, and when it is damaged or in a later format.
+    pub contents: Option<T>,
+}
+
+fn decode<T: DeserializeOwned>(entry: &Entry) -> Option<T> {
+    versioned::decode(&entry.value, VERSION)
+        .inspect_err(|error| log::debug!("passing over {}: {error}", entry.key))
+        .ok()
+}
+
+impl<T: Serialize + DeserializeOwned + PartialEq> Stored<T> {
+    fn read(world: &World, key: &str, scope: Scope) -> Seen<Self> {
+        let entry = world.entry(key)?;
+        Ok(Self {
+            key: key.into(),
+            revision: entry.as_ref().map_or(0, |entry| entry.revision),
+            scope,
+            contents: entry.as_ref().and_then(decode),
+        })
+    }
+
+    /// `None` when it holds this already.
+    pub fn put(&self, contents: &T) -> Option<Effect> {
+        let is_other = self.contents.as_ref() != Some(contents);
+        is_other.then(|| self.write(Some(versioned::encode(contents, VERSION))))
+    }
+
+    /// `None` when it is absent already.
+    pub fn delete(&self) -> Option<Effect> {
+        (self.revision != 0).then(|| self.write(None))
+    }
+
+    fn write(&self, value: Option<Vec<u8>>) -> Effect {
+        let write = Write {
+            key: self.key.clone(),
+            value,
+            if_revision: self.revision,
+        };
+        Effect::Record(self.scope, write)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn open<T: DeserializeOwned>(json: &str) -> Option<T> {
+        let entry = Entry {
+            key: "k".into(),
+            value: json.into(),
+            revision: 7,
+            version: 1,
+        };
+        decode(&entry)
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let upgrade: Upgrade =
+            open(r#"{"version":1,"since":"2026-01-02T03:04:05Z","unlocking-at-version":4}"#)
+                .unwrap();
+        assert_eq!(
+            (upgrade.since.as_second(), upgrade.unlocking_at_version),
+            (1767323045, Some(4))
+        );
+
+        let config: LastGood = open(r#"{"version":1,"options":{"veth-mtu":1500}}"#).unwrap();
+        assert_eq!(config.options["veth-mtu"], 1500);
+
+        let report: Report = open(
+            r#"{"version":1,"unit":"calico/2","charm-version":"0.1.0","calico-node":"w",
+                "kubernetes-node":"w.example","addresses":["10.0.0.5/24"],
+                "service-ranges":["10.152.183.0/24"],"peered-for":"ab"}"#,
+        )
+        .unwrap();
+        assert_eq!(report.kubernetes_node.as_deref(), Some("w.example"));
+        assert_eq!(report.addresses[0].to_string(), "10.0.0.5/24");
+        assert_eq!(report.service_ranges[0].to_string(), "10.152.183.0/24");
+        assert_eq!(report.peered_for.unwrap().as_str(), "ab");
+    }
+
+    #[test]
+    fn a_rollout_of_version_1_opens_whole() {
+        let stage = |release| json!({"release": release, "images": {"node": "n", "cni": "c", "controller": "k"}});
+        let mut stored = json!({
+            "charm": "calico",
+        "finished": stage("v3.21.4"),
+            "active": stage("v3.29.3"),
+            "fetching": {"stage": stage("v3.30.7"), "since": "2026-01-02T03:04:05Z"},
+            "cni-network": "calico-k8s-network",
+            "first-credentials": "ab",
+            "takeover": {"lagging": "calico/1"},
+            "progress": {
+                "target": "cd", "service": "ef", "turn": ["a"], "since": "2026-01-02T03:04:05Z",
+                "turns": 2, "resumed-after": 1, "passed-over": ["b"],
+            },
+        });
+        let whole = stored.clone();
+        stored["version"] = 1.into();
+        assert_eq!(json!(open::<Rollout>(&stored.to_string())), whole);
+    }
+
+    #[test]
+    fn an_upgrade_in_a_later_format_is_not_read() {
+        assert_eq!(
+            open::<Upgrade>(r#"{"version":2,"since":"2026-01-02T03:04:05Z"}"#),
+            None
+        );
+    }
+
+    #[test]
+    fn a_record_is_spent_once_the_flag_could_have_gone_there_and_back() {
+        let record = Upgrade {
+            since: Timestamp::UNIX_EPOCH,
+            unlocking_at_version: Some(4),
+            migration: None,
+        };
+        assert_eq!(
+            [1, 4, 5, 6].map(|version| record.is_spent(version)),
+            [true, false, false, true]
+        );
+    }
+}

@@ -1,0 +1,19 @@
+//! The agent, `calico-node`: the DaemonSet's pod or a systemd service, and never both on a machine.
+
+mod check;
+pub mod daemon_set;
+mod deploy;
+mod description;
+mod image;
+mod plugins;
+mod run;
+mod service;
+mod spec;
+
+pub use check::{check, check_host, is_ready, probe_service};
+pub use deploy::{apply, deploy, objects};
+pub use image::{fetch_image, preparation, remove_fetch};
+pub use plugins::{has_cni_plugins, install_cni, lost_cni_file};
+pub use run::{remove_label, remove_service, run};
+pub use service::{STAMPS, stamp};
+pub use spec::{Options, needs_service, service_spec};

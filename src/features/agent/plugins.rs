@@ -1,0 +1,120 @@
+//! Calico's CNI plugins and their file. A pod's installer writes them; beside a service, the charm.
+
+use std::path::{Path, PathBuf};
+
+use super::check::is_ready;
+use crate::calico::cni;
+use crate::cluster::records::Rollout;
+use crate::cluster::{self, Operation};
+use crate::condition::{Reason, Seen};
+use crate::config::PodNetwork;
+use crate::flavor::Networking;
+use crate::host::{Stat, archive};
+use crate::metadata::CALICO_RESOURCE;
+use crate::paths::{CNI_BIN_DIR, CNI_CONFIG_DIR};
+use crate::world::{Effect, Plan, World};
+
+const PLUGINS: [&str; 2] = ["calico", "calico-ipam"];
+
+fn plugin_path(name: &str) -> PathBuf {
+    Path::new(CNI_BIN_DIR).join(name)
+}
+
+pub fn has_cni_plugins(world: &World) -> Seen<bool> {
+    let [plugin, ipam] = PLUGINS.map(plugin_path);
+    Ok(world.has_file(plugin)? && world.has_file(ipam)?)
+}
+
+/// It waits for our own service: the plugins and the agent must be of one generation.
+pub fn install_cni(world: &World) -> Seen<Plan> {
+    let rollout = cluster::rollout(world)?;
+    // In the middle of a rollout, the next pod's images may not be here yet.
+    if lost_cni_file(world)?.is_some() && !Operation::Rollout.is_under_way(world)? {
+        let pod = cluster::own_agent_pod(world)?.map(|pod| pod.metadata.name.clone());
+        return Ok(Plan::of(pod.map(Effect::RestartAgent)));
+    }
+    if cluster::local_node(world)?.is_none()
+        || !cluster::agent_service(world)?.is_some_and(|agent| agent.is_ours)
+    {
+        return Ok(Plan::default());
+    }
+    let (archive, stat) = resource_with_plugins(world)?.unzip();
+    let unpack = |name: &&str| {
+        Some(Effect::Unpack {
+            resource: CALICO_RESOURCE,
+            archive: archive.clone()?,
+            to: plugin_path(name),
+        })
+    };
+    let plugins = Vec::from_iter(PLUGINS.iter().filter_map(unpack));
+    let (plan, conflist) = (Plan::for_inputs(&stat), write_conflist(world, &rollout)?);
+    let cure = "attach a calico resource with the CNI plugins";
+    Ok(match has_cni_plugins(world)? {
+        // A resource that holds only calicoctl leaves those that are installed.
+        true => plan.repair(conflist).once(plugins),
+        false if plugins.is_empty() => plan.hold(Reason::ImageUnavailable.with(cure)),
+        false => plan.repair(plugins).repair(conflist),
+    })
+}
+
+/// Under Flannel the file follows the node's lease, and that feature writes it.
+fn write_conflist(world: &World, rollout: &Rollout) -> Seen<Vec<Effect>> {
+    if !world.networking().is_calico() {
+        return Ok(Vec::new());
+    }
+    let network = world.options::<PodNetwork>()?;
+    let conflist = cni::Conflist {
+        origin: rollout.origin,
+        release: rollout.active.release,
+        assigned: &network.families(),
+        mtu: network.pod_mtu,
+    };
+    let endpoints = world.etcd_access()?.connection_string();
+    let text = conflist.render(&cni::Places::on_host(&endpoints));
+    let write = world.ensure_file(cni::conf_path(Networking::Calico), text, 0o644)?;
+    // The first charms wrote this file, which sorts before ours.
+    let shadowing = world.removals([Path::new(CNI_CONFIG_DIR).join("10-calico.conf")])?;
+    Ok(write.into_iter().chain(shadowing).collect())
+}
+
+/// The plugins of an earlier Calico 3 go on working. Calico 2's do not.
+pub(super) fn can_have_cni_plugins(world: &World) -> Seen<bool> {
+    let is_on_calico_2 = cluster::old_agent_service(world)?.is_some_and(|old| old.is_calico_2());
+    if !is_on_calico_2 && has_cni_plugins(world)? {
+        return Ok(true);
+    }
+    let Some((path, _)) = resource_with_plugins(world)? else {
+        return Ok(false);
+    };
+    // The resource that Calico 2 was deployed with survives a refresh.
+    let bytes = world.read_file(path)?.unwrap_or_default();
+    let attached = archive::program(&bytes, PLUGINS[0], world.architecture());
+    Ok(attached.ok() != world.read_file(plugin_path(PLUGINS[0]))?)
+}
+
+/// `None` also for a Juju resource that holds only calicoctl.
+fn resource_with_plugins(world: &World) -> Seen<Option<(PathBuf, Stat)>> {
+    let Some((path, stat)) = world.juju_resource(CALICO_RESOURCE)? else {
+        return Ok(None);
+    };
+    let holds_them = world.about_file("cni-plugins", &stat, || {
+        let bytes = world.read_file(&path)?.unwrap_or_default();
+        let holds = |name| archive::program(&bytes, name, world.architecture()).is_ok();
+        Ok(PLUGINS.into_iter().all(holds))
+    })?;
+    Ok(holds_them.then_some((path, stat)))
+}
+
+/// A file that the installer in the agent's pod has written, and that has gone since.
+pub fn lost_cni_file(world: &World) -> Seen<Option<PathBuf>> {
+    if cluster::agent_service(world)?.is_some() || !is_ready(world) {
+        return Ok(None);
+    }
+    let [plugin, ipam] = PLUGINS.map(plugin_path);
+    for path in [plugin, ipam, cni::conf_path(Networking::Calico)] {
+        if !world.has_file(&path)? {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}

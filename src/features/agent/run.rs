@@ -1,0 +1,128 @@
+//! Each unit's part: letting the DaemonSet's pod onto its node, or running the service.
+
+use super::deploy::{has_label, set_label};
+use super::image::preparation;
+use super::service::{CONTAINER, STAMPS, stamp};
+use super::spec::{find_runtime, finds, needs_service, runtime, service_spec};
+use crate::calico::stage::Stage;
+use crate::cluster::records::Fetch;
+use crate::cluster::{self, AGENT_UNIT, OLD_AGENT_UNIT_FILE};
+use crate::condition::{Reason, Seen};
+use crate::kubernetes::views::Node;
+use crate::world::{Effect, Plan, World, systemd};
+
+pub fn run(world: &World) -> Seen<Plan> {
+    let (rollout, node) = (cluster::rollout(world)?, cluster::local_node(world)?);
+    let name = match node {
+        Some(node) => node.name().into(),
+        None => cluster::calico_node_name(world)?,
+    };
+    // A turn is for one change. If this unit has seen a later one first, it waits for the leader.
+    let wanted = service_spec(world, &rollout.active)?.digest();
+    let progress = rollout
+        .progress
+        .iter()
+        .find(|progress| progress.service == wanted);
+    let has_turn = progress.is_some_and(|progress| progress.turn.contains(&name));
+    // A service that missed its turn takes it once the rollout is over. One on Calico 2 does not
+    // wait for that, since the agents that have left Calico 2 need it as a peer.
+    let may_catch_up = (rollout.is_at_rest() || rollout.is_from_calico_2())
+        && progress.is_some_and(|progress| progress.passed_over.contains(&name));
+    match node {
+        Some(node) if !needs_service(world, &rollout.active)? => allow_pod(world, node, has_turn),
+        _ => run_service(world, &rollout.active, node, has_turn || may_catch_up),
+    }
+}
+
+/// Labels the node for the DaemonSet, now that the agent will find its address.
+fn allow_pod(world: &World, node: &Node, has_turn: bool) -> Seen<Plan> {
+    let repairs = match cluster::agent_service(world)? {
+        Some(_) if !has_turn && !has_label(node) => return keep_service(world),
+        Some(_) => remove_service(world)?,
+        None if has_label(node) => Vec::new(),
+        // Stopping the reactive charms' service does not always end its container.
+        None => match remove_container(world)? {
+            removal if removal.is_empty() => vec![set_label(node, true)],
+            removal => removal,
+        },
+    };
+    Ok(Plan::for_inputs(node.name()).repair(repairs))
+}
+
+/// Until its turn, the service that is there stays as it is, and running.
+fn keep_service(world: &World) -> Seen<Plan> {
+    let is_ours = cluster::agent_service(world)?.is_some_and(|agent| agent.is_ours);
+    let is_stopped = is_ours && !AGENT_UNIT.is_started(world);
+    Ok(Plan::of(
+        is_stopped.then(|| AGENT_UNIT.slow_systemctl("start")),
+    ))
+}
+
+fn run_service(world: &World, stage: &Stage, node: Option<&Node>, has_turn: bool) -> Seen<Plan> {
+    let (spec, runtime) = (service_spec(world, stage)?, runtime(world)?);
+    let calico_node = cluster::calico_node_name(world)?;
+    let unit = spec.unit(&runtime, &calico_node, node.map(Node::name));
+    let (plan, write_unit) = (Plan::for_inputs(&unit), AGENT_UNIT.install(world, &unit)?);
+    let is_current = world.has_file(stamp(&spec.digest()))?;
+    let has_pod = node.is_some() && cluster::own_agent_pod(world)?.is_some();
+    let labelled = node.filter(|node| has_label(node));
+    if !is_current {
+        let runs_another = labelled.is_some()
+            || (write_unit.is_some() && cluster::agent_service(world)?.is_some());
+        if runs_another && !has_turn {
+            return keep_service(world);
+        }
+        let fetching = Reason::FetchingImages.with(format!("{} on this node", stage.release));
+        match preparation(world, stage)? {
+            Fetch::Done => {}
+            Fetch::Pending => return Ok(plan.hold(fetching)),
+            Fetch::Failed(cause) => return Ok(plan.hold(Reason::ImageUnavailable.with(cause))),
+        }
+    }
+    if has_pod || labelled.is_some() {
+        let why = "the DaemonSet's pod must go before the service starts";
+        let plan = plan.repair(labelled.map(|node| set_label(node, false)));
+        return Ok(plan.hold(Reason::AgentNotReady.with(why)));
+    }
+    let plan = plan
+        .repair(write_unit)
+        .repair(world.removals([OLD_AGENT_UNIT_FILE])?);
+    let load = AGENT_UNIT.reload_and(&["reenable"]);
+    Ok(match is_current && AGENT_UNIT.is_started(world) {
+        true => plan.once(load),
+        false => plan
+            .repair(load)
+            .repair([AGENT_UNIT.slow_systemctl("restart")]),
+    })
+}
+
+/// Empty if there is no such container.
+fn remove_container(world: &World) -> Seen<Vec<Effect>> {
+    let steps = match find_runtime(world)? {
+        Some(runtime) if finds(world, &runtime.find_container(CONTAINER))? => {
+            runtime.remove_container(CONTAINER)
+        }
+        _ => Vec::new(),
+    };
+    Ok(steps
+        .into_iter()
+        .map(Effect::Run)
+        .map(Effect::optional)
+        .collect())
+}
+
+/// The unit files go last, since they are what shows that there is anything to remove.
+pub fn remove_service(world: &World) -> Seen<Vec<Effect>> {
+    if cluster::agent_service(world)?.is_none() {
+        return Ok(Vec::new());
+    }
+    let files = [STAMPS.into(), OLD_AGENT_UNIT_FILE.into(), AGENT_UNIT.path()];
+    let stop = AGENT_UNIT.disable_and_stop().into();
+    Ok([stop, remove_container(world)?, systemd::remove(files)].concat())
+}
+
+/// Without the label the agent's pod goes, and with it the node's last copy of etcd's key.
+pub fn remove_label(world: &World) -> Seen<Vec<Effect>> {
+    let labelled = cluster::local_node(world)?.filter(|node| has_label(node));
+    Ok(Vec::from_iter(labelled.map(|node| set_label(node, false))))
+}

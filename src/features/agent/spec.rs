@@ -1,0 +1,80 @@
+//! Whether the agent is to be a service on this machine, and what that takes.
+
+use super::service::Spec;
+use crate::calico::Release;
+use crate::calico::stage::Stage;
+use crate::cluster;
+use crate::condition::{Reason, Seen};
+use crate::config::{PodNetwork, Problem, Reader};
+use crate::features::bgp;
+use crate::host::Query;
+use crate::host::runtime::Runtime;
+use crate::world::World;
+
+/// From this release on, Felix no longer minds loose reverse-path filtering.
+const ALLOWS_LOOSE_RPF: Release = Release::v3(12, 0);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    pub ignore_loose_rpf: bool,
+}
+
+impl Options {
+    pub fn read(reader: &Reader<'_>) -> Result<Self, Problem> {
+        Ok(Self {
+            ignore_loose_rpf: reader.switch("ignore-loose-rpf", false)?,
+        })
+    }
+}
+
+pub fn needs_service(world: &World, stage: &Stage) -> Seen<bool> {
+    Ok(!cluster::uses_daemon_set(world, stage.release) || cluster::local_node(world)?.is_none())
+}
+
+pub fn service_spec(world: &World, stage: &Stage) -> Seen<Spec> {
+    let (options, access) = (world.options::<Options>()?, world.etcd_access()?);
+    Ok(Spec {
+        networking: world.networking(),
+        release: stage.release,
+        image: stage.images.node.clone(),
+        endpoints: access.connection_string(),
+        credentials: access.digest(),
+        routed: cluster::routed_families(world)?,
+        mtu: world.options::<PodNetwork>()?.pod_mtu,
+        advertises_services: world.options::<bgp::Options>()?.advertises_services(),
+        ignore_loose_rpf: options.ignore_loose_rpf && stage.release < ALLOWS_LOOSE_RPF,
+    })
+}
+
+/// Says so if this release's Felix would refuse to run with this machine's `rp_filter`.
+pub fn loose_rpf_obstacle(world: &World, release: Release) -> Seen<Option<String>> {
+    const RP_FILTER: &str = "/proc/sys/net/ipv4/conf/all/rp_filter";
+    let is_fatal = release < ALLOWS_LOOSE_RPF
+        && world.read_text(RP_FILTER)?.unwrap_or_default().trim() == "2"
+        && !world.options::<Options>()?.ignore_loose_rpf;
+    let cure = "set ignore-loose-rpf=true, or net.ipv4.conf.all.rp_filter=1";
+    Ok(is_fatal.then(|| format!("{release} stops where rp_filter is 2; {cure}")))
+}
+
+pub fn find_runtime(world: &World) -> Seen<Option<Runtime>> {
+    // Docker brings containerd along, so where it is in use it is the runtime.
+    let in_use = [
+        "/etc/systemd/system/multi-user.target.wants/docker.service",
+        "/var/run/docker.sock",
+    ];
+    if world.first_file(&in_use)?.is_some() && world.has_file("/usr/bin/docker")? {
+        return Ok(Some(Runtime::Docker("/usr/bin/docker")));
+    }
+    let ctr = world.first_file(&["/usr/bin/ctr", "/usr/local/bin/ctr"])?;
+    Ok(ctr.map(Runtime::Containerd))
+}
+
+pub fn runtime(world: &World) -> Seen<Runtime> {
+    find_runtime(world)?.ok_or(Reason::NoRuntime.into())
+}
+
+/// Whether the container runtime prints anything for this query.
+pub fn finds(world: &World, query: &Query) -> Seen<bool> {
+    let found = world.query(query).map(|text| !text.trim().is_empty());
+    found.map_err(|failure| Reason::NoRuntime.with(failure))
+}

@@ -1,0 +1,136 @@
+//! The node-to-node mesh, and whether nodes can do without it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
+
+use super::options::Options;
+use super::peer::{self, Labels, Peering};
+use crate::calico::network::Family;
+use crate::calico::{Pool, Resource, ResourceKind, field};
+use crate::cluster::{self, Member};
+use crate::condition::Seen;
+use crate::config::{PodNetwork, Problem};
+use crate::kubernetes::views::Named;
+use crate::kubernetes::{Kind, Query};
+use crate::words::name_some;
+use crate::world::World;
+
+pub fn mesh_is_on(world: &World) -> Seen<bool> {
+    let global = world.calico_global(ResourceKind::BgpConfiguration)?;
+    Ok(global.get(field::MESH_ENABLED).unwrap_or(true))
+}
+
+/// Whether the options ask for the mesh, and the leader has yet to turn it on.
+pub fn awaits_mesh(world: &World) -> Seen<bool> {
+    Ok(!mesh_is_on(world)? && world.options::<Options>()?.mesh && !world.is_dry_run())
+}
+
+/// Whether the mesh or the reflectors that are to replace a node's peers are not there yet.
+pub fn awaits_replacement(world: &World) -> Seen<bool> {
+    let options = world.options::<Options>()?;
+    if options.mesh || options.reflector_label.is_none() || world.is_dry_run() {
+        return awaits_mesh(world);
+    }
+    Ok(!reflector_peer(world)?.exists() || labelled_reflector(world)?.is_none())
+}
+
+pub fn reflector_peer(world: &World) -> Seen<Resource> {
+    let name = peer::reflector_peer_name(world.application());
+    world.calico(ResourceKind::BgpPeer, &name)
+}
+
+/// The labels of each Calico node that speaks BGP.
+pub fn bgp_nodes(world: &World) -> Seen<BTreeMap<String, Labels>> {
+    let pick = |node: Resource| {
+        node.has(field::NODE_BGP)
+            .then(|| (node.name.clone(), node.labels()))
+    };
+    Ok(BTreeMap::from_iter(
+        world.calico_scan(ResourceKind::Node, pick)?,
+    ))
+}
+
+/// The first node that is a reflector for every other.
+pub fn labelled_reflector(world: &World) -> Seen<Option<String>> {
+    let mut nodes = bgp_nodes(world)?.into_iter();
+    Ok(nodes.find_map(|(name, labels)| peer::is_labelled_reflector(&labels).then_some(name)))
+}
+
+/// The families whose routes between nodes come by BGP.
+pub fn bgp_families(world: &World, network: &PodNetwork) -> Seen<BTreeSet<Family>> {
+    let (managed, mut pools) = (network.managed_pools(), cluster::pools(world)?);
+    pools.retain(|pool| managed.iter().all(|ours| ours.cidr != pool.cidr));
+    pools.extend(managed);
+    if pools.is_empty() {
+        pools.extend(network.pools().cloned());
+    }
+    pools.retain(|pool| pool.encapsulation.needs_bgp());
+    Ok(pools.iter().map(Pool::family).collect())
+}
+
+/// The members that, without the mesh, would have no BGP session in a family that needs one.
+/// Labelled reflectors are left aside.
+pub fn without_peers<'a>(
+    world: &World,
+    options: &Options,
+    network: &PodNetwork,
+    members: &'a [Member],
+) -> Seen<Vec<(&'a Member, Family)>> {
+    let named = BTreeSet::<IpAddr>::from_iter(options.all_peers().map(|peer| peer.address));
+    let has_configured_peer = |member: &Member, family| {
+        let peers = options.peers_of(member.unit.number, &member.addresses);
+        // Calico makes the far end of a peering with one of its own nodes by itself.
+        let own = member.addresses.iter().map(IpNet::addr);
+        let as_far_end = own.filter(|address| named.contains(address));
+        let mut ends = peers.iter().map(|peer| peer.address).chain(as_far_end);
+        ends.any(|address| Family::of(address) == family)
+    };
+    let (families, mut lacking) = (bgp_families(world, network)?, Vec::new());
+    for member in members {
+        lacking.extend(families.iter().map(|family| (member, *family)));
+    }
+    lacking.retain(|(member, family)| !has_configured_peer(member, *family));
+    if !lacking.is_empty() {
+        let is_charms = |peer: &Resource| peer::is_charms_peer(peer, world.application());
+        let by_hand = |peer: Resource| Peering::of(&peer).filter(|_| !is_charms(&peer));
+        let peerings = world.calico_scan(ResourceKind::BgpPeer, by_hand)?;
+        let nodes = bgp_nodes(world)?;
+        lacking.retain(|(member, family)| {
+            let mut of_family = peerings.iter().filter(|peering| peering.carries(*family));
+            !of_family.any(|peering| peering.serves(&member.calico_node, &nodes))
+        });
+    }
+    Ok(lacking)
+}
+
+/// Refuses to leave the mesh where some node would then learn no routes.
+pub fn isolated_nodes(
+    world: &World,
+    options: &Options,
+    network: &PodNetwork,
+) -> Seen<Option<Problem>> {
+    if options.mesh || bgp_families(world, network)?.is_empty() {
+        return Ok(None);
+    }
+    if let Some(label) = &options.reflector_label {
+        // While the mesh is on it stays on until there is a reflector. Afterwards one must exist.
+        let query = Query::all(Kind::of::<Node>()).labelled(label.to_string());
+        if mesh_is_on(world)? || !world.list::<Named>(&query)?.is_empty() {
+            return Ok(None);
+        }
+    }
+    let members = cluster::members(world)?;
+    let mut lacking = without_peers(world, options, network, &members)?;
+    let Some(&(_, family)) = lacking.first() else {
+        return Ok(None);
+    };
+    lacking.retain(|(_, lacked)| *lacked == family);
+    let units = name_some(lacking.iter().map(|(member, _)| &member.unit));
+    let text = format!(
+        "without the mesh {units} would learn no routes; add {family} BGP peers or route reflectors, or set vxlan=Always"
+    );
+    Ok(Some(Problem::new("node-to-node-mesh", text)))
+}

@@ -1,0 +1,42 @@
+//! BGP: the mesh, peers, route reflectors, passwords, and the state of the sessions.
+
+mod bird;
+mod check;
+mod global;
+mod mesh;
+mod options;
+pub mod passwords;
+mod peer;
+mod peers;
+mod resources;
+
+pub use check::{check_sessions, has_sessions_outside_mesh};
+pub use global::configure;
+pub use mesh::mesh_is_on;
+pub use options::Options;
+pub use peer::{Labels, reflector_peer_name};
+pub use peers::{configure_peers, peer_changes, peers_made_for, set_node_fields};
+
+use crate::condition::{Condition, Seen};
+use crate::config::{ImageOptions, PodNetwork, Problem};
+use crate::world::World;
+
+/// What speaks against these options in this cluster.
+pub fn validate(
+    world: &World,
+    options: &Options,
+    network: &PodNetwork,
+    images: &ImageOptions,
+) -> Seen<Option<Condition>> {
+    if let Some(problem) = mesh::isolated_nodes(world, options, network)? {
+        return Ok(Some(problem.into()));
+    }
+    let secret_problem = |cause| Problem::new("bgp-password-secret", cause).into();
+    if let Some(cause) = passwords::agents_that_cannot_read(world, options, images)? {
+        return Ok(Some(secret_problem(cause)));
+    }
+    Ok(match passwords::read(world, options) {
+        Err(unreadable) => Some(unreadable),
+        Ok(passwords) => passwords.err().map(secret_problem),
+    })
+}

@@ -1,0 +1,139 @@
+//! The policy controller's Kubernetes objects.
+
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy};
+use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext, Toleration};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::calico::manifests::rbac::{self, CORE, FOLLOW, GET, READ, allow};
+use crate::calico::manifests::{CONTROLLER, Manifests, pod, settings};
+use crate::kubernetes::Object;
+use crate::reactive::Digest;
+
+const CHECK_STATUS: &str = "/usr/bin/check-status";
+
+const TIER_GETTER: &str = "calico-tier-getter";
+
+/// The Deployment comes last, after all that it needs.
+pub fn objects(manifests: &Manifests<'_>) -> Vec<Object> {
+    let mut objects = permissions(manifests);
+    // The clusters of earlier releases may be too old for this version of a budget.
+    if manifests.release.has_daemon_set() {
+        objects.push(disruption_budget(manifests));
+    }
+    objects.push(match manifests.may_go_back {
+        true => deployment(manifests).replaceable_by_kubectl(),
+        false => deployment(manifests),
+    });
+    objects
+}
+
+fn permissions(manifests: &Manifests<'_>) -> Vec<Object> {
+    let watched = ["namespaces", "nodes", "pods", "serviceaccounts"];
+    let mut rules = vec![
+        allow(READ, CORE, &watched),
+        allow(FOLLOW, &["networking.k8s.io"], &["networkpolicies"]),
+    ];
+    if manifests.at_least(30, 0) {
+        let verbs = [READ, &["update"]].concat();
+        rules.push(allow(&verbs, CORE, &["services", "services/status"]));
+    }
+    if manifests.at_least(32, 0) {
+        // It renames stored policies once it has seen every agent upgraded.
+        rules.push(allow(READ, &["apps"], &["daemonsets", "deployments"]));
+        rules.push(allow(
+            &[READ, &["create", "update", "delete"]].concat(),
+            &["crd.projectcalico.org", "projectcalico.org"],
+            &[
+                "globalnetworkpolicies",
+                "networkpolicies",
+                "stagedglobalnetworkpolicies",
+                "stagednetworkpolicies",
+            ],
+        ));
+    }
+    let mut objects = rbac::identity(manifests, CONTROLLER, None, rules);
+    if manifests.at_least(29, 4) {
+        let garbage_collector = vec![rbac::user("system:kube-controller-manager")];
+        let rules = vec![allow(GET, &["projectcalico.org"], &["tiers"])];
+        objects.extend(rbac::grant(
+            manifests,
+            TIER_GETTER,
+            garbage_collector,
+            rules,
+        ));
+    }
+    objects
+}
+
+fn deployment(manifests: &Manifests<'_>) -> Object {
+    let on_control_plane = |role| Toleration {
+        key: Some(format!("node-role.kubernetes.io/{role}")),
+        effect: Some("NoSchedule".into()),
+        ..Toleration::default()
+    };
+    let spec = PodSpec {
+        containers: vec![container(manifests)],
+        priority_class_name: Some("system-cluster-critical".into()),
+        tolerations: Some(["control-plane", "master"].map(on_control_plane).into()),
+        // It runs as a user of its own, in group 0.
+        volumes: Some(vec![pod::etcd_volume(0o440)]),
+        ..PodSpec::default()
+    };
+    let consumed = Digest::of(&(&manifests.etcd.endpoints, settings::credentials(manifests)));
+    Object::new(Deployment {
+        metadata: manifests.workload_metadata(CONTROLLER),
+        spec: Some(DeploymentSpec {
+            // Two at once would work against each other.
+            replicas: Some(1),
+            strategy: Some(DeploymentStrategy {
+                type_: Some("Recreate".into()),
+                rolling_update: None,
+            }),
+            selector: pod::selector(CONTROLLER),
+            template: pod::template(manifests, CONTROLLER, &consumed, spec),
+            ..DeploymentSpec::default()
+        }),
+        status: None,
+    })
+}
+
+fn container(manifests: &Manifests<'_>) -> Container {
+    let mut enabled = vec![
+        "policy",
+        "namespace",
+        "serviceaccount",
+        "workloadendpoint",
+        "node",
+    ];
+    enabled.extend(manifests.at_least(30, 0).then_some("loadbalancer"));
+    let non_root = SecurityContext {
+        run_as_non_root: Some(true),
+        ..SecurityContext::default()
+    };
+    let mut env = pod::etcd_env();
+    env.push(pod::env("ENABLED_CONTROLLERS", &enabled.join(",")));
+    Container {
+        env: Some(env),
+        volume_mounts: Some(vec![pod::etcd_mount()]),
+        // Earlier releases know only `-r`.
+        liveness_probe: manifests
+            .at_least(19, 0)
+            .then(|| pod::liveness(&[CHECK_STATUS, "-l"])),
+        readiness_probe: Some(pod::readiness(&[CHECK_STATUS, "-r"])),
+        security_context: manifests.at_least(29, 0).then_some(non_root),
+        ..pod::container(CONTROLLER, &manifests.images.controller)
+    }
+}
+
+fn disruption_budget(manifests: &Manifests<'_>) -> Object {
+    Object::new(PodDisruptionBudget {
+        metadata: manifests.metadata(CONTROLLER),
+        spec: Some(PodDisruptionBudgetSpec {
+            max_unavailable: Some(IntOrString::Int(1)),
+            selector: Some(pod::selector(CONTROLLER)),
+            ..PodDisruptionBudgetSpec::default()
+        }),
+        status: None,
+    })
+}

@@ -1,0 +1,74 @@
+//! The policy controller, which turns Kubernetes policies and labels into Calico's.
+
+pub mod manifests;
+
+use k8s_openapi::api::core::v1 as core;
+
+use crate::calico::manifests::{AGENT, CONTROLLER, POD_LABEL};
+use crate::cluster;
+use crate::cluster::pods::explain;
+use crate::condition::{Condition, Reason, Seen};
+use crate::kubernetes::views::{Node, Pod, PodFault, Workload};
+use crate::kubernetes::{Kind, NAMESPACE, Object, Query};
+use crate::world::{Plan, World};
+
+/// A taint on every node until the cloud controller has set it up.
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+/// The controller follows the agents, so that a release which fails on one node leaves it alone.
+pub fn objects(world: &World) -> Seen<Vec<Object>> {
+    let inputs = cluster::manifests_at(world, |rollout| {
+        rollout.finished.as_ref().unwrap_or(&rollout.active)
+    })?;
+    Ok(manifests::objects(&inputs))
+}
+
+pub fn deploy(world: &World) -> Seen<Plan> {
+    let objects = objects(world)?;
+    Ok(cluster::plan_for(&objects).repair(cluster::apply(world, &objects)?))
+}
+
+pub fn check(world: &World) -> Seen<String> {
+    let unavailable = |why: &str| Err(Reason::ControllerUnavailable.with(why));
+    let Some(deployment) = world.view::<Workload>(&cluster::controller_id())? else {
+        return unavailable("the leader has yet to deploy it");
+    };
+    if deployment.has_available_replica() {
+        return Ok(format!("a pod of {NAMESPACE}/{CONTROLLER} is available"));
+    }
+    let pods: Vec<Pod> = world.list(&cluster::pods_of(CONTROLLER))?;
+    let unready = pods.iter().filter(|pod| !pod.is_ready());
+    let worst = unready.max_by_key(|pod| pod.fault().is_some());
+    match (worst, deployment.replica_failure()) {
+        (Some(pod), _) if awaits_cloud_provider(world, pod) => Err(blame_cloud_provider(world)),
+        (Some(pod), _) => unavailable(&explain(world, pod)),
+        (None, Some(failure)) => unavailable(&format!("its pod cannot be made: {failure}")),
+        (None, None) => unavailable(&format!("no pod of {NAMESPACE}/{CONTROLLER} is available")),
+    }
+}
+
+/// Not every scheduler names the taint, and a unit that has a node does not list all for it.
+fn awaits_cloud_provider(world: &World, pod: &Pod) -> bool {
+    let Some(PodFault::Unscheduled(why)) = pod.fault() else {
+        return false;
+    };
+    let has_taint = |node: &Node| node.has_taint(UNINITIALIZED);
+    let is_tainted = match cluster::local_node(world) {
+        Ok(Some(node)) => has_taint(node),
+        _ => cluster::nodes(world).into_iter().flatten().any(has_taint),
+    };
+    why.contains(UNINITIALIZED) || (why.contains("taint") && is_tainted)
+}
+
+fn blame_cloud_provider(world: &World) -> Condition {
+    let others = Query::all(Kind::of::<core::Pod>()).labelled(format!("{POD_LABEL}!={AGENT}"));
+    let mut pods: Vec<Pod> = world.list(&others.cached()).unwrap_or_default();
+    let names = ["cloud-controller", "cloud-provider"];
+    pods.retain(|pod| names.iter().any(|name| pod.metadata.name.contains(name)));
+    let cause = match pods.iter().min_by_key(|pod| pod.is_ready()) {
+        Some(pod) if pod.is_ready() => format!("pod {} runs", pod.path()),
+        Some(pod) => explain(world, pod),
+        None => format!("no cloud controller is found in {NAMESPACE}"),
+    };
+    Reason::CloudProviderFault.with(format!("{cause}, and nodes keep the taint {UNINITIALIZED}"))
+}

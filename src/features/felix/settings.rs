@@ -1,0 +1,300 @@
+//! Felix settings that are passed through. One bad value makes Felix ignore them all, so only
+//! those that the charm can check are let through.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::calico::{Fields, Release};
+use crate::config::text::{self, fold, quote};
+use crate::config::yaml::{self, Node};
+
+#[derive(Clone)]
+enum Type {
+    Switch,
+    Number(RangeInclusive<i64>),
+    MarkMask,
+    Duration,
+    OneOf(&'static [&'static str]),
+    Address,
+    Ranges,
+    Pattern,
+    /// Text that matches this.
+    Text(&'static str),
+}
+
+const PORT: Type = Type::Number(1..=65535);
+const COUNT: Type = Type::Number(1..=i32::MAX as i64);
+const ENABLED: Type = Type::OneOf(&["Enabled", "Disabled"]);
+const SEVERITY: Type = Type::OneOf(&["Debug", "Info", "Warning", "Error", "Fatal"]);
+const ALLOW: Type = Type::OneOf(&["Accept", "Return"]);
+const DENY: Type = Type::OneOf(&["Drop", "Reject"]);
+
+/// By type: the minor release of Calico 3 from which the charm passes them, and their names.
+#[rustfmt::skip]
+const SETTINGS: &[(Type, u16, &[&str])] = &[
+    (Type::Switch, 10, &[
+        "disableConntrackInvalidCheck", "genericXDPEnabled", "prometheusGoMetricsEnabled",
+        "prometheusMetricsEnabled", "prometheusProcessMetricsEnabled", "removeExternalRoutes",
+        "usageReportingEnabled", "xdpEnabled",
+    ]),
+    (Type::Switch, 22, &[
+        "allowIPIPPacketsFromWorkloads", "allowVXLANPacketsFromWorkloads", "bpfDisableUnprivileged",
+        "bpfEnabled", "bpfKubeProxyIptablesCleanupEnabled", "prometheusWireGuardMetricsEnabled",
+        "wireguardEnabled", "wireguardHostEncryptionEnabled",
+    ]),
+    (Type::Switch, 24, &["bpfPolicyDebugEnabled", "routeSyncDisabled", "wireguardEnabledV6"]),
+    (Type::Switch, 30, &["wireguardThreadingEnabled"]),
+    (PORT, 10, &["prometheusMetricsPort", "vxlanPort"]),
+    (PORT, 22, &["wireguardListeningPort"]),
+    (PORT, 24, &["wireguardListeningPortV6"]),
+    (COUNT, 10, &["maxIpsetSize"]),
+    (COUNT, 23, &["bpfMapSizeConntrack", "bpfMapSizeIPSets", "bpfMapSizeRoute"]),
+    (Type::Number(1..=0xff_ffff), 10, &["vxlanVNI"]),
+    (Type::Number(1..=32765), 22, &["wireguardRoutingRulePriority"]),
+    (Type::Number(0..=255), 10, &["deviceRouteProtocol"]),
+    (Type::MarkMask, 10, &["iptablesMarkMask"]),
+    (Type::Number(-1..=i32::MAX as i64), 29, &["goGCThreshold", "goMaxProcs", "goMemoryLimitMB"]),
+    (Type::Duration, 10, &[
+        "ipsetsRefreshInterval", "iptablesPostWriteCheckInterval", "iptablesRefreshInterval",
+        "netlinkTimeout", "reportingInterval", "routeRefreshInterval",
+    ]),
+    (Type::Duration, 22, &["bpfKubeProxyMinSyncPeriod", "interfaceRefreshInterval", "xdpRefreshInterval"]),
+    (Type::Duration, 23, &["wireguardKeepAlive"]),
+    (Type::Duration, 29, &["nftablesRefreshInterval"]),
+    (SEVERITY, 10, &["logSeverityFile", "logSeverityScreen", "logSeveritySys"]),
+    (ALLOW, 10, &["iptablesFilterAllowAction", "iptablesMangleAllowAction"]),
+    (ALLOW, 29, &["nftablesFilterAllowAction", "nftablesMangleAllowAction"]),
+    (DENY, 26, &["iptablesFilterDenyAction"]),
+    (DENY, 29, &["nftablesFilterDenyAction"]),
+    (ENABLED, 23, &["floatingIPs"]),
+    (ENABLED, 27, &["bpfHostNetworkedNATWithoutCTLB"]),
+    (ENABLED, 29, &["ipForwarding", "nftablesMode"]),
+    (Type::OneOf(&["Insert", "Append"]), 10, &["chainInsertMode"]),
+    (Type::OneOf(&["Legacy", "NFT", "Auto"]), 27, &["iptablesBackend"]),
+    (Type::OneOf(&["DoNothing", "Enable", "Disable"]), 22, &["awsSrcDstCheck"]),
+    (Type::OneOf(&["Tunnel", "DSR"]), 22, &["bpfExternalServiceMode"]),
+    (Type::OneOf(&["Off", "Info", "Debug"]), 22, &["bpfLogLevel"]),
+    (Type::OneOf(&["Drop", "Reject", "Disabled"]), 22, &["serviceLoopPrevention"]),
+    (Type::OneOf(&["Disabled", "Strict", "Loose"]), 25, &["bpfEnforceRPF"]),
+    (Type::OneOf(&["Disabled", "Any"]), 24, &["workloadSourceSpoofing"]),
+    (Type::OneOf(&["TCP", "Enabled", "Disabled"]), 27, &["bpfConnectTimeLoadBalancing"]),
+    (Type::OneOf(&["IPPoolsOnly", "IPPoolsAndHostIPs"]), 31, &["natOutgoingExclusions"]),
+    (Type::Address, 10, &["deviceRouteSourceAddress", "natOutgoingAddress", "prometheusMetricsHost"]),
+    (Type::Ranges, 10, &["externalNodesList"]),
+    (Type::Pattern, 22, &["bpfDataIfacePattern", "mtuIfacePattern"]),
+    (Type::Text("^[a-zA-Z0-9%: /_-]{1,27}$"), 10, &["logPrefix"]),
+    (Type::Text("^[a-zA-Z0-9:._+-]{1,15}$"), 10, &["iptablesNATOutgoingInterfaceFilter"]),
+];
+
+/// Settings that the charm decides, each with what to do instead. They are in the agent's
+/// environment, which would win, or follow from other options, or the agent's probes assume them.
+#[rustfmt::skip]
+const RESERVED: &[(&str, &[&str])] = &[
+    ("use the option veth-mtu", &["ipipMTU", "vxlanMTU", "vxlanMTUV6", "wireguardMTU"]),
+    ("use the options ipip and vxlan", &["ipipEnabled", "vxlanEnabled"]),
+    ("use the option cidr", &["ipv6Support"]),
+    ("remove it", &["defaultEndpointToHostAction", "healthEnabled", "healthHost", "healthPort"]),
+];
+
+pub fn read(text: &str, release: Release) -> Result<Fields, String> {
+    let mut fields = Fields::new();
+    for (key, value) in yaml::parse(text)?.entries()? {
+        let (name, kind) = key.read(|name| look_up(name, release))?;
+        let value = read_value(value, kind)?;
+        if fields.insert(name.into(), value).is_some() {
+            return Err(key.fault(format!("{name} is given twice; keep one")));
+        }
+    }
+    Ok(fields)
+}
+
+/// Takes a setting's name from the resource, the config file or the environment alike.
+fn look_up(typed: &str, release: Release) -> Result<(&'static str, &'static Type), String> {
+    let folded = fold(typed);
+    let is_meant = |name: &&&str| fold(name) == folded.strip_prefix("felix").unwrap_or(&folded);
+    for (fix, names) in RESERVED {
+        if let Some(name) = names.iter().find(is_meant) {
+            return Err(format!("the charm decides {name} itself; {fix}"));
+        }
+    }
+    let found = SETTINGS
+        .iter()
+        .find_map(|(kind, since, names)| Some((*names.iter().find(is_meant)?, kind, since)));
+    match found {
+        Some((name, kind, since)) if release.minor >= *since => Ok((name, kind)),
+        Some((name, _, since)) => Err(format!(
+            "{name} needs Calico v3.{since}; set release or remove it"
+        )),
+        None => Err(format!(
+            "{} is not a setting that the charm can check; mend it or use calicoctl",
+            quote(typed)
+        )),
+    }
+}
+
+fn read_value(node: &Node, kind: &Type) -> Result<Value, String> {
+    match kind {
+        Type::Switch => node.read(text::boolean).map(Value::from),
+        Type::Number(range) => node
+            .read(|text| text::number(text, range.clone()))
+            .map(Value::from),
+        Type::MarkMask => node.read(mark_mask).map(Value::from),
+        Type::Duration => node.read(duration).map(Value::from),
+        Type::OneOf(choices) => node.read(|text| {
+            let choice = choices.iter().find(|choice| fold(choice) == fold(text));
+            choice.map(|choice| json!(choice)).ok_or(format!(
+                "{} is not a choice; use one of {}",
+                quote(text),
+                choices.join(", ")
+            ))
+        }),
+        Type::Address => node.read(|text| match text::address(text)? {
+            address if address.is_ipv4() => Ok(json!(address)),
+            address => Err(format!("{address} is IPv6; give an IPv4 address")),
+        }),
+        Type::Ranges => ipv4_ranges(&node.to_text()).map_err(|cause| node.fault(cause)),
+        Type::Pattern => node.read(pattern).map(Value::from),
+        Type::Text(pattern) => {
+            node.read(
+                |text| match Regex::new(pattern).is_ok_and(|regex| regex.is_match(text)) {
+                    true => Ok(text.into()),
+                    false => Err(format!(
+                        "{} is not allowed; make it match {pattern}",
+                        quote(text)
+                    )),
+                },
+            )
+        }
+    }
+}
+
+/// Felix exits when it runs out of marks, and its reference asks for eight.
+fn mark_mask(text: &str) -> Result<u32, String> {
+    match text::number(text, 0..=u32::MAX)? {
+        mask if mask.count_ones() >= 8 => Ok(mask),
+        mask => Err(format!(
+            "{mask:#x} has too few bits; set at least 8, as in 0xffff0000"
+        )),
+    }
+}
+
+fn ipv4_ranges(text: &str) -> Result<Value, String> {
+    let read = |item: &String| match text::range_or_address(item)? {
+        range if range.addr().is_ipv4() => Ok(range),
+        range => Err(format!("{range} is IPv6; give only IPv4 ranges")),
+    };
+    let ranges: Result<BTreeSet<_>, String> = text::items(text)?.iter().map(read).collect();
+    Ok(json!(ranges?))
+}
+
+/// Go refuses some expressions that Rust takes, such as `a**`, so only a part of the syntax that
+/// both have is let through.
+fn pattern(text: &str) -> Result<String, String> {
+    const COMMON_SYNTAX: &str = r"(?x-u) ^(
+        \( (\?:)? | [|^$] | \) [*+?]?
+        | ( [\w.:-] | \\[.dw-] | \[ \^? ([\w.](-[\w.])?)+ -? \] ) ( [*+?] | \{[1-9]?\d(,([1-9]?\d)?)?\} )?
+    )+$";
+    let is_common =
+        text.len() <= 512 && Regex::new(COMMON_SYNTAX).is_ok_and(|regex| regex.is_match(text));
+    if is_common && Regex::new(text).is_ok() {
+        return Ok(text.into());
+    }
+    Err(format!(
+        "{} is not a plain regular expression; write one like ^(en|eth).*",
+        quote(text)
+    ))
+}
+
+/// Written as Go writes it, since Calico rewrites the resource and the two must still be equal.
+fn duration(text: &str) -> Result<String, String> {
+    const DAY: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
+    let text = if text == "0" { "0s" } else { text };
+    let parsed = text.to_lowercase().parse::<jiff::SignedDuration>().ok();
+    let Some(span) = parsed
+        .filter(|span| !span.is_negative() && *span <= DAY && span.subsec_nanos() % 1_000_000 == 0)
+    else {
+        return Err(format!(
+            "{} is not a time from 0s to 24h; write one like 90s or 500ms",
+            quote(text)
+        ));
+    };
+    let (hours, minutes) = (span.as_hours(), span.as_mins() % 60);
+    let seconds = (span.as_millis() % 60_000) as f64 / 1000.0;
+    Ok(match span.as_millis() {
+        1..1000 => format!("{}ms", span.as_millis()),
+        ..60_000 => format!("{seconds}s"),
+        60_000..3_600_000 => format!("{minutes}m{seconds}s"),
+        _ => format!("{hours}h{minutes}m{seconds}s"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_come_out_as_calico_stores_them() {
+        let typed = "{FELIX_LOGSEVERITYSCREEN: warning, BPFEnabled: 'Yes', iptables-mark-mask: 0xffff0000,
+            routeRefreshInterval: 90s, netlinkTimeout: 0.5s, reportingInterval: 0, externalNodesList: [10.0.0.0/8]}";
+        assert_eq!(
+            json!(read(typed, Release::DEFAULT).unwrap()),
+            json!({
+                "logSeverityScreen": "Warning", "bpfEnabled": true, "iptablesMarkMask": 0xffff_0000_u32,
+                "routeRefreshInterval": "1m30s", "netlinkTimeout": "500ms", "reportingInterval": "0s",
+                "externalNodesList": ["10.0.0.0/8"],
+            })
+        );
+    }
+
+    #[test]
+    fn the_reference_lists_the_settings_as_they_are() {
+        let row = |(kind, since, names): &(Type, u16, &[&str])| {
+            let values = match kind {
+                Type::Switch => "true or false".into(),
+                Type::Number(range) => format!("{} to {}", range.start(), range.end()),
+                Type::MarkMask => "32 bits, at least 8 of them set".into(),
+                Type::Duration => "a time".into(),
+                Type::OneOf(choices) => choices.join(", "),
+                Type::Address => "an IPv4 address".into(),
+                Type::Ranges => "IPv4 ranges".into(),
+                Type::Pattern => "a regular expression".into(),
+                Type::Text(pattern) => format!("text that matches `{pattern}`"),
+            };
+            format!("| `{}` | {values} | v3.{since} |\n", names.join("`, `"))
+        };
+        let rows: String = SETTINGS.iter().map(row).collect();
+        let reference = include_str!("../../../docs/options.md");
+        assert!(
+            reference.contains(&format!("---|\n{rows}\n")),
+            "the table should be:\n{rows}"
+        );
+        for name in RESERVED.iter().flat_map(|(_, names)| *names) {
+            assert!(reference.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+
+    #[test]
+    fn what_felix_would_choke_on_or_ignore_is_refused() {
+        let cases = [
+            ("logSeverityScreen: Loud", "use one of Debug"),
+            ("vxlanPort: 70000", "use 1 to 65535"),
+            ("routeRefreshInterval: 90", "like 90s"),
+            ("mtuIfacePattern: '(eth'", "regular expression"),
+            ("mtuIfacePattern: 'eth**'", "regular expression"),
+            ("mtuIfacePattern: '(?x)eth'", "regular expression"),
+            ("externalNodesList: [fd00::/64]", "only IPv4"),
+            ("iptablesMarkMask: 0x1000000", "at least 8"),
+            ("healthPort: 9100", "the charm decides"),
+            ("vxlanMTU: 1400", "veth-mtu"),
+            ("natOutgoingExclusions: IPPoolsOnly", "needs Calico v3.31"),
+            ("logSeverity: Info", "not a setting"),
+        ];
+        for (typed, fix) in cases {
+            let error = read(typed, Release::DEFAULT).unwrap_err();
+            assert!(error.contains(fix), "{typed}: {error}");
+        }
+    }
+}

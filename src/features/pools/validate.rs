@@ -1,0 +1,136 @@
+//! Whether the pools that the options ask for are safe for this cluster.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::networking::v1::ServiceCIDR;
+
+use super::changes::{self, OldPool};
+use crate::calico::Pool;
+use crate::calico::network::{Mode, overlap};
+use crate::cluster::{self, migration};
+use crate::condition::Seen;
+use crate::config::{PodNetwork, Problem};
+use crate::kubernetes::views::ServiceCidr;
+use crate::kubernetes::{Kind, Query};
+use crate::world::World;
+
+pub fn validate(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
+    for check in [first_pool_overlap, conflict, stranded_tunnel] {
+        if let Some(problem) = check(world, network)? {
+            return Ok(Some(problem));
+        }
+    }
+    Ok(None)
+}
+
+/// Ranges that are not the pods', each with whose it is.
+#[derive(Default)]
+struct Occupied(Vec<(IpNet, String)>);
+
+impl Occupied {
+    /// What cannot be found out is left out: not knowing delays nothing.
+    fn as_seen_here(world: &World) -> Self {
+        let mut occupied = Self::default();
+        for own in world.interfaces().unwrap_or_default() {
+            occupied.add([own.address], &format!("{} on {}", own.name, world.unit()));
+        }
+        let etcd = world
+            .etcd_access()
+            .into_iter()
+            .flat_map(|etcd| etcd.hosts());
+        occupied.add(etcd.flat_map(|(host, _)| host.parse::<IpAddr>()), "etcd");
+        occupied.add(cluster::service_ranges(world), "services");
+        occupied
+    }
+
+    fn add(&mut self, ranges: impl IntoIterator<Item = impl Into<IpNet>>, owner: &str) {
+        let ranges = ranges.into_iter().map(|range| (range.into(), owner.into()));
+        self.0.extend(ranges);
+    }
+
+    fn first_overlap(&self, network: &PodNetwork) -> Option<Problem> {
+        network.pools().find_map(|Pool { cidr, .. }| {
+            let (range, owner) = self.0.iter().find(|(range, _)| overlap(range, cidr))?;
+            let range = range.trunc();
+            let text = format!("{cidr} overlaps {range} ({owner}); choose a free range");
+            Some(Problem::new(network.option_of(*cidr), text))
+        })
+    }
+}
+
+/// An overlap that this unit can see without asking any server.
+pub fn local_overlap(world: &World, network: &PodNetwork) -> Option<Problem> {
+    Occupied::as_seen_here(world).first_overlap(network)
+}
+
+pub fn overlap_anywhere(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
+    let mut occupied = Occupied::as_seen_here(world);
+    for report in cluster::reports(world)? {
+        occupied.add(report.addresses, &format!("the network of {}", report.unit));
+        occupied.add(report.service_ranges, "services");
+    }
+    for node in cluster::nodes(world).into_iter().flatten() {
+        occupied.add(node.addresses(), &format!("node {}", node.name()));
+    }
+    let ranges = world.list::<ServiceCidr>(&Query::all(Kind::of::<ServiceCIDR>()));
+    for range in ranges.unwrap_or_default() {
+        occupied.add(range.spec.cidrs, "services");
+    }
+    occupied.add(first_service_address(world), "services");
+    Ok(occupied.first_overlap(network))
+}
+
+/// Before Kubernetes 1.33 the API does not tell the services' range, but this address lies in it.
+fn first_service_address(world: &World) -> Option<IpAddr> {
+    let mut id = Kind::of::<Service>().named("kubernetes");
+    id.namespace = Some("default".into());
+    let service = world.object(&id).ok()??;
+    service["spec"]["clusterIP"].as_str()?.parse().ok()
+}
+
+/// Once there are pools, even Calico 2's, an overlap is only a warning: the cluster lives with it.
+fn first_pool_overlap(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
+    if !cluster::pool_resources(world)?.is_empty() || migration::has_calico_2(world)? {
+        return Ok(None);
+    }
+    overlap_anywhere(world, network)
+}
+
+fn conflict(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
+    let problem = |range, cause| Some(Problem::new(network.option_of(range), cause));
+    let (wanted, existing) = (network.managed_pools(), cluster::pool_resources(world)?);
+    let (_, existing) = changes::disposable(world.networking(), &wanted, existing);
+    let kept = match changes::kept(&wanted, &existing) {
+        Ok(kept) => kept,
+        Err(conflict) => return Ok(problem(conflict.wanted, conflict.cause)),
+    };
+    // A pool that was deleted while in use leaves its blocks behind.
+    for new in kept.iter().filter(|pool| !pool.exists()).flat_map(Pool::of) {
+        let (cidr, left) = (new.cidr, cluster::usage_of(world, &new.cidr)?.block_size);
+        if let Some(size) = left.filter(|size| *size != new.effective_block_size()) {
+            let cause =
+                format!("{cidr} still has /{size} blocks of an earlier pool; choose another range");
+            return Ok(problem(cidr, cause));
+        }
+    }
+    Ok(None)
+}
+
+/// Nodes take their VXLAN address from an enabled pool. With none they close the tunnel, also for
+/// the pods of a disabled one.
+fn stranded_tunnel(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
+    let (wanted, existing) = (network.managed_pools(), cluster::pool_resources(world)?);
+    let has_vxlan = |pool: &Pool| pool.encapsulation.vxlan != Mode::Never;
+    for OldPool { pool: old, .. } in changes::old_pools(&wanted, &existing, world.now()) {
+        let keeps_tunnel = |new: &Pool| new.family() == old.family() && has_vxlan(new);
+        let closes = network.manage_pools && has_vxlan(&old) && !wanted.iter().any(keeps_tunnel);
+        if closes && cluster::usage_of(world, &old.cidr)?.pods > 0 {
+            let cure = "change vxlan before the range, or after they are recreated";
+            let text = format!("pods on {} would lose their VXLAN tunnel; {cure}", old.cidr);
+            return Ok(Some(Problem::new("cidr", text)));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,141 @@
+//! What a unit tells of itself: its report in etcd for the leader, and its version in Juju.
+
+use crate::calico::Release;
+use crate::calico::manifests::AGENT;
+use crate::cluster;
+use crate::cluster::records::{Fetch, Report, ServiceReport, report_record, rollout_record};
+use crate::condition::{Reason, Seen};
+use crate::features::{agent, bgp, flannel, node};
+use crate::flavor::Networking;
+use crate::juju::UnitName;
+use crate::paths;
+use crate::reactive::Digest;
+use crate::world::{Effect, Plan, World};
+
+pub fn publish(world: &World) -> Seen<Plan> {
+    let (record, member) = (report_record(world, world.unit())?, cluster::member(world)?);
+    // An outage of the API server changes nothing about this node, so the last report stands in.
+    let last = record.contents.as_ref();
+    let kubernetes_node = match cluster::kubernetes_node(world) {
+        Ok(node) => Some(node.name().to_owned()),
+        Err(_) => last.and_then(|last| last.kubernetes_node.clone()),
+    };
+    let lacks_kubelet = match cluster::local_node(world) {
+        Ok(node) => node.is_none(),
+        Err(_) => last.is_some_and(|last| last.lacks_kubelet),
+    };
+    let bgp = world.options::<bgp::Options>().ok();
+    let is_leaving_mesh = bgp.is_some_and(|options| !options.mesh) && bgp::mesh_is_on(world)?;
+    let is_peered = is_leaving_mesh && can_do_without_mesh(world) == Ok(true);
+    let rollout = rollout_record(world)?.contents;
+    let is_new_cluster = rollout.is_none_or(|rollout| rollout.finished.is_none());
+    let report = Report {
+        unit: member.unit,
+        charm_version: env!("CARGO_PKG_VERSION").into(),
+        calico_node: member.calico_node,
+        kubernetes_node,
+        addresses: member.addresses,
+        families: member.families,
+        service_ranges: cluster::service_ranges(world),
+        image_registry: cluster::announced_registry(world).filter(|_| is_new_cluster),
+        lacks_kubelet,
+        service: service(world)?,
+        prepared: prepared(world).unwrap_or_else(|_| last?.prepared.clone()),
+        peered_for: bgp.filter(|_| is_peered).map(Digest::of),
+    };
+    // The leader's own note on the mesh says more.
+    let is_waiting = is_leaving_mesh && !world.is_leader()?;
+    let why = match is_peered {
+        true => "other nodes are not ready to do without it",
+        false => "this node has no other BGP session yet",
+    };
+    Ok(Plan::of(record.put(&report)).note(is_waiting.then(|| Reason::MeshStillOn.with(why))))
+}
+
+fn service(world: &World) -> Seen<Option<ServiceReport>> {
+    let Some(service) = cluster::agent_service(world)? else {
+        return Ok(None);
+    };
+    let has_started = |digest: &Digest| world.has_file(agent::stamp(digest)) == Ok(true);
+    let wanted =
+        cluster::rollout(world).and_then(|rollout| agent::service_spec(world, &rollout.active));
+    Ok(Some(ServiceReport {
+        runs: wanted.ok().map(|spec| spec.digest()).filter(has_started),
+        is_inherited: !service.is_ours,
+        is_ready: agent::probe_service(world).is_ok(),
+        has_old_credentials: service.is_ours && !has_started(&world.etcd_access()?.digest()),
+    }))
+}
+
+fn prepared(world: &World) -> Seen<Option<(Digest, Fetch)>> {
+    let rollout = cluster::rollout(world)?;
+    let stage = rollout.coming();
+    if !agent::needs_service(world, stage)? {
+        return Ok(None);
+    }
+    Ok(Some((Digest::of(stage), agent::preparation(world, stage)?)))
+}
+
+fn can_do_without_mesh(world: &World) -> Seen<bool> {
+    let is_written = bgp::configure_peers(world)?.repairs.is_empty()
+        && node::configure(world)?.repairs.is_empty();
+    // Where no agent has ever started, the mesh has no session to lose.
+    let has_started = world.has_file(paths::CALICO_NODE_NAME)?;
+    Ok(is_written && (!has_started || bgp::has_sessions_outside_mesh(world)?))
+}
+
+/// The version that runs here, which during a rollout is not yet the one asked for.
+pub fn publish_version(world: &World) -> Seen<Plan> {
+    let running = match cluster::agent_service(world)? {
+        Some(service) => service.release(),
+        None => {
+            cluster::own_agent_pod(world)?.and_then(|pod| Release::of_image(pod.image_of(AGENT)?))
+        }
+    };
+    let release = match running {
+        Some(release) => release.to_string(),
+        None => cluster::manifests(world)?.release.to_string(),
+    };
+    let flanneld = match world.networking() {
+        Networking::Calico => None,
+        Networking::Flannel => flannel::flanneld_at(world, flannel::service::PROGRAM)?,
+    };
+    let version = match flanneld {
+        Some((flannel, _)) => format!("{flannel}/{}", release.trim_start_matches('v')),
+        None => release,
+    };
+    Ok(Plan::for_inputs(&version).once([Effect::SetWorkloadVersion(version)]))
+}
+
+/// A departing unit's peers and report. Its Node stays: the policy controller deletes that, and
+/// frees its addresses, when the Kubernetes node goes.
+pub fn withdraw(world: &World) -> Seen<Vec<Effect>> {
+    match world.has_file(paths::ETCD_KEY)? {
+        true => remove_keys_of(world, world.unit()),
+        false => Ok(Vec::new()),
+    }
+}
+
+/// For the leader: what units that were removed by force could not take away.
+pub fn clear_departed(world: &World) -> Seen<Plan> {
+    let (mut others, mut plan) = (cluster::reports(world)?, Plan::default());
+    others.retain(|report| report.unit != *world.unit());
+    if others.is_empty() || world.is_dry_run() {
+        return Ok(plan);
+    }
+    // Not by the peer relation. A new unit reports before that shows it, and Juju 4 shows lost ones.
+    let staying = world.all_units()?;
+    for Report { unit, .. } in &others {
+        if staying.contains(world.unit()) && !staying.contains(unit) {
+            plan = plan.repair(remove_keys_of(world, unit)?);
+        }
+    }
+    Ok(plan)
+}
+
+/// The report goes last, since it is what shows that there is anything to remove.
+fn remove_keys_of(world: &World, unit: &UnitName) -> Seen<Vec<Effect>> {
+    let report = report_record(world, unit)?.delete();
+    let peers = bgp::peers_made_for(world, unit)?.into_iter();
+    Ok(peers.map(Effect::Delete).chain(report).collect())
+}

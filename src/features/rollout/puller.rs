@@ -1,0 +1,121 @@
+//! A DaemonSet that gets images onto the nodes and runs nothing, and how far it has come.
+//!
+//! The kubelet pulls a container's image before it looks up the container's environment. These
+//! name a ConfigMap that does not exist, so they stop there, whatever the image holds.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::{
+    DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet,
+};
+use k8s_openapi::api::core::v1::{ConfigMapEnvSource, Container, EnvFromSource, PodSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::calico::manifests::{Manifests, PULLER, pod};
+use crate::calico::stage::Stage;
+use crate::cluster::records::Fetch;
+use crate::cluster::{self, Machine};
+use crate::condition::Seen;
+use crate::kubernetes::Object;
+use crate::kubernetes::views::Pod;
+use crate::reactive::Digest;
+use crate::world::World;
+
+/// Why a container of the puller waits, once its image is there.
+const PULLED: &str = "CreateContainerConfigError";
+
+/// How machines stand with the images of one stage.
+pub struct Pulls<'a> {
+    stage: Digest,
+    /// The images that a kubelet must have.
+    images: Vec<&'a str>,
+    all_are_services: bool,
+    /// The puller's pods, by node.
+    pods: BTreeMap<String, Pod>,
+}
+
+impl<'a> Pulls<'a> {
+    pub fn read(world: &World, stage: &Stage, images: Vec<&'a str>) -> Seen<Self> {
+        let mut pods: Vec<Pod> = world.list(&cluster::pods_of(PULLER))?;
+        pods.retain(|pod| !pod.is_being_deleted());
+        Ok(Self {
+            stage: Digest::of(stage),
+            images,
+            all_are_services: !cluster::uses_daemon_set(world, stage.release),
+            pods: BTreeMap::from_iter(pods.into_iter().map(|pod| (pod.node().into(), pod))),
+        })
+    }
+
+    /// The worst of what the kubelet says and, for a service, what the unit has reported.
+    pub fn on(&self, machine: &Machine<'_>) -> Fetch {
+        let by_kubelet = self.images.iter().filter(|_| machine.has_kubelet);
+        let mut fetches = Vec::from_iter(by_kubelet.map(|image| self.pulled(machine, image)));
+        if !machine.has_kubelet || self.all_are_services {
+            fetches.push(
+                match machine.report.and_then(|unit| unit.prepared.clone()) {
+                    Some((stage, fetch)) if stage == self.stage => fetch,
+                    _ => Fetch::Pending,
+                },
+            );
+        }
+        let worst = fetches.into_iter().min_by_key(|fetch| match fetch {
+            Fetch::Failed(_) => 0,
+            Fetch::Pending => 1,
+            Fetch::Done => 2,
+        });
+        worst.unwrap_or(Fetch::Done)
+    }
+
+    fn pulled(&self, machine: &Machine<'_>, image: &str) -> Fetch {
+        let puller = self.pods.get(machine.name);
+        match puller.and_then(|pod| pod.waiting_with(image)) {
+            _ if machine.agent_pod.is_some_and(|pod| pod.has_pulled(image)) => Fetch::Done,
+            Some((PULLED, _)) => Fetch::Done,
+            Some((reason, why)) if reason.contains("Image") => {
+                Fetch::Failed(format!("{image}: {why}"))
+            }
+            _ => Fetch::Pending,
+        }
+    }
+}
+
+pub fn daemon_set(manifests: &Manifests<'_>, account: &str, images: &[&str]) -> Object {
+    let absent = ConfigMapEnvSource {
+        name: "calico-images-are-only-pulled".into(),
+        optional: None,
+    };
+    let container = |(index, image): (usize, &&str)| Container {
+        env_from: Some(vec![EnvFromSource {
+            config_map_ref: Some(absent.clone()),
+            ..EnvFromSource::default()
+        }]),
+        ..pod::container(&format!("image-{index}"), image)
+    };
+    let spec = PodSpec {
+        containers: images.iter().enumerate().map(container).collect(),
+        automount_service_account_token: Some(false),
+        priority_class_name: Some("system-node-critical".into()),
+        termination_grace_period_seconds: Some(0),
+        tolerations: Some(pod::on_every_node()),
+        ..PodSpec::default()
+    };
+    let mut template = pod::template(manifests, PULLER, &Digest::of(images), spec);
+    template.spec.get_or_insert_default().service_account_name = Some(account.into());
+    let all_at_once = RollingUpdateDaemonSet {
+        max_unavailable: Some(IntOrString::String("100%".into())),
+        max_surge: None,
+    };
+    Object::new(DaemonSet {
+        metadata: manifests.metadata(PULLER),
+        spec: Some(DaemonSetSpec {
+            selector: pod::selector(PULLER),
+            template,
+            update_strategy: Some(DaemonSetUpdateStrategy {
+                type_: Some("RollingUpdate".into()),
+                rolling_update: Some(all_at_once),
+            }),
+            ..DaemonSetSpec::default()
+        }),
+        status: None,
+    })
+}

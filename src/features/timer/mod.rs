@@ -1,0 +1,89 @@
+//! The systemd timer that checks health between hooks, which `update-status` is too slow for.
+//!
+//! It starts a service twice a minute, which runs `charm::watch`. A hook that ends with work pending
+//! also leaves an alarm, and the service has Juju run a hook when that is due.
+
+mod alarm;
+
+use jiff::SignedDuration;
+
+pub use alarm::{Alarm, LONGEST_WAIT};
+
+use crate::condition::{Condition, Seen};
+use crate::world::systemd::{self, SystemdUnit};
+use crate::world::{Effect, Plan, World};
+
+pub const PERIOD: SignedDuration = SignedDuration::from_secs(30);
+
+fn service_and_timer(world: &World) -> [SystemdUnit; 2] {
+    let name = |suffix| format!("calico-charm-{}.{suffix}", world.unit().slug());
+    ["service", "timer"].map(|suffix| SystemdUnit(name(suffix).into()))
+}
+
+pub fn install(world: &World) -> Seen<Plan> {
+    let (unit, program) = (world.unit(), world.files().program());
+    let [service, timer] = service_and_timer(world);
+    let service_text = format!(
+        "[Unit]\nDescription=Health and pending work of the Juju unit {unit}\nStartLimitInterval=0\n\n\
+         [Service]\nType=oneshot\nExecStart={} wake {unit}\n",
+        program.display()
+    );
+    let timer_text = format!(
+        "[Unit]\nDescription=Check the health of the Juju unit {unit}\n\n\
+         [Timer]\nOnActiveSec={period}\nOnUnitInactiveSec={period}\nAccuracySec=1\n\n\
+         [Install]\nWantedBy=timers.target\n",
+        period = PERIOD.as_secs()
+    );
+    let original = world.charm_program()?;
+    let plan = Plan::for_inputs(&(world.stat(&original)?, &service_text, &timer_text));
+    let lacks_copy = !world.has_file(&program)?;
+    let (from, to) = (original, program);
+    let copy = Effect::CopyFile { from, to };
+    let plan = plan
+        .repair(lacks_copy.then(|| copy.clone()))
+        .repair(service.install(world, &service_text)?)
+        .repair(timer.install(world, &timer_text)?)
+        .once([copy]);
+    // After a refresh the service may still run the last program, which can wait an hour for a
+    // call that Juju lost.
+    let may_be_running = world.has_file(world.files().last_hook())?;
+    let plan = timer.keep_started(world, plan, &["enable --now"]);
+    Ok(plan.once(may_be_running.then(|| service.systemctl("restart --no-block"))))
+}
+
+/// What sets the alarm for these conditions, or clears it if there are none.
+pub fn schedule(world: &World, pending: &[Condition]) -> Seen<Vec<Effect>> {
+    let path = world.files().alarm();
+    if pending.is_empty() {
+        return world.removals([path]);
+    }
+    let alarm = Alarm::after(world.state(&path), pending, world.now());
+    let [service, _] = service_and_timer(world);
+    // The start is not waited for: the service needs the machine lock, which this hook holds.
+    let start = service.systemctl("start --no-block");
+    Ok(vec![Effect::write_state(path, &alarm), start])
+}
+
+/// Ends the service, so only a hook may do it. The timer stops first, or it could start another.
+pub fn stop(world: &World) -> Seen<Vec<Effect>> {
+    let [service, timer] = service_and_timer(world);
+    if !timer.is_installed(world)? {
+        return Ok(Vec::new());
+    }
+    Ok(vec![
+        timer.systemctl("disable --now"),
+        service.systemctl("stop"),
+        service.forget_failure(),
+    ])
+}
+
+/// Removes the timer with all that it reads: the unit's own folder.
+pub fn remove_files(world: &World) -> Seen<Vec<Effect>> {
+    let [service, timer] = service_and_timer(world);
+    let disable = timer.systemctl("disable --now");
+    let mut effects = Vec::from_iter(timer.is_installed(world)?.then_some(disable));
+    effects.extend(world.removals([timer.path(), service.path()])?);
+    effects.push(systemd::reload());
+    effects.extend(world.removals([world.files().entry_wanted(), world.files().folder()])?);
+    Ok(effects)
+}

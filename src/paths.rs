@@ -1,0 +1,88 @@
+//! Where things are on a unit's machine. Calico's files keep the places that operators know.
+
+use std::path::PathBuf;
+
+use crate::juju::UnitName;
+
+pub const KUBECONFIG: &str = "/root/.kube/config";
+
+pub const ETCD_CA: &str = "/opt/calicoctl/etcd-ca";
+pub const ETCD_CERT: &str = "/opt/calicoctl/etcd-cert";
+pub const ETCD_KEY: &str = "/opt/calicoctl/etcd-key";
+
+pub const CALICOCTL: &str = "/opt/calicoctl/calicoctl";
+pub const CALICOCTL_ENV: &str = "/opt/calicoctl/calicoctl.env";
+pub const CALICOCTL_WRAPPER: &str = "/usr/local/bin/calicoctl";
+
+pub const CALICO_UPGRADE_DIR: &str = "/opt/calico-upgrade";
+
+/// Written by calico-node, which from then on goes by the name in it.
+pub const CALICO_NODE_NAME: &str = "/var/lib/calico/nodename";
+
+pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
+pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
+
+/// It has a folder for the machine's agent, and one for each unit's.
+pub const JUJU_AGENTS: &str = "/var/lib/juju/agents";
+/// In the charm's folder.
+pub const CHARM_PROGRAM: &str = "bin/calico-charm";
+
+pub fn charm_folder(unit: &UnitName) -> PathBuf {
+    format!("{JUJU_AGENTS}/unit-{}/charm", unit.slug()).into()
+}
+
+/// A unit's own files. They are outside the charm's folder, which a refresh rewrites in place.
+pub struct UnitFiles(PathBuf);
+
+impl UnitFiles {
+    pub fn of(unit: &UnitName) -> Self {
+        Self(PathBuf::from("/var/lib/calico-charm").join(unit.slug()))
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.0.clone()
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.0.join("flags.json")
+    }
+
+    /// Where a store that could not be read is kept for whoever wants to know why.
+    pub fn unread_store(&self) -> PathBuf {
+        self.0.join("flags.json.unread")
+    }
+
+    pub fn alarm(&self) -> PathBuf {
+        self.0.join("alarm.json")
+    }
+
+    pub fn conditions(&self) -> PathBuf {
+        self.0.join("conditions.json")
+    }
+
+    pub fn last_hook(&self) -> PathBuf {
+        self.0.join("last-hook.json")
+    }
+
+    pub fn etcd_checkpoint(&self) -> PathBuf {
+        self.0.join("datastore.json")
+    }
+
+    pub fn last_entry(&self) -> PathBuf {
+        self.0.join("last-entry.json")
+    }
+
+    /// In memory, so that a full disk does not keep the timer from entering the charm.
+    pub fn entry_wanted(&self) -> PathBuf {
+        let slug = self.0.file_name().unwrap_or_default().display();
+        format!("/run/calico-charm-{slug}.wanted").into()
+    }
+
+    pub fn proxy(&self) -> PathBuf {
+        self.0.join("proxy.env")
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.0.join("calico-charm")
+    }
+}

@@ -1,0 +1,103 @@
+//! The life of a systemd unit that the charm installs.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Effect, Plan, World};
+use crate::condition::Seen;
+use crate::host::systemd::unit_path;
+use crate::host::{Command, Query};
+
+/// Enough to stop a container and clear up after it.
+const JOB_DEADLINE: Duration = Duration::from_secs(15);
+
+/// By its whole name, such as `flannel.service`.
+pub struct SystemdUnit(pub Cow<'static, str>);
+
+/// Has systemd read the unit files again.
+pub fn reload() -> Effect {
+    Effect::Run(Command::new("systemctl", ["daemon-reload"]))
+}
+
+/// Removes unit files, with any others that go with them, and has systemd forget the units.
+pub fn remove(files: impl IntoIterator<Item = PathBuf>) -> Vec<Effect> {
+    let removals = files.into_iter().map(Effect::RemoveFile);
+    removals.chain([reload()]).collect()
+}
+
+impl SystemdUnit {
+    pub const fn named(name: &'static str) -> Self {
+        Self(Cow::Borrowed(name))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        unit_path(&self.0)
+    }
+
+    pub fn is_installed(&self, world: &World) -> Seen<bool> {
+        world.has_file(self.path())
+    }
+
+    /// `None` if its file has this text already.
+    pub fn install(&self, world: &World, text: &str) -> Seen<Option<Effect>> {
+        world.ensure_file(self.path(), text, 0o644)
+    }
+
+    pub fn property(&self, world: &World, name: &str) -> Option<String> {
+        let shown = world.query(&Query::unit_property(&self.0, name)).ok()?;
+        Some(shown.trim().split_once('=')?.1.into())
+    }
+
+    /// Running, or about to be started again by systemd.
+    pub fn is_started(&self, world: &World) -> bool {
+        let state = self.property(world, "ActiveState");
+        !matches!(state.as_deref(), None | Some("inactive" | "failed"))
+    }
+
+    pub fn is_running(&self, world: &World) -> bool {
+        self.property(world, "ActiveState").as_deref() == Some("active")
+    }
+
+    /// Adds a reload and these `systemctl` verbs to a plan: as a repair if the unit is stopped, and
+    /// else only when the plan's inputs have changed.
+    pub fn keep_started(&self, world: &World, plan: Plan, verbs: &[&str]) -> Plan {
+        match self.is_started(world) {
+            true => plan.once(self.reload_and(verbs)),
+            false => plan.repair(self.reload_and(verbs)),
+        }
+    }
+
+    pub fn reload_and(&self, verbs: &[&str]) -> Vec<Effect> {
+        let steps = verbs.iter().map(|verb| self.systemctl(verb));
+        [reload()].into_iter().chain(steps).collect()
+    }
+
+    pub fn disable_and_stop(&self) -> [Effect; 3] {
+        [
+            self.systemctl("disable"),
+            self.slow_systemctl("stop"),
+            self.forget_failure(),
+        ]
+    }
+
+    /// For after a stop, which systemd counts as a failure if the unit's program dies of it.
+    pub fn forget_failure(&self) -> Effect {
+        // Unlike a name, a pattern may match no unit.
+        Self(format!("{}*", self.0).into()).systemctl("reset-failed")
+    }
+
+    /// `verb` may have flags, as `enable --now` has.
+    pub fn systemctl(&self, verb: &str) -> Effect {
+        Effect::Run(self.command(verb))
+    }
+
+    /// For a verb that waits until a service has started or stopped.
+    pub fn slow_systemctl(&self, verb: &str) -> Effect {
+        Effect::Run(self.command(verb).within(JOB_DEADLINE))
+    }
+
+    fn command(&self, verb: &str) -> Command {
+        Command::new("systemctl", verb.split(' ').chain([&*self.0]))
+    }
+}
