@@ -158,7 +158,7 @@ fn serve_metrics(unit: &UnitName) -> Result<(), String> {
     endpoint::serve(io::stdin().lock(), io::stdout(), metrics).map_err(|error| error.to_string())
 }
 
-/// It needs nothing of Juju, not even a unit's state files.
+/// Asks etcd for Nagios. It needs nothing of Juju, not even a unit's state files.
 fn check_datastore() -> Result<(), String> {
     let answer = nrpe::datastore_answer(|key| {
         let access = installed_access(|path| LocalHost.read(path.as_ref()).ok()?);

@@ -22,7 +22,7 @@ pub const CALICO_NODE_NAME: &str = "/var/lib/calico/nodename";
 pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
 pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
 
-/// It has a folder for the machine's agent, and one for each unit's.
+/// Juju has a folder here for the machine's agent, and one for each unit's.
 pub const JUJU_AGENTS: &str = "/var/lib/juju/agents";
 /// In the charm's folder.
 pub const CHARM_PROGRAM: &str = "bin/calico-charm";

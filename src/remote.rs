@@ -11,13 +11,13 @@ const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    /// Down, hanging or cut off. It may well pass.
+    /// The server is down, hanging or cut off. That may well pass.
     #[error("{0}")]
     Unreachable(String),
-    /// There, but one side does not accept the other's identity, or ours lacks a permission.
+    /// One side does not accept the other's identity, or ours lacks a permission.
     #[error("{0}")]
     Refused(String),
-    /// It understood the request and will not do it.
+    /// The server understood the request and will not do it.
     #[error("{0}")]
     Rejected(String),
     /// The server answers, but this hook has used its share of time. A later one goes on.

@@ -1,3 +1,5 @@
+//! Keys, tokens and passwords.
+
 use std::fmt;
 
 /// Text that must never reach a log or a status. It has no `Display`, and `Debug` hides it.

@@ -34,7 +34,7 @@ pub enum Origin {
     Reactive,
 }
 
-/// For pods that get their addresses from Calico.
+/// The CNI configuration for pods that get their addresses from Calico.
 pub struct Conflist<'a> {
     pub origin: Origin,
     pub release: Release,

@@ -67,7 +67,9 @@ pub fn allocations(entry: &Entry) -> Option<Vec<Allocation>> {
     let attributes = block.attributes.unwrap_or_default();
     let taken = addresses_in(range).zip(block.allocations);
     let allocation = |(address, index): (IpAddr, Option<usize>)| {
-        let holder = attributes.get(index?).and_then(|at| at.secondary.as_ref());
+        let holder = attributes
+            .get(index?)
+            .and_then(|entry| entry.secondary.as_ref());
         let holder = holder.map_or(Holder::Unknown, Holder::of);
         Some(Allocation { address, holder })
     };
@@ -123,7 +125,8 @@ pub struct Usage {
 impl Usage {
     /// Counts in a block or an affinity, if it lies in `range`.
     pub fn add(&mut self, range: &IpNet, entry: &Entry) {
-        let Some(block_range) = range_in_key(&entry.key).filter(|at| overlap(at, range)) else {
+        let Some(block_range) = range_in_key(&entry.key).filter(|block| overlap(block, range))
+        else {
             return;
         };
         self.keys += 1;
@@ -135,7 +138,7 @@ impl Usage {
             self.others += 1;
             return;
         };
-        let is_pods = |at: &&Allocation| !matches!(at.holder, Holder::Other(_));
+        let is_pods = |taken: &&Allocation| !matches!(taken.holder, Holder::Other(_));
         let pods = allocations.iter().filter(is_pods).count();
         self.pods += pods;
         self.others += allocations.len() - pods;

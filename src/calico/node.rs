@@ -41,9 +41,9 @@ pub fn addresses(node: &Resource) -> Vec<IpNet> {
 ///
 /// `bound` is in order of preference. Says whether the node now has an address of this family.
 pub fn bind(node: &mut Resource, family: Family, bound: &[IpNet], on_machine: &[IpNet]) -> bool {
-    let among = |list: &[IpNet], wanted: IpNet| list.iter().any(|at| at.addr() == wanted.addr());
+    let among = |list: &[IpNet], wanted: IpNet| list.iter().any(|own| own.addr() == wanted.addr());
     let current = address(node, family);
-    let Some(&preferred) = bound.iter().find(|at| Family::of(at.addr()) == family) else {
+    let Some(&preferred) = bound.iter().find(|own| Family::of(own.addr()) == family) else {
         return current.is_some_and(|current| among(on_machine, current));
     };
     let annotation = binding_annotation(family);
@@ -52,7 +52,7 @@ pub fn bind(node: &mut Resource, family: Family, bound: &[IpNet], on_machine: &[
         .and_then(|text| text.parse::<IpNet>().ok());
     let same_binding = last_bound.is_none_or(|last| among(bound, last));
     let stays =
-        current.is_some_and(|at| among(bound, at) || (same_binding && among(on_machine, at)));
+        current.is_some_and(|own| among(bound, own) || (same_binding && among(on_machine, own)));
     if !stays {
         node.set(address_field(family), Some(preferred.to_string()));
     }
@@ -79,7 +79,8 @@ mod tests {
     use crate::calico::{ResourceKind, reread, stored};
 
     fn bound(mut node: Resource, binding: &str) -> Resource {
-        let machine = ["10.0.0.5/24", "10.1.0.5/24", "10.2.0.5/24"].map(|at| at.parse().unwrap());
+        let machine =
+            ["10.0.0.5/24", "10.1.0.5/24", "10.2.0.5/24"].map(|text| text.parse().unwrap());
         assert!(bind(
             &mut node,
             Family::V4,

@@ -44,7 +44,7 @@ impl Pool {
         self.block_size.unwrap_or(self.cidr.max_prefix_len() - 6)
     }
 
-    /// Calico's rules for one pool, each with its fix.
+    /// Checks Calico's rules for one pool. Each error says its fix.
     pub fn check(&self) -> Result<(), String> {
         let (cidr, block) = (self.cidr, self.effective_block_size());
         let (whole, longest) = (cidr.trunc(), cidr.max_prefix_len());

@@ -50,7 +50,7 @@ impl Release {
     /// The newest that Canonical mirrors.
     pub const DEFAULT: Self = Self::v3(29, 3);
 
-    /// Those whose images are in Canonical's registries, newest first.
+    /// The releases whose images are in Canonical's registries, newest first.
     pub const MIRRORED: [Self; 5] = [
         Self::DEFAULT,
         Self::v3(27, 4),

@@ -82,7 +82,7 @@ fn has_waited_enough(executor: &mut Executor) -> bool {
     executor.save_store().is_err() || is_overdue
 }
 
-/// That of the charm which a unit on this machine runs. `None` also while Juju is unpacking it.
+/// The metadata of a unit's charm on this machine. `None` also while Juju is unpacking it.
 fn metadata_of(world: &World, unit: &UnitName) -> Seen<Option<Metadata>> {
     let text = world.read_text(paths::charm_folder(unit).join(metadata::FILE))?;
     Ok(text.and_then(|text| Metadata::parse(&text).ok()))

@@ -168,7 +168,7 @@ fn pending(verdict: &Verdict) -> Vec<Condition> {
     {
         return Vec::new();
     }
-    // One that is past its grace period waits for a person, and the timer's own check sees it end.
+    // Past its grace period a condition waits for a person, and the timer's own check sees it end.
     conditions.retain(|condition @ Condition { reason, .. }| {
         let is_in_grace = verdict.state_of(condition) == reason.state();
         reason.is_pending() && (is_in_grace || reason.needs_juju())

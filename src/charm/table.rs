@@ -98,7 +98,7 @@ pub const TABLE: &[&Handler] = &[
     },
     &Handler {
         name: "configure-bgp", plan: bgp::configure, sets: Some(BgpConfigured),
-        guard: &[LEADER, ETCD, CONFIG, Permit(WriteResources), NOT_CANAL],
+        guard: &[LEADER, ETCD, CONFIG, NOT_CANAL, Permit(WriteResources)],
     },
     &Handler {
         name: "deploy-settings", plan: etcd::deploy_settings, sets: Some(SettingsDeployed),
@@ -147,7 +147,7 @@ pub const TABLE: &[&Handler] = &[
     // Peers come first: a node that becomes a reflector leaves the mesh at once.
     &Handler {
         name: "configure-peers", plan: bgp::configure_peers, sets: Some(PeersConfigured),
-        guard: &[ETCD, CONFIG, Permit(WriteResources), NOT_CANAL],
+        guard: &[ETCD, CONFIG, NOT_CANAL, Permit(WriteResources)],
     },
     &Handler {
         name: "configure-node", plan: node::configure, sets: Some(NodeConfigured),

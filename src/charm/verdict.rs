@@ -143,7 +143,7 @@ impl Verdict {
         text
     }
 
-    /// The same for as long as the same things are wrong.
+    /// A digest that stays the same for as long as the same things are wrong.
     pub fn digest(&self) -> Digest {
         let lasting = |condition: &Condition| {
             let words = condition.detail.split(' ').filter(|word| is_lasting(word));

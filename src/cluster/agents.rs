@@ -77,7 +77,7 @@ pub fn agent_pod_on(world: &World, node: &str) -> Seen<Option<Pod>> {
 
 /// An agent that runs on this machine as a systemd service.
 pub struct AgentService {
-    /// This charm wrote its unit, and not an earlier one.
+    /// The unit file is this charm's, and not an earlier one's.
     pub is_ours: bool,
     pub image: Option<String>,
 }

@@ -7,7 +7,7 @@ use crate::calico::{Pool, Readiness, Release, Resource, ResourceKind, field};
 use crate::condition::Seen;
 use crate::world::World;
 
-/// It holds the datastore's lock, and the release of the last agent that started.
+/// The resource that holds the datastore's lock, and the release of the last agent to start.
 pub fn information(world: &World) -> Seen<Resource> {
     world.calico_global(ResourceKind::ClusterInformation)
 }
@@ -31,7 +31,7 @@ pub fn pools(world: &World) -> Seen<Vec<Pool>> {
     Ok(pool_resources(world)?.iter().filter_map(Pool::of).collect())
 }
 
-/// One pass over all address blocks, whose number grows with the cluster.
+/// How full each pool is. This reads all address blocks, whose number grows with the cluster.
 pub fn pool_use(world: &World) -> Seen<Vec<PoolUse>> {
     let unused = |pool| PoolUse {
         pool,

@@ -36,7 +36,7 @@ pub fn kubernetes_node(world: &World) -> Seen<&Node> {
         let hostname = world.hostname()?;
         let node = match node_named(world, &world.memo(MEMO).unwrap_or(hostname.clone()))? {
             Some(node) if !node.is_down() => node,
-            // One that is down may be what a renamed or replaced machine left behind.
+            // A node that is down may be what a renamed or replaced machine left behind.
             _ => search_for_node(world, &hostname)?,
         };
         world.memoized(MEMO, |_| Ok(node.name().to_owned()))?;

@@ -22,12 +22,12 @@ pub fn routed_families(world: &World) -> Seen<BTreeSet<Family>> {
     Ok(families)
 }
 
-/// For the stage that agents are started at.
+/// The objects' inputs at the stage that agents are started at.
 pub fn manifests(world: &World) -> Seen<Manifests<'_>> {
     manifests_at(world, |rollout| &rollout.active)
 }
 
-/// For the stage that `pick` chooses. A dry run shows where all stages lead.
+/// The objects' inputs at the stage that `pick` chooses. A dry run takes the last stage ahead.
 pub fn manifests_at(world: &World, pick: fn(&Rollout) -> &Stage) -> Seen<Manifests<'_>> {
     let (network, rollout) = (world.options::<PodNetwork>()?, rollout(world)?);
     let goal = world
@@ -54,7 +54,7 @@ pub fn manifests_at(world: &World, pick: fn(&Rollout) -> &Stage) -> Seen<Manifes
     })
 }
 
-/// Empty if each object is as wanted already.
+/// The effects that make these objects as wanted. Empty if they are so already.
 pub fn apply<'a>(
     world: &World,
     objects: impl IntoIterator<Item = &'a Object>,

@@ -98,6 +98,12 @@ impl Work {
     /// What cannot be read counts as whichever answer holds the work back.
     pub fn obstacle(self, world: &World) -> Option<Obstacle> {
         let is_upgrade = || Operation::Upgrade.is_under_way(world) == Ok(true);
+        let is_locked = || readiness(world) == Ok(Readiness::Locked);
+        match self {
+            Self::Unlock if !is_locked() => return Some(Obstacle::NotLocked),
+            Self::Unlock if !is_upgrade() => return Some(Obstacle::NoUpgrade),
+            _ => {}
+        }
         for operation in <Operation as strum::IntoEnumIterator>::iter() {
             let may_be_under_way = || operation.is_under_way(world) != Ok(false);
             match operation.permits(self) {
@@ -110,13 +116,7 @@ impl Work {
                 _ => {}
             }
         }
-        let is_locked = || readiness(world) == Ok(Readiness::Locked);
-        match self {
-            Self::ChangeNetwork if is_locked() => Some(Obstacle::Locked),
-            Self::Unlock if !is_locked() => Some(Obstacle::NotLocked),
-            Self::Unlock if !is_upgrade() => Some(Obstacle::NoUpgrade),
-            _ => None,
-        }
+        (self == Self::ChangeNetwork && is_locked()).then_some(Obstacle::Locked)
     }
 }
 

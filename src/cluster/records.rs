@@ -51,7 +51,7 @@ pub fn rollout(world: &World) -> Seen<Rollout> {
     rollout.ok_or(Reason::NoRelease.into())
 }
 
-/// Those of this application's units.
+/// The reports of this application's units.
 pub fn reports(world: &World) -> Seen<Vec<Report>> {
     let entries = world.entries(&format!("{REPORTS}{}/", world.application()))?;
     Ok(entries.iter().filter_map(decode).collect())
@@ -90,7 +90,7 @@ pub struct Upgrade {
 pub enum Migration {
     /// How often the charm has run `calico-upgrade start`, and how many keys it last saw copied.
     Copying { attempts: u32, keys: usize },
-    /// It was compared with its source and found whole.
+    /// The copy was compared with its source and found whole.
     Copied,
 }
 

@@ -234,7 +234,7 @@ mod tests {
             ("r/calico-node:v3.29.3", None),
         ] {
             let found = Registry::of_image(image);
-            assert_eq!(found.as_ref().map(|it| &*it.0), registry, "{image}");
+            assert_eq!(found.as_ref().map(|found| &*found.0), registry, "{image}");
         }
     }
 }

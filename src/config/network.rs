@@ -16,9 +16,9 @@ const CANAL_HAS_ONE_RANGE: &str = "canal takes one IPv4 range; give one, such as
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodNetwork {
-    /// One per family, the preferred family first.
+    /// The pools of `cidr`: one per family, the preferred family first.
     pub main_pools: Vec<Pool>,
-    /// By name.
+    /// The pools of `extra-pools`, sorted by name.
     pub extra_pools: Vec<Pool>,
     pub manage_pools: bool,
     pub pod_mtu: Option<u32>,

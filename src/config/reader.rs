@@ -11,7 +11,7 @@ use crate::juju::Values;
 
 /// As the last good configuration, the options must fit in one etcd value, of 1.5 MiB.
 const MAX_TOTAL_BYTES: usize = 1 << 20;
-/// For each option. More would say nothing new, and drown the others.
+/// The most warnings about one option. More would say nothing new, and drown the others.
 const MAX_WARNINGS: usize = 3;
 
 /// Something wrong with an option: where in it, what, and the fix.
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
         self.read_or(name, "", read)
     }
 
-    /// For an option to which empty means something else than unset.
+    /// Gives `None` for an option that is unset, where an empty one means something else.
     pub fn read_if_set<T>(
         &self,
         name: &str,

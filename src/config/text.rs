@@ -59,7 +59,7 @@ pub fn tidy(raw: &str) -> String {
     // The first line of a YAML block must keep its indentation.
     let first_line = text[..text.len() - text.trim_start().len()]
         .rfind('\n')
-        .map_or(0, |at| at + 1);
+        .map_or(0, |end| end + 1);
     if text.trim_start().contains('\n') {
         &text[first_line..]
     } else {
@@ -68,7 +68,7 @@ pub fn tidy(raw: &str) -> String {
     .into()
 }
 
-/// For a message: short, with nothing unprintable, and withheld if it may hold a password.
+/// Text as a message may show it: short, printable, and withheld if it may hold a password.
 pub fn quote(text: &str) -> String {
     const SHOWN: usize = 48;
     if hints_at_password(text) {

@@ -76,7 +76,7 @@ fn build(text: &str, added: usize) -> Result<Node, String> {
 struct Builder<I> {
     events: I,
     anchors: HashMap<usize, Node>,
-    /// Of the text, and of every copy that an anchor or an alias makes.
+    /// The bytes of the text, and of every copy that an anchor or an alias makes.
     size: usize,
     added: usize,
 }
@@ -190,9 +190,9 @@ fn unglued(key: Node, value: Node) -> (Node, Node) {
     };
     let ipv6 = text.split_once('/').map(|(address, _)| address);
     let start = ipv6
-        .filter(|at| at.parse::<Ipv6Addr>().is_ok())
+        .filter(|address| address.parse::<Ipv6Addr>().is_ok())
         .map_or(0, str::len);
-    let Some(colon) = text[start..].find(':').map(|at| start + at) else {
+    let Some(colon) = text[start..].find(':').map(|offset| start + offset) else {
         return (key, value);
     };
     let part = |from: usize, to: usize| Node {

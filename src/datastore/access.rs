@@ -33,7 +33,7 @@ impl Access {
         let field = |name: &str| {
             bag.get(name)
                 .map(|text| text.trim())
-                .filter(|at| !at.is_empty())
+                .filter(|text| !text.is_empty())
         };
         let (ca, certificate) = (field("client_ca")?, field("client_cert")?);
         Some(Self::new(

@@ -70,7 +70,7 @@ pub trait Etcd {
     fn read_v2(&self, key: &str) -> Result<Option<Tree>, Fault>;
 }
 
-/// From the first key up to, and not including, the second.
+/// A start key, and an end key that is not included.
 type KeyRange = (String, String);
 
 /// Reads each key once per hook, and again after the charm has written to it.
@@ -132,7 +132,7 @@ impl Datastore {
         Ok(tree)
     }
 
-    /// For when another program has written on the charm's behalf.
+    /// Drops all that was read, for when another program has written on the charm's behalf.
     pub fn forget_reads(&self) {
         self.ranges.borrow_mut().clear();
         self.trees.borrow_mut().clear();

@@ -1,3 +1,5 @@
+//! Mutual TLS with etcd.
+
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -33,7 +35,7 @@ pub fn client_config(access: &Access) -> Result<ClientConfig, String> {
     let key = provider
         .key_provider
         .load_private_key(key)
-        .map_err(|at| format!("client_key: {at}"))?;
+        .map_err(|error| format!("client_key: {error}"))?;
     // Presented unparsed: etcd takes X.509 v1 client certificates, which rustls will not read.
     let identity = CertifiedKey::new(certificates(&access.certificate, "client_cert")?, key);
 

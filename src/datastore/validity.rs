@@ -42,12 +42,16 @@ fn validities(pem: &str, subject: &'static str) -> impl Iterator<Item = Validity
 }
 
 impl Access {
-    /// Of the client certificate or the CA, whichever ends first. `None` if neither can be read.
+    /// The dates of the client certificate or the CA, whichever ends first. `None` if unreadable.
     pub fn validity(&self) -> Option<Validity> {
         let client = validities(&self.certificate, "the etcd client certificate").next();
         // A bundle can still hold the CA that a newer one replaces.
-        let ca = validities(&self.ca, "etcd's CA certificate").max_by_key(|at| at.until);
-        client.into_iter().chain(ca).min_by_key(|at| at.until)
+        let ca =
+            validities(&self.ca, "etcd's CA certificate").max_by_key(|validity| validity.until);
+        client
+            .into_iter()
+            .chain(ca)
+            .min_by_key(|validity| validity.until)
     }
 }
 

@@ -63,7 +63,9 @@ pub fn program(bytes: &[u8], name: &str, wanted: Architecture) -> Result<Vec<u8>
         if escapes(&path) || entry.link_name()?.is_some_and(|target| escapes(&target)) {
             return Err(Refusal::Escapes(path.display().to_string()));
         }
-        if entry.header().entry_type().is_file() && path.file_name().is_some_and(|at| at == name) {
+        if entry.header().entry_type().is_file()
+            && path.file_name().is_some_and(|file| file == name)
+        {
             let mut contents = Vec::new();
             if entry.read_to_end(&mut contents)? as u64 != entry.size() {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());

@@ -1,3 +1,5 @@
+//! The real machine.
+
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -20,7 +22,7 @@ fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// One fixed name, so that a kill leaves at most one stray copy, which the next write replaces.
+/// Where a file is written before it is renamed. With a fixed name, kills leave one stray at most.
 fn draft_of(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     path.with_file_name(format!(".{name}.draft"))
@@ -117,7 +119,7 @@ impl Host for LocalHost {
         };
         let all = if_addrs::get_if_addrs()?.into_iter();
         Ok(all
-            .filter(|at| !at.is_loopback() && !at.is_link_local())
+            .filter(|interface| !interface.is_loopback() && !interface.is_link_local())
             .filter_map(convert)
             .collect())
     }

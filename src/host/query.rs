@@ -19,7 +19,7 @@ impl Query {
         Self(Command::new("journalctl", args))
     }
 
-    /// For a Go program, which may print its version to stderr.
+    /// Asks a Go program, which may print its version to stderr.
     pub fn version_of(program: &str) -> Self {
         Self(Command::new(program, ["-version"]).with_stderr())
     }

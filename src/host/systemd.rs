@@ -8,7 +8,7 @@ pub fn unit_path(name: &str) -> PathBuf {
     Path::new("/etc/systemd/system").join(name)
 }
 
-/// For `ExecStart=` and its like.
+/// A command as the value of `ExecStart=` and its like.
 pub fn command_line(command: &Command) -> String {
     let word = |text: &String| {
         let is_plain = !text.is_empty()

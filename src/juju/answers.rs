@@ -11,7 +11,7 @@ use super::{
 };
 use crate::secret::Secret;
 
-/// Holds etcd's key, and so has no `Debug`. It answers as Juju did, and takes no writes.
+/// Answers as Juju last did, and takes no writes. It holds etcd's key, and so has no `Debug`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Answers {
@@ -25,7 +25,7 @@ pub struct Answers {
     bindings: BTreeMap<String, Vec<Address>>,
     /// The last one that was asked for, by URI.
     secret: Option<(String, std::result::Result<Bag, String>)>,
-    /// The paths of those that were fetched are in the flag store.
+    /// Only the failures: the path of a resource that was fetched is in the flag store.
     resource_failures: BTreeMap<String, String>,
 }
 
@@ -106,7 +106,7 @@ impl Juju for Answers {
     fn relation_list(&self, id: &RelationId) -> Result<Vec<UnitName>> {
         recall(
             "relation-list",
-            self.relation(id).and_then(|at| at.units.as_ref()),
+            self.relation(id).and_then(|known| known.units.as_ref()),
         )
     }
 
@@ -114,12 +114,14 @@ impl Juju for Answers {
         recall(
             "relation-get",
             self.relation(id)
-                .and_then(|at| at.bags.get(&name_of(owner))),
+                .and_then(|known| known.bags.get(&name_of(owner))),
         )
     }
 
     fn relation_app(&self, id: &RelationId) -> Result<String> {
-        let known = self.relation(id).and_then(|at| at.application.as_ref());
+        let known = self
+            .relation(id)
+            .and_then(|known| known.application.as_ref());
         recall("relation-list", known)
     }
 
@@ -186,7 +188,7 @@ impl Juju for Answers {
 
 /// Passes every call on to Juju, and keeps the answers up to date.
 ///
-/// It starts from the earlier ones, so that a hook which asks less than the last changes nothing.
+/// It starts from the last hook's answers, so that a hook which asks less changes nothing.
 pub struct Recorder {
     juju: Box<dyn Juju>,
     answers: RefCell<Answers>,
@@ -208,24 +210,26 @@ impl Recorder {
         self.answers.get_mut()
     }
 
-    fn note<T>(&self, answer: Result<T>, keep: impl FnOnce(&mut Answers, &T)) -> Result<T> {
+    fn record<T>(&self, answer: Result<T>, keep: impl FnOnce(&mut Answers, &T)) -> Result<T> {
         answer.inspect(|answer| keep(&mut self.answers.borrow_mut(), answer))
     }
 }
 
 impl Juju for Recorder {
     fn is_leader(&self) -> Result<bool> {
-        self.note(self.juju.is_leader(), |all, it| all.is_leader = Some(*it))
+        self.record(self.juju.is_leader(), |all, answer| {
+            all.is_leader = Some(*answer)
+        })
     }
 
     fn leader_get(&self) -> Result<Bag> {
-        self.note(self.juju.leader_get(), |all, it| {
-            all.leader_settings = Some(it.clone())
+        self.record(self.juju.leader_get(), |all, answer| {
+            all.leader_settings = Some(answer.clone())
         })
     }
 
     fn leader_set(&self, changes: &Bag) -> Result<()> {
-        self.note(self.juju.leader_set(changes), |all, ()| {
+        self.record(self.juju.leader_set(changes), |all, ()| {
             if let Some(settings) = &mut all.leader_settings {
                 settings.extend(changes.clone());
                 settings.retain(|_, value| !value.is_empty());
@@ -234,13 +238,13 @@ impl Juju for Recorder {
     }
 
     fn config_get(&self) -> Result<Values> {
-        self.note(self.juju.config_get(), |all, it| {
-            all.options = Some(it.clone())
+        self.record(self.juju.config_get(), |all, answer| {
+            all.options = Some(answer.clone())
         })
     }
 
     fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
-        self.note(self.juju.relation_ids(endpoint), |all, ids| {
+        self.record(self.juju.relation_ids(endpoint), |all, ids| {
             let relations = all.relations.entry(endpoint.into()).or_default();
             let kept =
                 |id: &RelationId| (id.number, relations.remove(&id.number).unwrap_or_default());
@@ -249,7 +253,7 @@ impl Juju for Recorder {
     }
 
     fn relation_list(&self, id: &RelationId) -> Result<Vec<UnitName>> {
-        self.note(self.juju.relation_list(id), |all, units| {
+        self.record(self.juju.relation_list(id), |all, units| {
             let relation = all.relation_mut(id);
             let earlier = relation.units.replace(units.clone()).unwrap_or_default();
             let has_left = |unit: &UnitName| earlier.contains(unit) && !units.contains(unit);
@@ -260,7 +264,7 @@ impl Juju for Recorder {
     }
 
     fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
-        self.note(self.juju.relation_get(id, owner), |all, bag| {
+        self.record(self.juju.relation_get(id, owner), |all, bag| {
             if !self
                 .uncommitted
                 .borrow()
@@ -281,25 +285,25 @@ impl Juju for Recorder {
     }
 
     fn relation_app(&self, id: &RelationId) -> Result<String> {
-        self.note(self.juju.relation_app(id), |all, it| {
-            all.relation_mut(id).application = Some(it.clone())
+        self.record(self.juju.relation_app(id), |all, answer| {
+            all.relation_mut(id).application = Some(answer.clone())
         })
     }
 
     fn goal_state(&self) -> Result<BTreeSet<String>> {
-        self.note(self.juju.goal_state(), |all, it| {
-            all.goal_endpoints = Some(it.clone())
+        self.record(self.juju.goal_state(), |all, answer| {
+            all.goal_endpoints = Some(answer.clone())
         })
     }
 
     fn application_units(&self) -> Result<Vec<UnitName>> {
-        self.note(self.juju.application_units(), |all, it| {
-            all.application_units = Some(it.clone())
+        self.record(self.juju.application_units(), |all, answer| {
+            all.application_units = Some(answer.clone())
         })
     }
 
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
-        self.note(self.juju.network_get(endpoint), |all, addresses| {
+        self.record(self.juju.network_get(endpoint), |all, addresses| {
             all.bindings.insert(endpoint.into(), addresses.clone());
         })
     }
@@ -320,7 +324,8 @@ impl Juju for Recorder {
         let kept = answer
             .as_ref()
             .map(|contents| contents.iter().map(exposed).collect());
-        self.answers.borrow_mut().secret = Some((uri.into(), kept.map_err(|at| at.cause.clone())));
+        self.answers.borrow_mut().secret =
+            Some((uri.into(), kept.map_err(|error| error.cause.clone())));
         answer
     }
 

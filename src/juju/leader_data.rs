@@ -9,7 +9,7 @@ pub struct LeaderData {
     home: Home,
     /// What Juju holds.
     saved: Bag,
-    /// The same, with changes that are not saved yet.
+    /// What Juju holds, with the changes that are not saved yet.
     current: Bag,
 }
 
@@ -59,16 +59,13 @@ impl LeaderData {
 
     /// Writes all changes in one call, since each write costs every follower a hook.
     pub fn save(&mut self, juju: &dyn Juju, context: &Context) -> Result<()> {
-        let keys = self.saved.keys().chain(self.current.keys());
-        let changes: Bag = keys
-            .filter(|key| self.saved.get(*key) != self.current.get(*key))
-            .map(|key| {
-                (
-                    key.clone(),
-                    self.current.get(key).cloned().unwrap_or_default(),
-                )
-            })
-            .collect();
+        let mut changes = self.current.clone();
+        changes.retain(|key, value| self.saved.get(key) != Some(value));
+        let dropped = self
+            .saved
+            .keys()
+            .filter(|key| !self.current.contains_key(*key));
+        changes.extend(dropped.map(|key| (key.clone(), String::new())));
         let result = match &self.home {
             _ if changes.is_empty() => Ok(()),
             Home::LeaderSettings => juju.leader_set(&changes),

@@ -1,6 +1,6 @@
 //! Sends the `log` crate's records to `juju debug-log`.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
@@ -24,11 +24,16 @@ pub fn init() {
 }
 
 fn send(level: &str, message: &str) {
-    if HookTools(LocalHost)
-        .run("juju-log", &["-l", level, "--", message], None)
-        .is_err()
-    {
+    let sent = HookTools(LocalHost).run("juju-log", &["-l", level, "--", message], None);
+    if sent.is_err() {
         eprintln!("{level}: {message}");
+    }
+}
+
+impl JujuLog {
+    fn debug_lines(&self) -> MutexGuard<'_, Vec<String>> {
+        let lines = self.debug_lines.lock();
+        lines.unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -48,21 +53,13 @@ impl Log for JujuLog {
             Level::Warn => send("WARNING", &message),
             Level::Info => send("INFO", &message),
             Level::Debug | Level::Trace => {
-                self.debug_lines
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .push(message);
+                self.debug_lines().push(message);
             }
         }
     }
 
     fn flush(&self) {
-        let lines = std::mem::take(
-            &mut *self
-                .debug_lines
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        let lines = std::mem::take(&mut *self.debug_lines());
         if !lines.is_empty() {
             send("DEBUG", &lines.join("\n"));
         }

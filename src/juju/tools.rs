@@ -250,7 +250,7 @@ impl Binding {
         let real = self
             .bind_addresses
             .iter()
-            .filter(|at| !at.interface_name.starts_with("fan-"));
+            .filter(|interface| !interface.interface_name.starts_with("fan-"));
         real.flat_map(|interface| {
             interface.addresses.iter().flatten().filter_map(|address| {
                 Some(Address {

@@ -1,3 +1,5 @@
+//! The real API server.
+
 use std::time::Duration;
 
 use http::header::{HeaderValue, USER_AGENT};

@@ -145,7 +145,7 @@ pub fn adoption(live: &Value, manager: &str) -> Option<Value> {
     entries.iter().find(is_old_charms)?;
     let (old, others): (Vec<&Value>, Vec<&Value>) = entries
         .iter()
-        .partition(|it| is_old_charms(it) || is_ours(it));
+        .partition(|entry| is_old_charms(entry) || is_ours(entry));
     let mut ours = (*old.first()?).clone();
     old.iter()
         .for_each(|entry| unite(&mut ours["fieldsV1"], &entry["fieldsV1"]));

@@ -43,8 +43,8 @@ struct Condition {
 fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a str> {
     conditions
         .iter()
-        .find(|at| at.r#type == name)
-        .map(|at| at.status.as_str())
+        .find(|condition| condition.r#type == name)
+        .map(|condition| condition.status.as_str())
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -92,7 +92,7 @@ impl Node {
             .is_none_or(|os| os == "linux")
     }
 
-    /// Its kubelet has stopped reporting. One that only lacks a network is not down.
+    /// Its kubelet has stopped reporting. A node that only lacks a network is not down.
     pub fn is_down(&self) -> bool {
         condition(&self.status.conditions, "Ready") == Some("Unknown")
     }
@@ -105,7 +105,7 @@ impl Node {
         self.status
             .addresses
             .iter()
-            .filter_map(|at| at.address.parse().ok())
+            .filter_map(|entry| entry.address.parse().ok())
     }
 }
 
@@ -143,8 +143,8 @@ impl Workload {
     pub fn replica_failure(&self) -> Option<&str> {
         let mut conditions = self.status.conditions.iter();
         conditions
-            .find(|at| at.r#type == "ReplicaFailure" && at.status == "True")
-            .map(|at| at.message.as_str())
+            .find(|condition| condition.r#type == "ReplicaFailure" && condition.status == "True")
+            .map(|condition| condition.message.as_str())
     }
 
     /// Whether its status describes its present spec.
@@ -152,7 +152,7 @@ impl Workload {
         self.status.observed_generation >= self.metadata.generation
     }
 
-    /// One that is about to be replaced does not count: nobody would look again when it is gone.
+    /// A replica that is about to be replaced does not count: nobody would look again when it goes.
     pub fn has_available_replica(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()
             && self.is_observed()

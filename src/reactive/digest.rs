@@ -1,3 +1,5 @@
+//! Digests of inputs. Many are stored, so what goes into one keeps its names and order.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -12,11 +12,11 @@ const MAX_PASSES: usize = 12;
 
 /// Where a handler stood when the run ended.
 pub enum Outcome<M: Machine> {
-    /// Its guard waits for this.
+    /// The handler's guard waits for this.
     Guarded(String),
     /// Nothing is left to do; it may have notes.
     Done(Vec<M::Condition>),
-    /// It could not read what it needs, or may not act yet.
+    /// The handler could not read what it needs, or may not act yet.
     Waiting(M::Condition),
     /// An effect failed.
     Failed(M::Condition),

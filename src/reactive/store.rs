@@ -1,3 +1,5 @@
+//! The flag store.
+
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;

@@ -73,7 +73,7 @@ pub enum Effect {
 /// Whose things an effect changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// One unit's or one node's.
+    /// What is one unit's or one node's own.
     Node,
     /// What the cluster shares. Only the leader may change that.
     Cluster,

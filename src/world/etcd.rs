@@ -65,7 +65,7 @@ impl World {
         self.datastore()?.read_v2(key).map_err(etcd_condition)
     }
 
-    /// One that does not exist comes back blank, ready to be filled in.
+    /// A resource that does not exist comes back blank, ready to be filled in.
     pub fn calico(&self, kind: ResourceKind, name: &str) -> Seen<Resource> {
         let entry = self.entry(&kind.key(name))?;
         Ok(Resource::new(kind, name, entry.as_ref()))
@@ -81,7 +81,7 @@ impl World {
         Ok(resources.filter(Resource::exists).collect())
     }
 
-    /// For kinds that grow with the cluster: keeps only what `pick` makes of each.
+    /// Lists a kind that grows with the cluster, and keeps only what `pick` makes of each.
     pub fn calico_scan<T>(
         &self,
         kind: ResourceKind,

@@ -89,7 +89,7 @@ impl Executor {
         &self.world
     }
 
-    /// For when what spoke against the options has been cleared away.
+    /// Has the options checked again, once what spoke against them has been cleared away.
     pub fn reconsider_options(&mut self) {
         self.world.facts.in_force = Fact::default();
     }

@@ -174,7 +174,7 @@ impl World {
         self.store.borrow().memo(name)
     }
 
-    /// For an answer that is costly to get. `read` is given its last one, from whichever hook.
+    /// Keeps a costly answer from hook to hook. `read` is given the last one, and may return it.
     pub fn memoized<T>(&self, name: &str, read: impl FnOnce(Option<T>) -> Seen<T>) -> Seen<T>
     where
         T: Serialize + DeserializeOwned,

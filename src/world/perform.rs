@@ -44,7 +44,7 @@ impl Executor {
         self.perform_all(plan(&self.world)?)
     }
 
-    /// Without asking who leads: for when the application has stopped running this charm.
+    /// Performs without asking who leads, for when the application no longer runs this charm.
     pub fn perform_on_any_unit(&mut self, effect: &Effect) -> Seen<Performed> {
         use Effect::*;
         let world = &mut self.world;

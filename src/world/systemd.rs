@@ -12,7 +12,7 @@ use crate::host::{Command, Query};
 /// Enough to stop a container and clear up after it.
 const JOB_DEADLINE: Duration = Duration::from_secs(15);
 
-/// By its whole name, such as `flannel.service`.
+/// A unit, by its whole name, such as `flannel.service`.
 pub struct SystemdUnit(pub Cow<'static, str>);
 
 /// Has systemd read the unit files again.
@@ -81,7 +81,7 @@ impl SystemdUnit {
         ]
     }
 
-    /// For after a stop, which systemd counts as a failure if the unit's program dies of it.
+    /// Clears the failed state in which a stop leaves a unit whose program dies of the signal.
     pub fn forget_failure(&self) -> Effect {
         // Unlike a name, a pattern may match no unit.
         Self(format!("{}*", self.0).into()).systemctl("reset-failed")
@@ -92,7 +92,7 @@ impl SystemdUnit {
         Effect::Run(self.command(verb))
     }
 
-    /// For a verb that waits until a service has started or stopped.
+    /// `systemctl` with a longer deadline, for a verb that waits until a service starts or stops.
     pub fn slow_systemctl(&self, verb: &str) -> Effect {
         Effect::Run(self.command(verb).within(JOB_DEADLINE))
     }

@@ -32,7 +32,7 @@ impl From<views::Pod> for Pod {
     }
 }
 
-/// Each is a line for the operator, by address.
+/// Where allocations and pods disagree: a line for the operator, by address.
 #[derive(Debug, Default, PartialEq)]
 pub struct Findings {
     pub leaked: BTreeSet<(IpAddr, String)>,
@@ -67,7 +67,7 @@ impl Findings {
         }
 
         let mut users = BTreeMap::<IpAddr, Vec<String>>::new();
-        // One that is being deleted may have given its address back already.
+        // A pod that is being deleted may have given its address back already.
         for pod in pods.iter().filter(|pod| !pod.is_being_deleted) {
             let user = format!("{} on {}", pod.name, pod.node);
             for &address in &pod.addresses {

@@ -14,7 +14,7 @@ use crate::juju::UnitName;
 
 use crate::kubernetes::{Kind, Object, Query};
 
-/// Its value is the unit that runs the action.
+/// The label of the probe pods. Its value is the unit that runs the action.
 const LABEL: &str = "calico.charm/probe";
 const PROGRAM: &str = "/calico-charm";
 const NOBODY: u32 = 65534;

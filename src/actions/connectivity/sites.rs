@@ -67,7 +67,12 @@ impl Images {
     /// Nothing of the image runs, so any that needs no pull will do. An agent that is a service has
     /// its image out of the kubelet's sight, but every node that runs pods has a pause image.
     pub fn choose(&self, agents: &str) -> String {
-        let listed = self.status.images.iter().flat_map(|at| &at.names).flatten();
+        let listed = self
+            .status
+            .images
+            .iter()
+            .flat_map(|image| &image.names)
+            .flatten();
         let tagged = listed.filter(|name| !name.contains('@'));
         let best = tagged.min_by_key(|name| (*name != agents, !name.contains("/pause"), *name));
         best.map_or(agents, String::as_str).into()
@@ -92,7 +97,7 @@ mod tests {
             String::from_iter(
                 sample(sites.to_vec(), Some("c"), size)
                     .into_iter()
-                    .map(|at| at.node),
+                    .map(|site| site.node),
             )
         };
         assert_eq!([2, 3, 4, 9].map(names), ["cd", "cdf", "acdf", "abcdef"]);

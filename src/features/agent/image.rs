@@ -19,7 +19,7 @@ fn has_image(world: &World, stage: &Stage) -> Seen<bool> {
     finds(world, &runtime(world)?.find_image(&stage.images.node))
 }
 
-/// For the stage that is coming.
+/// Has systemd fetch the image of the stage that is coming, if this machine needs and lacks it.
 pub fn fetch_image(world: &World) -> Seen<Plan> {
     let rollout = cluster::rollout(world)?;
     let stage = rollout.coming();

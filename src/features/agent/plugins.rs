@@ -25,7 +25,7 @@ pub fn has_cni_plugins(world: &World) -> Seen<bool> {
     Ok(world.has_file(plugin)? && world.has_file(ipam)?)
 }
 
-/// It waits for our own service: the plugins and the agent must be of one generation.
+/// Installs the plugins once our own service runs: they and the agent must be of one generation.
 pub fn install_cni(world: &World) -> Seen<Plan> {
     let rollout = cluster::rollout(world)?;
     // In the middle of a rollout, the next pod's images may not be here yet.
@@ -57,7 +57,7 @@ pub fn install_cni(world: &World) -> Seen<Plan> {
     })
 }
 
-/// Under Flannel the file follows the node's lease, and that feature writes it.
+/// Writes nothing under Flannel, whose file follows the node's lease.
 fn write_conflist(world: &World, rollout: &Rollout) -> Seen<Vec<Effect>> {
     if !world.networking().is_calico() {
         return Ok(Vec::new());

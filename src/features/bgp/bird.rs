@@ -59,7 +59,13 @@ mod tests {
         let found = sessions(answer);
         let summary: Vec<_> = found
             .iter()
-            .map(|at| (at.peer.to_string(), at.in_mesh, at.established))
+            .map(|session| {
+                (
+                    session.peer.to_string(),
+                    session.in_mesh,
+                    session.established,
+                )
+            })
             .collect();
         assert_eq!(
             summary,

@@ -39,7 +39,7 @@ fn permissions(manifests: &Manifests<'_>) -> Vec<Object> {
         rules.push(allow(&verbs, CORE, &["services", "services/status"]));
     }
     if manifests.at_least(32, 0) {
-        // It renames stored policies once it has seen every agent upgraded.
+        // The controller renames stored policies once it has seen every agent upgraded.
         rules.push(allow(READ, &["apps"], &["daemonsets", "deployments"]));
         rules.push(allow(
             &[READ, &["create", "update", "delete"]].concat(),
@@ -76,7 +76,7 @@ fn deployment(manifests: &Manifests<'_>) -> Object {
         containers: vec![container(manifests)],
         priority_class_name: Some("system-cluster-critical".into()),
         tolerations: Some(["control-plane", "master"].map(on_control_plane).into()),
-        // It runs as a user of its own, in group 0.
+        // The controller runs as a user of its own, in group 0.
         volumes: Some(vec![pod::etcd_volume(0o440)]),
         ..PodSpec::default()
     };

@@ -99,13 +99,13 @@ pub fn check_history(world: &World) -> Seen<String> {
     })
 }
 
-/// For the timer, which follows etcd's revision.
+/// Saves etcd's present revision. The timer does this in each quiet round.
 pub fn save_checkpoint(world: &World) -> Seen<Option<Effect>> {
     let path = world.files().etcd_checkpoint();
     history(world).map_or(Ok(None), |history| world.ensure_state(&path, &history.now))
 }
 
-/// For a hook, which must stay silent while only the revision moves.
+/// Saves only the start or end of a restore. A settled hook must write nothing.
 pub fn save_restore(world: &World) -> Seen<Option<Effect>> {
     match history(world) {
         Ok(History {

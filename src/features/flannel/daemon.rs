@@ -43,7 +43,7 @@ pub fn unpack(world: &World) -> Seen<Plan> {
 pub fn install(world: &World) -> Seen<Plan> {
     let (from, resource) = (staged_program(world), world.resource_name(FLANNEL_RESOURCE));
     let refuse = |why: String| Ok(Plan::default().hold(Reason::NoFlanneld.with(why)));
-    // One that does not run is as good as none.
+    // A flanneld that does not run is as good as none.
     let installed = flanneld_at(world, PROGRAM).ok().flatten();
     let staged = match flanneld_at(world, &from)? {
         None if installed.is_none() => return refuse(format!("attach the {resource} resource")),

@@ -46,7 +46,7 @@ fn parse_network(text: Option<Vec<u8>>) -> Seen<Option<NetworkConfig>> {
         .transpose()
 }
 
-/// Those of the v3 keyspace, which has a copy of each in the v2.
+/// The leases of the v3 keyspace, which has a copy of each in the v2.
 pub fn leases(world: &World) -> Seen<Vec<Lease>> {
     let parse = |entry: &Entry| Lease::parse(&entry.key, &entry.value);
     Ok(world.entries(LEASES)?.iter().filter_map(parse).collect())

@@ -12,7 +12,7 @@ use crate::config::{PodNetwork, Problem};
 use crate::datastore::Write;
 use crate::world::{Effect, Plan, Scope, World};
 
-/// Written once. Under running nodes only the `change-cidr` action changes it.
+/// Writes the network once. Under running nodes only the `change-cidr` action changes it.
 pub fn configure_network(world: &World) -> Seen<Plan> {
     let range = world.options::<PodNetwork>()?.ipv4_range()?;
     let network = match etcd::network(world)? {

@@ -43,7 +43,9 @@ impl NetworkConfig {
     pub fn admits(&self, subnet: Ipv4Net) -> bool {
         let by_default = (self.range.prefix_len() + 2).max(24);
         let length = self.fields.get("SubnetLen").and_then(Value::as_u64);
-        let length = length.filter(|it| *it > 0).unwrap_or(by_default.into());
+        let length = length
+            .filter(|length| *length > 0)
+            .unwrap_or(by_default.into());
         // The first subnet is never leased.
         self.range.contains(&subnet)
             && u64::from(subnet.prefix_len()) == length

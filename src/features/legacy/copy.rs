@@ -20,7 +20,7 @@ pub const EVERYTHING: &str = "/calico/";
 pub const V2_POOLS: &str = "/calico/v1/ipam";
 pub const V2_HOSTS: &str = "/calico/v1/host";
 pub const V2_BGP: &str = "/calico/bgp/v1/global";
-/// The same in both keyspaces: `v2` is the version of the schema.
+/// Addresses have this prefix in both keyspaces: `v2` is the version of their schema.
 pub const V2_ADDRESSES: &str = "/calico/ipam/v2";
 const HANDLES: &str = "/calico/ipam/v2/handle/";
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::endpoint;
 use crate::world::World;
 
-/// On the loopback address. Calico's programs have most of the ports from 9091 to 9099.
+/// Where the charm serves its metrics. Calico's programs have most ports from 9091 to 9099.
 pub const ADDRESS: &str = "127.0.0.1:19091";
 
 const RULES: &str = include_str!("alerts.yaml");
@@ -39,7 +39,7 @@ pub fn offer(world: &World, felix: Option<&str>) -> Result<String, String> {
     Ok(offer.to_string())
 }
 
-/// One Prometheus holds the rules and the series of many models.
+/// The alert rules, confined to this application: one Prometheus serves many models.
 fn rules(world: &World) -> Result<Value, String> {
     let context = &world.context;
     let application = &context.unit.application;
@@ -62,7 +62,7 @@ fn rules(world: &World) -> Result<Value, String> {
     Ok(json!({"groups": [{"name": format!("{model}_{application}_alerts"), "rules": rules}]}))
 }
 
-/// The interface wants it as base64 of an xz stream.
+/// The interface wants a dashboard as base64 of an xz stream.
 fn dashboard() -> Result<String, String> {
     let compact = serde_json::from_str::<Value>(DASHBOARD).map_err(|error| error.to_string())?;
     let mut packed = Vec::new();

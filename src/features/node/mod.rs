@@ -17,7 +17,7 @@ fn labels_of(node: Option<&Node>) -> bgp::Labels {
     node.map_or_else(Default::default, |node| node.metadata.labels.clone())
 }
 
-/// It goes on while the datastore is locked, since the lock is lifted only once agents are up.
+/// Writes the Node even under a lock, since that is lifted only once agents are up.
 pub fn configure(world: &World) -> Seen<Plan> {
     let families = world.options::<PodNetwork>()?.families();
     let kubernetes_node = cluster::local_node(world)?;

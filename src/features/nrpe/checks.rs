@@ -56,7 +56,7 @@ impl Check {
         Path::new(CHECKS_DIR).join(format!("check_{}.cfg", self.name))
     }
 
-    /// It notes the host's name, by which the export is found again after that has changed.
+    /// NRPE's command file. It notes the host's name, to find the export after that has changed.
     pub fn command(&self, names: &Names) -> String {
         let (name, arguments) = (self.name, self.arguments.join(" "));
         format!(

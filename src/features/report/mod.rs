@@ -116,7 +116,7 @@ pub fn withdraw(world: &World) -> Seen<Vec<Effect>> {
     }
 }
 
-/// For the leader: what units that were removed by force could not take away.
+/// The leader deletes what units that were removed by force could not take away.
 pub fn clear_departed(world: &World) -> Seen<Plan> {
     let (mut others, mut plan) = (cluster::reports(world)?, Plan::default());
     others.retain(|report| report.unit != *world.unit());

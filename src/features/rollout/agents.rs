@@ -20,7 +20,7 @@ const REVISION_LABEL: &str = "controller-revision-hash";
 pub struct NodeAgent {
     pub node: String,
     pub is_down: bool,
-    /// It runs something other than what is wanted. A node with no agent has nothing to replace.
+    /// The agent is not the one wanted. False for a node with none, which has nothing to replace.
     pub is_outdated: bool,
     pub is_ready: bool,
     pub has_old_credentials: bool,

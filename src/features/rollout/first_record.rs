@@ -22,7 +22,7 @@ pub fn for_new_cluster(world: &World) -> Seen<Rollout> {
     starting(world, stage, Origin::OpsOrLater)
 }
 
-/// For agents that are yet to be started at this stage.
+/// The record of a cluster whose agents are yet to be started at this stage.
 pub fn starting(world: &World, active: Stage, origin: Origin) -> Seen<Rollout> {
     Ok(Rollout {
         charm: world.flavor(),
@@ -36,7 +36,7 @@ pub fn starting(world: &World, active: Stage, origin: Origin) -> Seen<Rollout> {
     })
 }
 
-/// For agents that run this stage already.
+/// The record of a cluster whose agents run this stage already.
 pub fn running(world: &World, mut stage: Stage, origin: Origin) -> Seen<Rollout> {
     // A controller that works is not replaced by an image that nobody has pulled yet.
     let fits = |image: &String| Release::of_image(image).is_none_or(|own| own == stage.release);

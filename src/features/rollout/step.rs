@@ -105,7 +105,7 @@ impl Situation<'_> {
         (!unfinished.is_empty()).then_some(Step::AwaitTurn { pods_to_delete })
     }
 
-    /// For a node that never began its turn, and so says nothing about the new agent.
+    /// Passes over a node that never began its turn, and so says nothing about the new agent.
     fn skip_in_turn(&self, agent: &NodeAgent) -> Step {
         let mut next = self.progress.clone();
         next.pass_over(&agent.node);
@@ -184,7 +184,7 @@ impl Situation<'_> {
         }
     }
 
-    /// For when none of `due` has its images.
+    /// None of `due` has its images: waits, or passes over a node that has been silent too long.
     fn await_images(&self, due: &[&NodeAgent]) -> Step {
         let failed = due.iter().find_map(|agent| match &agent.images {
             Fetch::Failed(cause) => Some((*agent, Some(cause.clone()))),

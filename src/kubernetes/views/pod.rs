@@ -113,8 +113,8 @@ pub enum PodFault<'a> {
 impl Pod {
     pub fn fault(&self) -> Option<PodFault<'_>> {
         let mut conditions = self.status.conditions.iter();
-        if let Some(unmet) =
-            conditions.find(|at| at.r#type == "PodScheduled" && at.status == "False")
+        if let Some(unmet) = conditions
+            .find(|condition| condition.r#type == "PodScheduled" && condition.status == "False")
         {
             return Some(PodFault::Unscheduled(&unmet.message));
         }
@@ -124,16 +124,15 @@ impl Pod {
 
     fn fault_of<'a>(&'a self, status: &'a ContainerStatus) -> Option<PodFault<'a>> {
         let (container, state) = (status.name.as_str(), &status.state);
-        // These two only say that something else comes first.
-        let waiting = state
-            .waiting
-            .as_ref()
-            .filter(|it| !["PodInitializing", "ContainerCreating"].contains(&it.reason.as_str()));
+        // These two reasons only say that something else comes first.
+        let waiting = state.waiting.as_ref().filter(|waiting| {
+            !["PodInitializing", "ContainerCreating"].contains(&waiting.reason.as_str())
+        });
         let ended = state
             .terminated
             .as_ref()
             .or(status.last_state.terminated.as_ref());
-        let is_looping = waiting.is_some_and(|it| it.reason == "CrashLoopBackOff");
+        let is_looping = waiting.is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
         match (waiting, ended) {
             (Some(Waiting { reason, message }), _) if reason.contains("Image") => {
                 let image = &self.containers().find(|spec| spec.name == container)?.image;
@@ -194,7 +193,7 @@ impl Pod {
         self.termination_message().is_some() || self.status.phase == "Failed"
     }
 
-    /// That of the first container which has ended. It may be empty.
+    /// The last words of the first container that has ended. They may be empty.
     pub fn termination_message(&self) -> Option<&str> {
         let ended = self
             .statuses()
@@ -223,7 +222,7 @@ impl Pod {
             .chain(&self.spec.containers)
     }
 
-    /// One that loses its sandbox, as in a reboot, stays `Running` and can keep its old address.
+    /// A pod that loses its sandbox, as in a reboot, stays `Running` and can keep its old address.
     pub fn lacks_sandbox(&self) -> bool {
         self.addresses().next().is_none()
             || condition(&self.status.conditions, "PodReadyToStartContainers") == Some("False")
@@ -237,8 +236,8 @@ impl Pod {
         self.spec
             .containers
             .iter()
-            .find(|at| at.name == container)
-            .map(|at| at.image.as_str())
+            .find(|spec| spec.name == container)
+            .map(|spec| spec.image.as_str())
     }
 
     fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
@@ -271,7 +270,7 @@ impl Pod {
                 .state
                 .waiting
                 .as_ref()
-                .filter(|it| it.reason.ends_with("BackOff"))?;
+                .filter(|waiting| waiting.reason.ends_with("BackOff"))?;
             Some(format!(
                 "container {} of pod {} is in {}",
                 status.name, self.metadata.name, waiting.reason
