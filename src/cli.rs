@@ -129,16 +129,11 @@ fn run_under_juju(event: Event) -> Result<(), String> {
 }
 
 fn between_hooks(unit: &UnitName) -> Option<Executor> {
-    let servers = Servers {
+    let servers = Box::new(Servers {
         unit: unit.clone(),
         allowance: ALLOWANCE,
-    };
-    Executor::between_hooks(
-        Box::new(LocalHost),
-        Box::new(servers),
-        unit,
-        options::choose,
-    )
+    });
+    Executor::between_hooks(Box::new(LocalHost), servers, unit, options::choose)
 }
 
 fn wake(unit: &UnitName) -> Result<(), String> {

@@ -33,10 +33,8 @@ pub enum ResourceKind {
 impl ResourceKind {
     /// With an empty or partial name, this is the prefix of a list.
     pub fn key(self, name: &str) -> String {
-        format!(
-            "/calico/resources/v3/projectcalico.org/{}s/{name}",
-            self.to_string().to_lowercase()
-        )
+        let kind = self.to_string().to_lowercase();
+        format!("/calico/resources/v3/projectcalico.org/{kind}s/{name}")
     }
 }
 

@@ -109,12 +109,9 @@ fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
 
 pub fn metrics(world: &World) -> String {
     let (verdict, _) = verdict::assess(world);
-    let row = |each: &Condition| {
-        (
-            each.reason,
-            verdict.state_of(each),
-            verdict.since(each.reason),
-        )
+    let row = |condition: &Condition| {
+        let since = verdict.since(condition.reason);
+        (condition.reason, verdict.state_of(condition), since)
     };
     let conditions = Vec::from_iter(verdict.ranked().into_iter().map(row));
     metrics::render(world, verdict.health.is_ok(), &conditions)

@@ -297,9 +297,7 @@ impl Reason {
 
     /// Whether only a hook can tell that it has passed.
     pub fn needs_juju(self) -> bool {
-        matches!(
-            self,
-            Self::JujuFailure | Self::OutOfTime | Self::UnitsLagging | Self::SecretUnreadable
-        )
+        use Reason::*;
+        [JujuFailure, OutOfTime, UnitsLagging, SecretUnreadable].contains(&self)
     }
 }

@@ -32,10 +32,7 @@ impl FromStr for Registry {
     fn from_str(text: &str) -> Result<Self, String> {
         match without_scheme(text)?.trim_end_matches('/').to_lowercase() {
             registry if text.is_empty() || is_location(&registry) => Ok(Self(registry)),
-            _ => Err(format!(
-                "{} is not a registry; write HOST[:PORT][/PATH]",
-                quote(text)
-            )),
+            _ => Err(quote(text) + " is not a registry; write HOST[:PORT][/PATH]"),
         }
     }
 }
@@ -196,10 +193,7 @@ fn image(text: &str) -> Result<Option<String>, String> {
     }
     let reference = without_scheme(text)?;
     if reference.starts_with('/') {
-        return Err(format!(
-            "{} has an empty registry; put yours before the first /",
-            quote(text)
-        ));
+        return Err(quote(text) + " has an empty registry; put yours before the first /");
     }
     let ImageName {
         repository,
@@ -208,10 +202,7 @@ fn image(text: &str) -> Result<Option<String>, String> {
     } = ImageName::parse(reference);
     let name = repository.to_lowercase();
     if !is_location(&name) || !tag.is_none_or(|tag| is_word(tag) && tag.len() <= 128) {
-        return Err(format!(
-            "{} is not an image; write REGISTRY/NAME:TAG",
-            quote(text)
-        ));
+        return Err(quote(text) + " is not an image; write REGISTRY/NAME:TAG");
     }
     // Tags are the one part where case matters.
     let tag = tag.map(|tag| format!(":{tag}")).unwrap_or_default();

@@ -110,10 +110,8 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
     if encapsulation.ipip != Mode::Never
         && main_pools.iter().any(|pool| pool.family() == Family::V6)
     {
-        reader.warn(
-            "ipip",
-            "IP-in-IP does not exist for IPv6, so that pool is routed natively",
-        );
+        let text = "IP-in-IP does not exist for IPv6, so that pool is routed natively";
+        reader.warn("ipip", text);
     }
     let manage_pools = reader.switch("manage-pools", true)?;
     let mut network = PodNetwork {
@@ -132,10 +130,8 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
     })?;
     network.extra_pools.sort_by(|a, b| a.name.cmp(&b.name));
     if !manage_pools && !network.extra_pools.is_empty() {
-        reader.warn(
-            "extra-pools",
-            "it has no effect while manage-pools is false",
-        );
+        let text = "it has no effect while manage-pools is false";
+        reader.warn("extra-pools", text);
     }
 
     Ok(network)
@@ -147,21 +143,11 @@ fn mode(text: &str, option: &str, reader: &Reader<'_>) -> Result<Mode, String> {
         "crosssubnet" => Ok(Mode::CrossSubnet),
         "never" | "" => Ok(Mode::Never),
         _ => {
-            let invalid = |_| {
-                format!(
-                    "{} is not a mode; use Always, CrossSubnet or Never",
-                    quote(text)
-                )
-            };
-            let mode = if text::boolean(text).map_err(invalid)? {
-                Mode::Always
-            } else {
-                Mode::Never
-            };
-            reader.warn(
-                option,
-                format!("{} is an old spelling; write {mode}", quote(text)),
-            );
+            let invalid = |_| quote(text) + " is not a mode; use Always, CrossSubnet or Never";
+            let is_on = text::boolean(text).map_err(invalid)?;
+            let mode = if is_on { Mode::Always } else { Mode::Never };
+            let warning = format!("{} is an old spelling; write {mode}", quote(text));
+            reader.warn(option, warning);
             Ok(mode)
         }
     }
@@ -226,10 +212,7 @@ fn extra_pool(
     let mut pool = like_main(cidr.read(pod_range)?);
     pool.name = name.read(|name| match name.to_lowercase() {
         name if is_name(&name) && name.len() <= 63 => Ok(name),
-        _ => Err(format!(
-            "{} is not a name; use up to 63 letters, digits and hyphens",
-            quote(name)
-        )),
+        _ => Err(quote(name) + " is not a name; use up to 63 letters, digits and hyphens"),
     })?;
     let size = |text: &str| text::number(text.trim_start_matches('/'), 0..=128);
     pool.block_size = block_size.map(|node| node.read(size)).transpose()?;
@@ -255,24 +238,18 @@ fn extra_pool(
 
 fn check_beside(pool: &Pool, network: &PodNetwork) -> Result<(), String> {
     pool.check()?;
+    let (cidr, family) = (pool.cidr, pool.family());
+    let mut ranges = network.pools().map(|other| other.cidr);
     if network.extra_pools.len() == MAX_ITEMS {
         Err(format!("there are more than {MAX_ITEMS} pools; use fewer"))
     } else if !network.families().contains(&pool.family()) {
         Err(format!(
-            "{} would go unused, as cidr has no {} range; add one",
-            pool.cidr,
-            pool.family()
+            "{cidr} would go unused, as cidr has no {family} range; add one"
         ))
     } else if network.pools().any(|other| other.name == pool.name) {
         Err(format!("the name {} is taken; choose another", pool.name))
-    } else if let Some(other) = network
-        .pools()
-        .find(|other| overlap(&other.cidr, &pool.cidr))
-    {
-        Err(format!(
-            "{} overlaps {}; choose another range",
-            pool.cidr, other.cidr
-        ))
+    } else if let Some(other) = ranges.find(|other| overlap(other, &cidr)) {
+        Err(format!("{cidr} overlaps {other}; choose another range"))
     } else {
         Ok(())
     }

@@ -134,10 +134,7 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" | "enabled" | "1" => Ok(true),
         "false" | "no" | "off" | "disabled" | "0" => Ok(false),
-        _ => Err(format!(
-            "{} is not a switch; use true or false",
-            quote(text)
-        )),
+        _ => Err(quote(text) + " is not a switch; use true or false"),
     }
 }
 
@@ -197,12 +194,7 @@ pub fn as_number(text: &str) -> Result<u32, String> {
 
 pub fn address(text: &str) -> Result<IpAddr, String> {
     let bare = text.trim().trim_start_matches('[').trim_end_matches(']');
-    let invalid = || {
-        format!(
-            "{} is not an IP address; write one like 10.0.0.1",
-            quote(text)
-        )
-    };
+    let invalid = || quote(text) + " is not an IP address; write one like 10.0.0.1";
     if bare.contains(':') {
         return bare
             .parse()
@@ -227,7 +219,7 @@ pub fn address(text: &str) -> Result<IpAddr, String> {
 
 /// Keeps any host bits. The length may be written as a netmask.
 pub fn range(text: &str) -> Result<IpNet, String> {
-    let invalid = || format!("{} is not a range; write one like 10.1.0.0/16", quote(text));
+    let invalid = || quote(text) + " is not a range; write one like 10.1.0.0/16";
     let (ip, length) = text.split_once('/').ok_or_else(invalid)?;
     let (written_as_ipv6, ip) = (ip.contains(':'), address(ip)?);
     if written_as_ipv6 && ip.is_ipv4() {

@@ -36,12 +36,8 @@ impl Access {
                 .filter(|text| !text.is_empty())
         };
         let (ca, certificate) = (field("client_ca")?, field("client_cert")?);
-        Some(Self::new(
-            field("connection_string")?,
-            ca,
-            certificate,
-            field("client_key")?,
-        ))
+        let (endpoints, key) = (field("connection_string")?, field("client_key")?);
+        Some(Self::new(endpoints, ca, certificate, key))
     }
 
     pub fn new(endpoints: &str, ca: &str, certificate: &str, key: &str) -> Result<Self, String> {

@@ -112,10 +112,8 @@ where
     grpc.ready()
         .await
         .map_err(|error| Fault::of_transport(&error))?;
-    let (path, codec) = (
-        PathAndQuery::from_static(method),
-        tonic_prost::ProstCodec::default(),
-    );
+    let path = PathAndQuery::from_static(method);
+    let codec = tonic_prost::ProstCodec::default();
     match grpc.unary(tonic::Request::new(request), path, codec).await {
         Ok(response) => Ok(response.into_inner()),
         Err(status) => Err(fault_of(&status)),

@@ -144,12 +144,9 @@ impl Datastore {
         }
         let mut entries = Vec::new();
         self.scan_range(&range, |entry| entries.push(entry))?;
-        Ok(self
-            .ranges
-            .borrow_mut()
-            .entry(range)
-            .or_insert(entries.into())
-            .clone())
+        let entries = Rc::<[Entry]>::from(entries);
+        self.ranges.borrow_mut().insert(range, entries.clone());
+        Ok(entries)
     }
 
     fn scan_range(

@@ -104,17 +104,15 @@ impl Juju for Answers {
     }
 
     fn relation_list(&self, id: &RelationId) -> Result<Vec<UnitName>> {
-        recall(
-            "relation-list",
-            self.relation(id).and_then(|known| known.units.as_ref()),
-        )
+        let units = self.relation(id).and_then(|known| known.units.as_ref());
+        recall("relation-list", units)
     }
 
     fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
+        let bags = self.relation(id).map(|known| &known.bags);
         recall(
             "relation-get",
-            self.relation(id)
-                .and_then(|known| known.bags.get(&name_of(owner))),
+            bags.and_then(|all| all.get(&name_of(owner))),
         )
     }
 

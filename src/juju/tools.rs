@@ -154,12 +154,8 @@ impl<R: Runner> Juju for HookTools<R> {
         let id = relation.to_string();
         let mut args = vec!["-r", &id, "--file", "-"];
         args.extend(matches!(owner, Owner::Application(_)).then_some("--app"));
-        self.run(
-            "relation-set",
-            &args,
-            Some(serde_json::json!(changes).to_string().into()),
-        )
-        .map(drop)
+        let input = serde_json::json!(changes).to_string().into();
+        self.run("relation-set", &args, Some(input)).map(drop)
     }
 
     fn goal_state(&self) -> Result<BTreeSet<String>> {
@@ -170,10 +166,8 @@ impl<R: Runner> Juju for HookTools<R> {
     fn application_units(&self) -> Result<Vec<UnitName>> {
         let tool = "status-get";
         let status: Value = self.read(tool, &["--application"])?;
-        parse_names(
-            tool,
-            &Vec::from_iter(keys(&status["application-status"]["units"])),
-        )
+        let units = keys(&status["application-status"]["units"]);
+        parse_names(tool, &Vec::from_iter(units))
     }
 
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {

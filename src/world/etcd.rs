@@ -25,10 +25,8 @@ pub(super) fn etcd_condition(fault: Fault) -> Condition {
 /// The credentials on disk, for when there is no relation to ask.
 pub fn installed_access(read_file: impl Fn(&str) -> Option<Vec<u8>>) -> Option<Access> {
     let read = |path| String::from_utf8(read_file(path)?).ok();
-    let (env, start) = (
-        read(paths::CALICOCTL_ENV)?,
-        format!("{ENDPOINTS_VARIABLE}="),
-    );
+    let env = read(paths::CALICOCTL_ENV)?;
+    let start = format!("{ENDPOINTS_VARIABLE}=");
     let (_, endpoints) = env.lines().find_map(|line| line.split_once(&start))?;
     let (ca, certificate) = (read(paths::ETCD_CA)?, read(paths::ETCD_CERT)?);
     let key = read(paths::ETCD_KEY)?;

@@ -40,13 +40,11 @@ impl Executor {
             Ok(None) | Err(_) => Ok(Store::default()),
         };
         let last: Option<LastHook> = read_state(ports.host.as_ref(), &files.last_hook());
+        let earlier = last.map(|last| last.answers).unwrap_or_default();
         let world = World {
             context,
             archive,
-            juju: Recorder::new(
-                ports.juju,
-                last.map(|last| last.answers).unwrap_or_default(),
-            ),
+            juju: Recorder::new(ports.juju, earlier),
             host: ports.host,
             connector: ports.connector,
             choose_options: choose,

@@ -57,10 +57,8 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
 }
 
 fn summary(findings: &Findings, release: &str) -> String {
-    let (recreate, free) = (
-        "recreate those pods",
-        format!("once no pod has it, free each with {release}"),
-    );
+    let recreate = "recreate those pods";
+    let free = format!("once no pod has it, free each with {release}");
     let kinds = [
         ("In use twice", findings.duplicated.len(), recreate),
         (

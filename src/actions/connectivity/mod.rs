@@ -75,11 +75,8 @@ fn choose(
     size: usize,
     report: &mut Report,
 ) -> Result<(Vec<Site>, usize), Failure> {
-    let nodes = Vec::from_iter(
-        cluster::nodes(world)?
-            .iter()
-            .filter(|node| node.runs_linux()),
-    );
+    let all = cluster::nodes(world)?;
+    let nodes = Vec::from_iter(all.iter().filter(|node| node.runs_linux()));
     let is_node = |name: &&String| nodes.iter().any(|node| node.name() == *name);
     let unknown = Vec::from_iter(named.iter().filter(|name| !is_node(name)).cloned());
     if !unknown.is_empty() {

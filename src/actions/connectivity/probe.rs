@@ -93,11 +93,7 @@ fn receipt(length: usize) -> [u8; 8] {
 }
 
 pub fn send(targets: &[IpAddr]) -> Result<(), String> {
-    let targets = Vec::from_iter(
-        targets
-            .iter()
-            .map(|&address| SocketAddr::new(address, PORT)),
-    );
+    let targets = Vec::from_iter(targets.iter().map(|&ip| SocketAddr::new(ip, PORT)));
     let findings = serde_json::to_vec(&examine(&targets)).map_err(|error| error.to_string())?;
     fs::write(TERMINATION_LOG, findings)
         .map_err(|error| format!("cannot write {TERMINATION_LOG}: {error}"))

@@ -301,10 +301,7 @@ fn node_label(text: &str) -> Result<Option<NodeLabel>, String> {
         || !made_of(&key, "-_./")
         || !made_of(value.as_deref().unwrap_or_default(), "-_.")
     {
-        return Err(format!(
-            "{} is not one node label; write KEY or KEY=VALUE",
-            quote(text)
-        ));
+        return Err(quote(text) + " is not one node label; write KEY or KEY=VALUE");
     }
     Ok(Some(NodeLabel { key, value }))
 }

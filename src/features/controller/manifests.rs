@@ -54,14 +54,10 @@ fn permissions(manifests: &Manifests<'_>) -> Vec<Object> {
     }
     let mut objects = rbac::identity(manifests, CONTROLLER, None, rules);
     if manifests.at_least(29, 4) {
-        let garbage_collector = vec![rbac::user("system:kube-controller-manager")];
+        // Kubernetes' garbage collector reads tiers.
+        let users = vec![rbac::user("system:kube-controller-manager")];
         let rules = vec![allow(GET, &["projectcalico.org"], &["tiers"])];
-        objects.extend(rbac::grant(
-            manifests,
-            TIER_GETTER,
-            garbage_collector,
-            rules,
-        ));
+        objects.extend(rbac::grant(manifests, TIER_GETTER, users, rules));
     }
     objects
 }

@@ -34,14 +34,9 @@ impl Options {
     /// The bytes that WireGuard adds to each packet, if it is on.
     pub fn encryption_overhead(&self) -> u32 {
         let is_on = |field: Field<bool>| self.settings.get(field.path) == Some(&true.into());
-        match (
-            is_on(field::WIREGUARD_ENABLED_V6),
-            is_on(field::WIREGUARD_ENABLED),
-        ) {
-            (true, _) => 80,
-            (false, true) => 60,
-            (false, false) => 0,
-        }
+        let ipv4 = is_on(field::WIREGUARD_ENABLED).then_some(60);
+        let ipv6 = is_on(field::WIREGUARD_ENABLED_V6).then_some(80);
+        ipv4.max(ipv6).unwrap_or(0)
     }
 }
 

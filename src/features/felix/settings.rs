@@ -128,10 +128,10 @@ fn look_up(typed: &str, release: Release) -> Result<(&'static str, &'static Type
         Some((name, _, since)) => Err(format!(
             "{name} needs Calico v3.{since}; set release or remove it"
         )),
-        None => Err(format!(
-            "{} is not a setting that the charm can check; mend it or use calicoctl",
-            quote(typed)
-        )),
+        None => {
+            Err(quote(typed)
+                + " is not a setting that the charm can check; mend it or use calicoctl")
+        }
     }
 }
 
@@ -202,10 +202,7 @@ fn pattern(text: &str) -> Result<String, String> {
     if is_common && Regex::new(text).is_ok() {
         return Ok(text.into());
     }
-    Err(format!(
-        "{} is not a plain regular expression; write one like ^(en|eth).*",
-        quote(text)
-    ))
+    Err(quote(text) + " is not a plain regular expression; write one like ^(en|eth).*")
 }
 
 /// Written as Go writes it, since Calico rewrites the resource and the two must still be equal.
@@ -216,10 +213,7 @@ fn duration(text: &str) -> Result<String, String> {
     let Some(span) = parsed
         .filter(|span| !span.is_negative() && *span <= DAY && span.subsec_nanos() % 1_000_000 == 0)
     else {
-        return Err(format!(
-            "{} is not a time from 0s to 24h; write one like 90s or 500ms",
-            quote(text)
-        ));
+        return Err(quote(text) + " is not a time from 0s to 24h; write one like 90s or 500ms");
     };
     let (hours, minutes) = (span.as_hours(), span.as_mins() % 60);
     let seconds = (span.as_millis() % 60_000) as f64 / 1000.0;

@@ -25,9 +25,6 @@ fn interface(text: &str) -> Result<Option<String>, String> {
     match text::items(text)?.as_slice() {
         [] => Ok(None),
         [name] if is_name(name) => Ok(Some(name.clone())),
-        _ => Err(format!(
-            "{} is not one interface; give a name such as eth1",
-            quote(text)
-        )),
+        _ => Err(quote(text) + " is not one interface; give a name such as eth1"),
     }
 }

@@ -65,11 +65,8 @@ pub fn track_upgrade(world: &World) -> Seen<Plan> {
         unlocking_at_version: None,
         migration: None,
     };
-    Ok(Plan::of(
-        record
-            .put(&upgrade)
-            .filter(|_| has_old_record && !has_record),
-    ))
+    let is_only_old = has_old_record && !has_record;
+    Ok(Plan::of(record.put(&upgrade).filter(|_| is_only_old)))
 }
 
 /// Every node has a ready agent; or some Calico 3 agent has started, and the rest have had their

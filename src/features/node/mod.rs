@@ -34,12 +34,8 @@ pub fn configure(world: &World) -> Seen<Plan> {
     }
     // During a takeover this runs only to finish a locked upgrade, which changes nothing of BGP.
     if !Operation::Takeover.is_under_way(world)? {
-        bgp::set_node_fields(
-            world,
-            &mut resource,
-            world.unit(),
-            &labels_of(kubernetes_node),
-        )?;
+        let labels = labels_of(kubernetes_node);
+        bgp::set_node_fields(world, &mut resource, world.unit(), &labels)?;
     }
     let bgp_fields = [field::NODE_AS_NUMBER.path, field::NODE_CLUSTER_ID.path];
     let plan = Plan::for_inputs(&(

@@ -31,9 +31,6 @@ pub fn nagios_name(text: &str) -> Result<String, String> {
     let is_plain = |c: char| c.is_alphanumeric() || "-_.: ".contains(c);
     match text.chars().all(is_plain) {
         true => Ok(text.into()),
-        false => Err(format!(
-            "{} is not a name for Nagios; use letters, digits and hyphens",
-            quote(text)
-        )),
+        false => Err(quote(text) + " is not a name for Nagios; use letters, digits and hyphens"),
     }
 }

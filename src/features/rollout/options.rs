@@ -37,10 +37,7 @@ fn pause(text: &str) -> Result<Pause, String> {
         "none" | "" => Ok(Pause::None),
         "first" => Ok(Pause::First),
         "all" => Ok(Pause::All),
-        _ => Err(format!(
-            "{} is not a choice; use none, first or all",
-            text::quote(text)
-        )),
+        _ => Err(text::quote(text) + " is not a choice; use none, first or all"),
     }
 }
 

@@ -51,12 +51,9 @@ impl<'a> Pulls<'a> {
         let by_kubelet = self.images.iter().filter(|_| machine.has_kubelet);
         let mut fetches = Vec::from_iter(by_kubelet.map(|image| self.pulled(machine, image)));
         if !machine.has_kubelet || self.all_are_services {
-            fetches.push(
-                match machine.report.and_then(|unit| unit.prepared.clone()) {
-                    Some((stage, fetch)) if stage == self.stage => fetch,
-                    _ => Fetch::Pending,
-                },
-            );
+            let reported = machine.report.and_then(|unit| unit.prepared.clone());
+            let of_this_stage = reported.filter(|(stage, _)| *stage == self.stage);
+            fetches.push(of_this_stage.map_or(Fetch::Pending, |(_, fetch)| fetch));
         }
         let worst = fetches.into_iter().min_by_key(|fetch| match fetch {
             Fetch::Failed(_) => 0,

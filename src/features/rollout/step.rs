@@ -59,8 +59,7 @@ pub struct Situation<'a> {
 
 impl Situation<'_> {
     pub fn step(&self) -> Step {
-        let widened = self.widen_turn_under_lock();
-        widened
+        self.widen_turn_under_lock()
             .or_else(|| self.follow_turn())
             .unwrap_or_else(|| self.next_turn())
     }
@@ -73,11 +72,8 @@ impl Situation<'_> {
         let joins =
             |agent: &&NodeAgent| agent.is_broken() && agent.has_images() && !self.has_turn(agent);
         let mut next = self.progress.clone();
-        next.turn.extend(
-            self.candidates()
-                .filter(joins)
-                .map(|agent| agent.node.clone()),
-        );
+        let joining = self.candidates().filter(joins);
+        next.turn.extend(joining.map(|agent| agent.node.clone()));
         next.since = self.now;
         (next.turn != self.progress.turn).then_some(Step::Advance(next))
     }
@@ -116,6 +112,7 @@ impl Situation<'_> {
         Step::Advance(next)
     }
 
+    /// The last turn has ended well, or there has been none: chooses who goes next.
     fn next_turn(&self) -> Step {
         let mut due = Vec::from_iter(self.candidates().filter(|agent| agent.is_outdated));
         if due.is_empty() {
@@ -144,12 +141,9 @@ impl Situation<'_> {
         })
     }
 
+    /// What to answer in place of a new turn, unless some agent cannot wait.
     fn reason_to_wait(&self) -> Option<Step> {
-        let Progress {
-            turns,
-            resumed_after,
-            ..
-        } = *self.progress;
+        let (turns, resumed_after) = (self.progress.turns, self.progress.resumed_after);
         let pauses_here = match self.options.pause {
             Pause::None => false,
             Pause::First => turns == 1,
@@ -163,11 +157,12 @@ impl Situation<'_> {
         }
     }
 
-    /// The two emergencies: credentials that etcd may soon refuse, and a lock that waits for it.
+    /// The two emergencies: credentials that etcd may soon refuse, and a lock that waits for the agent.
     fn cannot_wait(&self, agent: &NodeAgent) -> bool {
         agent.has_old_credentials || (self.mode == Mode::Locked && agent.is_broken())
     }
 
+    /// How many of `due` go at once.
     fn turn_size(&self, due: &[&NodeAgent]) -> usize {
         let is_first = self.progress.turns == 0;
         let none_is_ready = self.candidates().all(|agent| !agent.is_ready);

@@ -135,7 +135,7 @@ impl Pod {
         let is_looping = waiting.is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
         match (waiting, ended) {
             (Some(Waiting { reason, message }), _) if reason.contains("Image") => {
-                let image = &self.containers().find(|spec| spec.name == container)?.image;
+                let image = self.image_of(container)?;
                 Some(PodFault::NoImage { image, message })
             }
             (_, Some(ended)) if is_looping || (state.waiting.is_none() && ended.exit_code != 0) => {
@@ -162,12 +162,9 @@ impl Pod {
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        let listed = self.status.pod_ips.iter().map(|address| &address.ip);
-        let only = self
-            .status
-            .pod_ips
-            .is_empty()
-            .then_some(&self.status.pod_ip);
+        let status = &self.status;
+        let listed = status.pod_ips.iter().map(|address| &address.ip);
+        let only = status.pod_ips.is_empty().then_some(&status.pod_ip);
         listed.chain(only).filter_map(|text| text.parse().ok())
     }
 
@@ -233,11 +230,8 @@ impl Pod {
     }
 
     pub fn image_of(&self, container: &str) -> Option<&str> {
-        self.spec
-            .containers
-            .iter()
-            .find(|spec| spec.name == container)
-            .map(|spec| spec.image.as_str())
+        let spec = self.containers().find(|spec| spec.name == container)?;
+        Some(&spec.image)
     }
 
     fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
@@ -266,15 +260,10 @@ impl Pod {
     /// Why it will not get ready by waiting, once the kubelet has tried more than once.
     pub fn failure(&self) -> Option<String> {
         self.statuses().find_map(|status| {
-            let waiting = status
-                .state
-                .waiting
-                .as_ref()
-                .filter(|waiting| waiting.reason.ends_with("BackOff"))?;
-            Some(format!(
-                "container {} of pod {} is in {}",
-                status.name, self.metadata.name, waiting.reason
-            ))
+            let (container, pod) = (&status.name, &self.metadata.name);
+            let reason = &status.state.waiting.as_ref()?.reason;
+            let failure = format!("container {container} of pod {pod} is in {reason}");
+            reason.ends_with("BackOff").then_some(failure)
         })
     }
 
