@@ -26,7 +26,9 @@ impl Block {
             .next()
             .unwrap_or_default()
             .replace("\\\n", "");
-        let commands = block.lines().filter_map(|line| line.strip_prefix("juju "));
+        // A block in a numbered step is indented.
+        let lines = block.lines().map(str::trim_start);
+        let commands = lines.filter_map(|line| line.strip_prefix("juju "));
         let commands =
             Option::<Vec<_>>::from_iter(commands.map(shlex::split)).with_context(missing)?;
         ensure!(!commands.is_empty(), missing());
