@@ -6,9 +6,8 @@ use serde_json::json;
 use crate::canal::{left_by, with_old_flannel};
 use crate::model::Model;
 use crate::model::earlier::{Earlier, OLD_FLANNEL_UNIT};
-use crate::model::effect::{Fate, Record};
+use crate::model::effect::{Interruption, Record};
 use crate::model::flannel::{self, LEASES, SUBNET_FILE};
-use crate::operator::nth;
 use crate::promises::{is_write, trace};
 
 #[test]
@@ -101,15 +100,15 @@ fn no_new_flanneld_starts_before_every_lease_is_carried_over() {
 #[ignore = "exhaustive: run by cargo xtask test"]
 fn leases_are_carried_over_after_a_kill_at_any_point() {
     let start = left_by(Earlier::Stuck);
-    let (subnets, calm) = (start.subnets(), start.fork());
-    let records = calm.records_of(|| calm.settle());
+    let (subnets, undisturbed) = (start.subnets(), start.fork());
+    let records = undisturbed.records_of(|| undisturbed.settle());
     let writes_for_flannel = |_, record: &Record| {
         let effect = format!("{:?}", record.effect);
         is_write(record) && (effect.contains("flannel") || effect.contains("coreos"))
     };
     let kill = |model: &Model, record: &Record| {
         model.edit().machine(record.unit).remove(SUBNET_FILE);
-        Fate::Killed
+        Interruption::Kill
     };
     start.sweep(&records, writes_for_flannel, kill, |model| {
         model.settle();

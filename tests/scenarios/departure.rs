@@ -1,30 +1,15 @@
-//! The way back to an earlier charm, and a removal with no hook. The timer clears up after both.
+//! A removal of the application that runs no hook, as on Juju 4, after which the timer clears up.
 
 use calico_charm::flavor::Flavor;
-use calico_charm::host::paths::{ETCD_KEY, charm_folder};
-use calico_charm::juju::State::{Blocked, Waiting};
+use calico_charm::host::paths::ETCD_KEY;
 use jiff::SignedDuration;
-use serde_json::json;
 
 use crate::both_charms::for_both_charms;
-use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_FLANNEL_UNIT};
-use crate::model::juju::unit_name;
 use crate::model::{Model, Unit};
-use crate::operator::{UNITS, deployed_as, deployed_on, fresh_as};
-use crate::service::without_kubelet;
-
-/// Taken over from the archive for that.
-fn taken_over(flavor: Flavor, earlier: Earlier) -> (Model, Model) {
-    let model = fresh_as(flavor, 3, 0, &[0, 1]).left_by(earlier);
-    model.edit().juju.is_for_takeover = true;
-    let before = model.fork();
-    model.settle();
-    model.assert_active();
-    (before, model)
-}
+use crate::operator::{UNITS, deployed_as, deployed_on};
 
 impl Model {
-    fn unpack_earlier_charm(&self, on: Unit, unit: &str) {
+    pub fn unpack_earlier_charm(&self, on: Unit, unit: &str) {
         let metadata = match self.state().flavor() {
             Flavor::Calico => "resources: {calico: {}}",
             Flavor::Canal => "resources: {calico: {}, flannel: {}}",
@@ -32,14 +17,8 @@ impl Model {
         self.edit().machine(on).unpack_charm(unit, metadata);
     }
 
-    fn unpack_reactive_charm(&self, unit: Unit) {
-        self.unpack_earlier_charm(unit, &unit_name(unit));
-        let code = charm_folder(&unit_name(unit).parse().unwrap()).join("reactive/calico.py");
-        self.edit().machine(unit).put(code, b"", 0o644);
-    }
-
     /// What this charm has on a machine under a name that no earlier charm uses, or hides theirs with.
-    fn own_things_on(&self, unit: Unit) -> Vec<String> {
+    pub fn own_things_on(&self, unit: Unit) -> Vec<String> {
         let machine = &self.state().machines[&unit];
         let files = machine.files.keys().chain(machine.folders.keys());
         let files = files.map(|path| path.display().to_string());
@@ -51,94 +30,10 @@ impl Model {
         all
     }
 
-    fn own_keys(&self) -> Vec<String> {
+    pub fn own_keys(&self) -> Vec<String> {
         let keys = self.state().etcds[0].entries.clone().into_keys();
         keys.filter(|key| key.starts_with("/charm/")).collect()
     }
-}
-
-#[test]
-fn the_archive_for_a_takeover_keeps_the_release_until_another_is_asked_for() {
-    for (earlier, release) in [(Earlier::Ops, "v3.27.4"), (Earlier::Reactive, "v3.21.4")] {
-        let (_, model) = taken_over(Flavor::Calico, earlier);
-        model.assert_releases(&[release; 2]);
-        model.assert_settled();
-
-        let asked = model.fork();
-        asked.configure(json!({"release": "v3.30.7"}));
-        asked.assert_releases(&["v3.30.7"; 2]);
-
-        model.edit().juju.is_for_takeover = false;
-        model.edit().juju.queue_for_all("upgrade-charm");
-        model.settle();
-        model.assert_releases(&["v3.29.3"; 2]);
-    }
-}
-
-#[test]
-fn after_the_way_back_nothing_of_ours_is_left() {
-    let (_, model) = taken_over(Flavor::Calico, Earlier::Ops);
-    model.assert_no_restart(|| {
-        for unit in [0, 1] {
-            model.unpack_earlier_charm(unit, &unit_name(unit));
-            assert_eq!(model.clear_up(unit), Ok(true));
-            assert_eq!(model.own_things_on(unit), [""; 0]);
-            assert!(model.state().machines[&unit].file(ETCD_KEY).is_some());
-        }
-        model.settle_kubernetes();
-    });
-    assert_eq!(model.own_keys(), [""; 0]);
-    assert_eq!(model.state().juju.status, None, "nothing would replace it");
-}
-
-fn a_service_gives_way_only_once_the_earlier_charm_has_written_its_own(flavor: Flavor) {
-    let (before, model) = taken_over(flavor, Earlier::Reactive);
-    model.unpack_reactive_charm(1);
-    model.assert_no_restart(|| assert!(model.clear_up(1).is_err()));
-    assert!(model.state().agent_on(1).unwrap().ready);
-
-    for path in [OLD_AGENT_UNIT, OLD_FLANNEL_UNIT] {
-        if let Some(file) = before.state().machines[&1].file(path) {
-            model.edit().machine(1).put(path, &file.contents, file.mode);
-        }
-    }
-    // As a kill leaves it, just after our unit file was removed.
-    let killed = model.fork();
-    let stop = ["disable", "--now", "calico-node.service"];
-    killed.edit().systemctl(1, &stop).unwrap();
-    killed.edit().machine(1).remove("/run/calico-charm-agent");
-    killed
-        .edit()
-        .machine(1)
-        .remove("/etc/systemd/system/calico-node.service");
-
-    for model in [model, killed] {
-        assert_eq!(model.clear_up(1), Ok(true));
-        model.settle_kubernetes();
-        assert_eq!(model.own_things_on(1), [""; 0]);
-        assert!(model.state().agent_on(1).unwrap().ready);
-        assert!(flavor.is_calico() || model.state().flannel_works(1));
-        assert!(model.edit().network_a_pod(1).is_ok());
-    }
-}
-
-#[test]
-fn the_ops_charm_gets_back_a_machine_with_no_service() {
-    let model = without_kubelet();
-    model.settle();
-    model.unpack_earlier_charm(0, "calico/0");
-    assert_eq!(model.clear_up(0), Ok(true));
-    assert_eq!(model.own_things_on(0), [""; 0]);
-    assert!(model.state().agent_on(0).is_none());
-}
-
-#[test]
-fn a_daemon_set_before_v3_27_cannot_be_kept() {
-    let (before, model) = taken_over(Flavor::Calico, Earlier::FirstOps);
-    model.assert_releases(&["v3.29.3"; 2]);
-
-    before.assert_no_restart(|| before.configure(json!({"release": "v3.25.1"})));
-    before.assert_status(0, Blocked, &["differ", "clear release"]);
 }
 
 #[test]
@@ -167,21 +62,6 @@ fn a_neighbour_that_is_being_unpacked_is_waited_for() {
     model.edit().machine(1).put(archive, b"", 0o644);
     assert!(model.clear_up(1).is_err());
     assert!(model.state().machines[&1].file(ETCD_KEY).is_some());
-}
-
-#[test]
-fn a_leader_that_is_last_to_go_back_waits_for_the_others_again() {
-    let (_, model) = taken_over(Flavor::Calico, Earlier::Ops);
-    model.unpack_earlier_charm(1, "calico/1");
-    model.edit().juju.agents.get_mut(&1).unwrap().busy = true;
-    assert_eq!(model.clear_up(1), Ok(true));
-    // As the earlier charm's manifests do.
-    model.edit().api.merge(
-        "DaemonSet/calico-node",
-        &json!({"metadata": {"annotations": null}}),
-    );
-    model.update_status();
-    model.assert_status(0, Waiting, &["old charm", "calico/1"]);
 }
 
 fn juju_4_runs_no_hook_and_the_key_goes_all_the_same(flavor: Flavor) {
@@ -238,7 +118,4 @@ fn a_folder_that_is_being_unpacked_or_cannot_be_seen_is_no_departure() {
     assert_eq!(model.clear_up(1), Ok(false));
 }
 
-for_both_charms!(
-    a_service_gives_way_only_once_the_earlier_charm_has_written_its_own,
-    juju_4_runs_no_hook_and_the_key_goes_all_the_same,
-);
+for_both_charms!(juju_4_runs_no_hook_and_the_key_goes_all_the_same,);

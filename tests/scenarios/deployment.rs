@@ -1,60 +1,18 @@
 //! From nothing to an active cluster.
 
-use std::collections::BTreeMap;
-
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Active, Blocked, Waiting};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::both_charms::for_both_charms;
-use crate::model::Model;
 use crate::model::calico::key;
-use crate::model::effect::{Effect, Fate};
+use crate::model::effect::{Effect, Interruption};
 use crate::model::machine::KUBECONFIG;
 use crate::operator::{
-    AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_as, deployed_on, fresh, fresh_as, nth,
+    AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_as, deployed_on, fresh, fresh_as,
 };
+use crate::placement::{assert_same_end, end_state};
 use crate::promises::{CONTROLLER, is_write};
-
-/// What the cluster is, less what only tells how it got there.
-pub fn end_state(model: &Model) -> BTreeMap<String, Value> {
-    let mut found = BTreeMap::new();
-    for path in model
-        .state()
-        .api
-        .paths()
-        .filter(|at| !at.starts_with("Pod/"))
-    {
-        let mut object = model.object(path);
-        for field in ["resourceVersion", "uid", "generation"] {
-            object["metadata"][field].take();
-        }
-        object["status"].take();
-        found.insert(path.clone(), object);
-    }
-    for kind in [
-        "IPPool",
-        "Node",
-        "BGPPeer",
-        "BGPConfiguration",
-        "FelixConfiguration",
-    ] {
-        found.insert(kind.into(), json!(model.specs(kind)));
-    }
-    let flags = Vec::from_iter(model.state().juju.leader_data().into_keys());
-    found.insert("leader-data".into(), json!(flags));
-    found
-}
-
-#[track_caller]
-fn assert_same_end(model: &Model, expected: &BTreeMap<String, Value>) {
-    model.assert_active();
-    let found = end_state(model);
-    assert!(found.keys().eq(expected.keys()), "{:?}", found.keys());
-    for (name, value) in expected {
-        assert_eq!(found[name], *value, "{name}");
-    }
-}
 
 #[test]
 fn a_deployment_gives_pods_a_network() {
@@ -86,23 +44,6 @@ fn a_deployment_gives_pods_a_network() {
     assert_eq!(state.pods.made.len(), 4, "no pod was made twice");
 }
 
-fn every_placement_and_juju_version_ends_alike(flavor: Flavor) {
-    let expected = end_state(&deployed_as(flavor, 3, 0));
-    for juju in JUJU_VERSIONS {
-        for leader in UNITS {
-            let model = deployed_as(flavor, juju, leader);
-            assert_same_end(&model, &expected);
-            assert!(
-                model
-                    .state()
-                    .juju
-                    .leader_data()
-                    .contains_key("calico.npc.deployed")
-            );
-        }
-    }
-}
-
 fn every_order_of_hooks_ends_alike(flavor: Flavor) {
     let expected = end_state(&deployed_as(flavor, 3, 0));
     for seed in 0..6 {
@@ -115,27 +56,21 @@ fn every_order_of_hooks_ends_alike(flavor: Flavor) {
 
 fn a_deployment_survives_a_fault_after_any_write(flavor: Flavor) {
     let start = fresh_as(flavor, 4, 0, &[0]);
-    let calm = start.fork();
-    let records = calm.records_of(|| calm.settle());
-    let expected = end_state(&calm);
-    for fate in [Fate::Killed, Fate::ToldItFailed] {
-        println!("{fate:?}");
+    let undisturbed = start.fork();
+    let records = undisturbed.records_of(|| undisturbed.settle());
+    let expected = end_state(&undisturbed);
+    for interruption in [Interruption::Kill, Interruption::FalseFailure] {
+        println!("{interruption:?}");
         start.sweep(
             &records,
             |_, record| is_write(record),
-            move |_, _| fate,
+            move |_, _| interruption,
             |model| {
                 model.settle();
                 assert_same_end(model, &expected);
             },
         );
     }
-}
-
-fn workers_alone_do_not_wait_for_a_control_plane(flavor: Flavor) {
-    let model = fresh_as(flavor, 3, 1, &[1, 2]);
-    model.settle();
-    model.assert_active();
 }
 
 #[test]
@@ -298,11 +233,9 @@ fn bad_options_at_first_deployment_publish_and_write_nothing() {
 }
 
 for_both_charms!(
-    every_placement_and_juju_version_ends_alike,
     every_order_of_hooks_ends_alike,
     #[ignore = "exhaustive: run by cargo xtask test"]
     a_deployment_survives_a_fault_after_any_write,
-    workers_alone_do_not_wait_for_a_control_plane,
     settled_hooks_do_nothing_but_set_the_status,
 );
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::model::Model;
 use crate::model::calico::key;
-use crate::model::effect::{Effect, Fate};
+use crate::model::effect::{Effect, Interruption};
 use crate::operator::{UNITS, deployed, deployed_on};
 use crate::promises::trace;
 
@@ -32,7 +32,7 @@ fn leaves_only_once_all_are_peered(start: &Model, options: &Value) -> Model {
         move |record| record.effect == writes_it && !watcher.has_mesh(),
         |model, _| {
             assert!(UNITS.iter().all(|unit| !model.peers_of(*unit).is_empty()));
-            Fate::GoesOn
+            Interruption::None
         },
     );
     model.configure_bgp(options.clone());

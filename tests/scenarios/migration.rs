@@ -9,10 +9,10 @@ use crate::both_charms::for_both_charms;
 use crate::model::archives::{AMD64, archive, program};
 use crate::model::calico::key;
 use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_CONTROLLER, UPGRADE_RECORD as RECORD};
-use crate::model::effect::{Effect, Fate, Record};
-use crate::model::migration::{Mishap, V2_READY, V2_VERSION};
+use crate::model::effect::{Effect, Interruption, Record};
+use crate::model::migration::{StartFailure, V2_READY, V2_VERSION};
 use crate::model::{Model, Unit};
-use crate::operator::{deployed_as, fresh_as, nth};
+use crate::operator::{deployed_as, fresh_as};
 use crate::promises::{is_write, trace};
 
 const POOL: &str = "/calico/v1/ipam/v4/pool/192.168.0.0-16";
@@ -68,8 +68,8 @@ impl Model {
     }
 
     /// As an earlier charm or an operator would have.
-    fn run_start(&self, mishap: Option<Mishap>) {
-        drop(self.edit().etcds[0].start(mishap));
+    fn run_start(&self, failure: Option<StartFailure>) {
+        drop(self.edit().etcds[0].start(failure));
     }
 
     fn set_old_settings(&self, names: &[&str]) {
@@ -143,7 +143,7 @@ fn a_refresh_migrates_on_each_juju_and_from_either_kind_of_machine(flavor: Flavo
         let _trap = model.after_effect(runs("start"), move |model, _| {
             assert!(model.state().etcds[0].entries.contains_key(RECORD));
             assert_ne!(model.status(leader).state, Active);
-            Fate::GoesOn
+            Interruption::None
         });
         model.settle();
         assert_eq!(model.steps(), ["dry-run", "start", "complete"]);
@@ -215,11 +215,15 @@ fn options_that_would_change_the_network_block_before_anything_is_paused() {
 fn a_start_that_ends_at_any_key_is_undone_and_run_again(flavor: Flavor) {
     let start = about_to_start(flavor, 3, 0);
     let keys = start.keys_to_copy();
-    let others = [Mishap::Fails(1), Mishap::Fails(3), Mishap::Lies(keys - 1)];
-    for mishap in (0..keys).map(Mishap::Dies).chain(others) {
-        println!("{mishap:?}");
+    let others = [
+        StartFailure::Error(1),
+        StartFailure::Error(3),
+        StartFailure::FalseSuccess(keys - 1),
+    ];
+    for failure in (0..keys).map(StartFailure::Killed).chain(others) {
+        println!("{failure:?}");
         let model = start.fork();
-        model.edit().start_mishaps.push_back(mishap);
+        model.edit().start_failures.push_back(failure);
         model.wait_it_out();
         model.assert_migrated();
         let starts = model.steps().into_iter().filter(|step| step == "start");
@@ -231,7 +235,7 @@ fn a_partial_copy_that_another_charm_left_is_redone_whatever_its_settings_say(fl
     for (written, settings) in [(0, &OLD_SETTINGS[..]), (5, &OLD_SETTINGS[2..]), (3, &[])] {
         let model = calico_2(flavor);
         model.set_old_settings(settings);
-        model.run_start(Some(Mishap::Dies(written)));
+        model.run_start(Some(StartFailure::Killed(written)));
         model.wait_it_out();
         assert_eq!(model.steps(), ["abort", "dry-run", "start", "complete"]);
         model.assert_migrated();
@@ -265,7 +269,7 @@ fn a_whole_copy_that_was_aborted_is_out_of_date() {
 
 fn a_start_that_is_still_writing_is_left_to_it(flavor: Flavor) {
     let model = calico_2(flavor);
-    model.run_start(Some(Mishap::Dies(2)));
+    model.run_start(Some(StartFailure::Killed(2)));
     for node in 0..5 {
         model.edit().etcds[0].put(&key("Profile", &node.to_string()), "{}");
         model.wait_minutes(1);
@@ -278,7 +282,10 @@ fn a_start_that_is_still_writing_is_left_to_it(flavor: Flavor) {
 
 fn a_start_that_keeps_failing_does_not_keep_the_cluster_paused(flavor: Flavor) {
     let model = calico_2(flavor);
-    model.edit().start_mishaps.extend([Mishap::Dies(3); 2]);
+    model
+        .edit()
+        .start_failures
+        .extend([StartFailure::Killed(3); 2]);
     for _ in 0..5 {
         model.wait_it_out();
     }
@@ -291,11 +298,14 @@ fn a_start_that_keeps_failing_does_not_keep_the_cluster_paused(flavor: Flavor) {
 
 fn a_copy_that_an_agent_has_started_on_is_neither_cleared_nor_unlocked(flavor: Flavor) {
     let model = calico_2(flavor);
-    model.edit().start_mishaps.push_back(Mishap::Dies(5));
+    model
+        .edit()
+        .start_failures
+        .push_back(StartFailure::Killed(5));
     let _trap = model.after_effect(runs("abort"), |model, _| {
         let started = json!({"calicoVersion": "v3.10.1"});
         model.calicoctl("ClusterInformation", "default", started);
-        Fate::GoesOn
+        Interruption::None
     });
     model.wait_it_out();
     model.wait_minutes(60);
@@ -368,11 +378,19 @@ fn a_copy_that_cannot_be_compared_is_used_only_on_an_earlier_charms_word(flavor:
 }
 
 /// Springs a trap after each effect of a migration whose first `start` dies, up to its completion.
-fn completes_after_any(flavor: Flavor, juju: u32, leader: Unit, spring: fn(&Model, Unit) -> Fate) {
+fn completes_after_any(
+    flavor: Flavor,
+    juju: u32,
+    leader: Unit,
+    spring: fn(&Model, Unit) -> Interruption,
+) {
     let start = about_to_start(flavor, juju, leader);
-    start.edit().start_mishaps.push_back(Mishap::Dies(5));
-    let calm = start.fork();
-    let records = calm.records_of(|| calm.wait_it_out());
+    start
+        .edit()
+        .start_failures
+        .push_back(StartFailure::Killed(5));
+    let undisturbed = start.fork();
+    let records = undisturbed.records_of(|| undisturbed.wait_it_out());
     let first = records.iter().position(runs("dry-run")).unwrap();
     let last = records.iter().position(runs("complete")).unwrap();
     let picks = |index, record: &Record| {
@@ -395,17 +413,17 @@ fn completes_after_any(flavor: Flavor, juju: u32, leader: Unit, spring: fn(&Mode
 }
 
 fn it_completes_after_a_kill_at_any_point(flavor: Flavor) {
-    completes_after_any(flavor, 2, 0, |_, _| Fate::Killed);
+    completes_after_any(flavor, 2, 0, |_, _| Interruption::Kill);
 }
 
 fn it_completes_though_any_effect_reports_failure(flavor: Flavor) {
-    completes_after_any(flavor, 3, 1, |_, _| Fate::ToldItFailed);
+    completes_after_any(flavor, 3, 1, |_, _| Interruption::FalseFailure);
 }
 
 fn it_completes_when_the_leader_is_deposed_at_any_point(flavor: Flavor) {
     completes_after_any(flavor, 4, 0, |model, leader| {
         model.edit().juju.elect(1 - leader);
-        Fate::GoesOn
+        Interruption::None
     });
 }
 

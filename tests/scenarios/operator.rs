@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::{State as Workload, Status};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::model::archives::{AMD64, archive, plugins, program};
@@ -107,6 +108,13 @@ impl Model {
 
     pub fn update_status(&self) {
         self.wait_minutes(0);
+    }
+
+    /// No hook is fired: all that happens is the timer's doing.
+    pub fn idle(&self, minutes: i64) {
+        self.settle_kubernetes();
+        self.edit().now += SignedDuration::from_mins(minutes);
+        self.settle();
     }
 
     pub fn lock_datastore(&self) {
@@ -246,7 +254,7 @@ impl Model {
     #[track_caller]
     pub fn assert_settled(&self) {
         let mut records = self.records_of(|| self.update_status());
-        records.retain(promises::breaks_silence);
+        records.retain(promises::is_more_than_status);
         assert!(records.is_empty(), "{records:#?}\n{}", trace(&self.state()));
     }
 }

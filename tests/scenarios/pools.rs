@@ -4,8 +4,8 @@ use calico_charm::juju::State::{Active, Blocked};
 use serde_json::{Value, json};
 
 use crate::model::Model;
-use crate::model::effect::{Fate, Record};
-use crate::operator::{UNITS, deployed, fresh, nth};
+use crate::model::effect::{Interruption, Record};
+use crate::operator::{UNITS, deployed, fresh};
 use crate::promises::{is_write, trace};
 
 const OLD: &str = "192.168.0.0/16";
@@ -130,12 +130,12 @@ fn new_pods_get_an_address_at_every_point_of_a_change() {
     let start = deployed();
     start.edit().network_a_pod(1).unwrap();
     start.edit().juju.configure(&json!({"cidr": NEW}));
-    let calm = start.fork();
-    let records = calm.records_of(|| calm.settle());
+    let undisturbed = start.fork();
+    let records = undisturbed.records_of(|| undisturbed.settle());
     let kill = |model: &Model, _: &Record| {
         model.edit().network_a_pod(2).unwrap();
         model.edit().juju.elect(1);
-        Fate::Killed
+        Interruption::Kill
     };
     start.sweep(
         &records,
@@ -143,7 +143,7 @@ fn new_pods_get_an_address_at_every_point_of_a_change() {
         kill,
         |model| {
             model.settle();
-            assert_eq!(model.specs("IPPool"), calm.specs("IPPool"));
+            assert_eq!(model.specs("IPPool"), undisturbed.specs("IPPool"));
         },
     );
 }

@@ -58,7 +58,7 @@ pub fn concerns_only_the_timer(effect: &Effect) -> bool {
 }
 
 /// What a hook must not do when nothing has changed.
-pub fn breaks_silence(record: &Record) -> bool {
+pub fn is_more_than_status(record: &Record) -> bool {
     !matches!(record.effect, Effect::Status(..))
 }
 
@@ -93,7 +93,7 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
 }
 
 /// Called just before the effect happens.
-pub fn check_effect(state: &State, record: &Record, late_doubts: &[&str]) {
+pub fn check_effect(state: &State, record: &Record, late_reasons: &[&str]) {
     let fail = |why: &str| panic!("{why} in {}: {record:?}\n{}", record.event, trace(state));
     // After a refresh back to an earlier charm, no unit of this one may be left to lead.
     let is_handing_back = record.event == BETWEEN_HOOKS
@@ -107,8 +107,8 @@ pub fn check_effect(state: &State, record: &Record, late_doubts: &[&str]) {
     }
     match &record.effect {
         Effect::Status(Subject::Unit, status) if status.state == Active => {
-            let mut doubts = doubts(state, record.unit).into_iter();
-            if let Some(why) = doubts.find(|at| !late_doubts.contains(at)) {
+            let mut reasons = reasons_not_to_be_active(state, record.unit).into_iter();
+            if let Some(why) = reasons.find(|at| !late_reasons.contains(at)) {
                 fail(&format!("active although {why}"));
             }
         }
@@ -180,7 +180,7 @@ pub fn check_outcome(state: &State, outcome: &Outcome) {
     }
     let reported = agent.status.as_ref().map(|status| status.state);
     if reported == Some(Active)
-        && let Some(why) = doubts(state, outcome.unit).first()
+        && let Some(why) = reasons_not_to_be_active(state, outcome.unit).first()
     {
         fail(&format!("still active although {why}"));
     }
@@ -209,7 +209,7 @@ pub fn check_etcd_holds_no_secret(state: &State) {
     }
 }
 
-/// As the unit can read it, from the oldest etcd that it has heard of.
+/// Calico's ready flag, as the unit can read it from the oldest etcd that it has heard of.
 fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
     let members = state.juju.agents[&unit].view.values().flatten();
     let mut bags = members.map(|(_, bag)| bag);
@@ -220,7 +220,7 @@ fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
 
 /// Every reason why the unit must not be active.
 #[rustfmt::skip]
-pub fn doubts(state: &State, unit: Unit) -> Vec<&'static str> {
+pub fn reasons_not_to_be_active(state: &State, unit: Unit) -> Vec<&'static str> {
     let mut pods = state.pods.running.values();
     let needs = [
         (datastore_ready(state, unit) == Some(true), "the datastore is not known to be ready"),
@@ -229,5 +229,5 @@ pub fn doubts(state: &State, unit: Unit) -> Vec<&'static str> {
         (pods.any(|pod| pod.workload == CONTROLLER && pod.ready), "no policy controller is available"),
         (state.flavor() == Flavor::Calico || state.flannel_works(unit), "Flannel does not carry the node's traffic"),
     ];
-    needs.into_iter().filter(|(is_met, _)| !is_met).map(|(_, doubt)| doubt).collect()
+    needs.into_iter().filter(|(is_met, _)| !is_met).map(|(_, reason)| reason).collect()
 }

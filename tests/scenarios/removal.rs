@@ -3,14 +3,14 @@
 use calico_charm::host::paths::ETCD_KEY;
 use serde_json::json;
 
-use crate::model::effect::{Effect, Fate, Record};
+use crate::model::effect::{Effect, Interruption, Record};
 use crate::model::machine::KUBECONFIG;
 use crate::model::{Model, Unit};
-use crate::operator::{JUJU_VERSIONS, deployed_on, nth};
+use crate::operator::{JUJU_VERSIONS, deployed_on};
 use crate::promises::{is_shared_write, is_write};
 
 /// Led by unit 1, with a peer for each unit and one that was made by hand for node 1.
-fn with_peers(juju: u32) -> Model {
+pub fn with_peers(juju: u32) -> Model {
     let model = deployed_on(juju, 1);
     model.attach_program("calico", "calicoctl");
     let by_hand = json!({"node": "node-1", "peerIP": "10.0.0.9", "asNumber": 65009});
@@ -21,7 +21,7 @@ fn with_peers(juju: u32) -> Model {
 
 impl Model {
     #[track_caller]
-    fn assert_no_trace_in_etcd_of(&self, unit: Unit) {
+    pub fn assert_no_trace_in_etcd_of(&self, unit: Unit) {
         let state = self.state();
         let marks = [format!("calico/{unit}"), format!("calico-{unit}-")];
         let keys = state.etcds[0].entries.keys();
@@ -79,14 +79,14 @@ fn a_follower_or_the_leader_leaves_cleanly() {
 fn removal_survives_a_kill_at_any_point() {
     let start = with_peers(3);
     start.edit().juju.remove_unit(2);
-    let calm = start.fork();
-    let records = calm.records_of(|| calm.settle());
+    let undisturbed = start.fork();
+    let records = undisturbed.records_of(|| undisturbed.settle());
     let removes = |effect: &Effect| matches!(effect, Effect::RemoveFile(_) | Effect::Command(_));
     let picks = |_, record: &Record| is_write(record) || removes(&record.effect);
     start.sweep(
         &records,
         picks,
-        |_, _| Fate::Killed,
+        |_, _| Interruption::Kill,
         |model| {
             model.settle();
             model.assert_no_trace_in_etcd_of(2);
@@ -112,31 +112,4 @@ fn an_outage_does_not_keep_a_unit_or_its_key() {
         }
         assert!(model.state().machines[&2].file(ETCD_KEY).is_none());
     }
-}
-
-#[test]
-fn a_unit_removed_by_force_is_cleared_away_and_holds_nothing_up() {
-    JUJU_VERSIONS.into_iter().for_each(remove_by_force);
-}
-
-fn remove_by_force(juju: u32) {
-    let model = with_peers(juju);
-    model.edit().juju.forget_unit(2);
-    model.edit().machine(2).up = false;
-    model.edit().machine(2).has_kubelet = false;
-    model.edit().api.delete("Node/node-2");
-    // Juju 4 fires no hook for it.
-    if juju < 4 {
-        model.settle()
-    } else {
-        model.update_status()
-    }
-    model.assert_no_trace_in_etcd_of(2);
-    model.wait_minutes(5);
-    model.configure(json!({"node-to-node-mesh": false}));
-    assert_eq!(
-        model.spec("BGPConfiguration", "default")["nodeToNodeMeshEnabled"],
-        false
-    );
-    model.assert_active();
 }

@@ -1,13 +1,14 @@
 //! Stored flags are a cache: what is lost is rebuilt, and what has drifted is put right.
 
 use calico_charm::host::paths::{ETCD_KEY, UnitFiles};
-use calico_charm::juju::State::Blocked;
+use calico_charm::juju::State::{Blocked, Waiting};
 use serde_json::json;
 
 use crate::model::calico::key;
 use crate::model::effect::Effect;
 use crate::model::juju::unit_name;
 use crate::model::{Model, Unit};
+
 use crate::operator::{AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_on};
 use crate::promises::{CONTROLLER, concerns_only_the_timer};
 
@@ -16,7 +17,7 @@ fn store(unit: Unit) -> std::path::PathBuf {
 }
 
 impl Model {
-    fn replace_stores(&self, contents: Option<&[u8]>) {
+    pub fn replace_stores(&self, contents: Option<&[u8]>) {
         for unit in UNITS {
             match contents {
                 Some(contents) => self.edit().machine(unit).put(store(unit), contents, 0o600),
@@ -140,74 +141,43 @@ fn a_unit_puts_back_its_own_key_node_and_label() {
 }
 
 #[test]
-fn bad_options_change_nothing_not_even_the_good_ones_beside_them() {
-    for (option, value) in [
-        ("cidr", json!("10.42.0.1/16")),
-        ("vxlan", json!("sometimes")),
-        ("release", json!("v9.9.9")),
-        ("veth-mtu", json!(12)),
-        (
-            "global-bgp-peers",
-            json!("[{peerIP: 10.0.0.1, asNumber: 65000}]"),
-        ),
-        ("felix-settings", json!("{logSeverityScreen: Loud}")),
-    ] {
+fn a_lost_cni_file_is_named_and_put_back_by_a_new_pod() {
+    for path in ["/etc/cni/net.d/10-calico.conflist", "/opt/cni/bin/calico"] {
         let model = deployed();
-        let options = json!({option: value, "nat-outgoing": false, "global-as-number": 65001});
-        assert_eq!(model.writes_of(|| model.configure(options)), []);
-        model.assert_all(Blocked, &[option]);
-        model.assert_troubled(1, option);
-        assert!(!model.alarm_is_set(0));
+        model.edit().machine(1).remove(path);
+        let status = model.look(1).unwrap().verdict.status();
+        assert!(
+            status.state == Waiting && status.message.contains(path),
+            "{status}"
+        );
+        assert_eq!(model.restarts_of(|| model.idle(0)), [AGENT]);
+        assert!(model.state().machines[&1].file(path).is_some());
+        model.assert_active();
     }
 }
 
 #[test]
-fn under_bad_options_the_last_good_ones_are_kept_in_repair() {
+fn a_repair_needs_no_hook_is_logged_and_pauses_when_it_keeps_being_undone() {
     let model = deployed();
-    let peers = "[{address: 10.0.0.1, as-number: 65000}]";
-    model.configure(json!({"vxlan": "Always", "veth-mtu": 9000, "global-bgp-peers": peers}));
-    let good = (model.specs("IPPool"), model.object(AGENT)["spec"].clone());
-    model.configure(json!({"cidr": "nonsense", "vxlan": "Never", "global-bgp-peers": ""}));
-
-    model.replace_stores(None);
-    model.edit().juju.elect(2);
-    model.edit().api.delete(AGENT);
-    model.edit().etcds[0].delete(&key("IPPool", "ipv4"));
-    model.add_unit(3);
-    model.update_status();
-    assert_eq!(
-        (model.specs("IPPool"), model.object(AGENT)["spec"].clone()),
-        good
+    let delete = |minutes| {
+        model.edit().api.delete(AGENT);
+        model.idle(minutes);
+        !model.object(AGENT).is_null()
+    };
+    assert_eq!([0; 5].map(delete), [true, true, true, true, false]);
+    assert!(
+        model
+            .state()
+            .juju
+            .log
+            .iter()
+            .any(|line| line.contains("deploy-agent: repairing"))
     );
-    assert_eq!(model.published(3, "cidr").unwrap(), "192.168.0.0/16");
-    assert_eq!(model.names("BGPPeer").len(), 4);
-    assert!(model.edit().network_a_pod(3).is_ok());
-    model.assert_all(Blocked, &["cidr"]);
-}
-
-#[test]
-fn respelled_options_write_nothing() {
-    let model = deployed();
-    model.configure(json!({
-        "vxlan": "CrossSubnet",
-        "release": "v3.29.3",
-        "global-bgp-peers": "[{address: 10.0.0.1, as-number: 65546}, {address: 10.0.0.2, as-number: 1}]",
-        "unit-as-numbers": "{1: 64601}",
-        "bgp-service-external-ips": "203.0.113.0/24 2001:db8::/64",
-        "felix-settings": "{logSeverityScreen: Warning}",
-    }));
-    model.assert_active();
-    let respelled = json!({
-        "cidr": " 192.168.0.0/16\n",
-        "vxlan": "crosssubnet",
-        "ipip": "NEVER",
-        "release": "3.29.3",
-        "global-bgp-peers": "- as-number: '1'\r\n  address: 10.0.0.2\r\n- address: 10.0.0.1\r\n  as-number: 1.10\r\n",
-        "unit-as-numbers": r#"{"1": "64601"}"#,
-        "subnet-bgp-peers": "",
-        "bgp-service-external-ips": "2001:0DB8:0::/64, 203.0.113.0/24",
-        "felix-settings": "logSeverityScreen: 'Warning'\n",
-    });
-    assert_eq!(model.writes_of(|| model.configure(respelled)), []);
+    model.assert_status(
+        0,
+        Blocked,
+        &["keeps being undone", "DaemonSet/kube-system/calico-node"],
+    );
+    assert!(delete(10));
     model.assert_active();
 }

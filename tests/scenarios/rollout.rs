@@ -3,9 +3,9 @@
 use calico_charm::juju::State::{Blocked, Maintenance};
 use serde_json::json;
 
-use crate::model::effect::{Effect, Fate, Record};
+use crate::model::effect::{Effect, Interruption, Record};
 use crate::model::{Model, Unit};
-use crate::operator::{AGENT, UNITS, deployed, deployed_on, fresh, nth};
+use crate::operator::{AGENT, UNITS, deployed, deployed_on, fresh};
 use crate::promises::{is_shared_write, trace};
 
 const OLD: &str = "v3.29.3";
@@ -48,7 +48,7 @@ fn every_node_has_the_images_before_one_goes_first() {
             let new = machine.pod_images.iter().filter(|at| at.ends_with(NEW));
             assert_eq!(new.count(), 3, "{:?}", machine.pod_images);
         }
-        Fate::GoesOn
+        Interruption::None
     });
     let made = model.agents_made_by(|| model.configure(json!({"release": NEW})));
     assert_eq!(made, 3);
@@ -174,11 +174,11 @@ fn new_credentials_do_not_wait_for_a_pause() {
 }
 
 /// Springs a trap after each write of the leader's to what the cluster shares.
-fn finishes_after_any(spring: fn(&Model) -> Fate) {
+fn finishes_after_any(spring: fn(&Model) -> Interruption) {
     let start = deployed_on(4, 1);
     start.edit().juju.configure(&json!({"release": NEW}));
-    let calm = start.fork();
-    let records = calm.records_of(|| calm.settle());
+    let undisturbed = start.fork();
+    let records = undisturbed.records_of(|| undisturbed.settle());
     assert_eq!(
         records.iter().filter(|at| stops_an_agent(at)).count(),
         UNITS.len()
@@ -198,7 +198,7 @@ fn finishes_after_any(spring: fn(&Model) -> Fate) {
 #[test]
 #[ignore = "exhaustive: run by cargo xtask test"]
 fn each_agent_restarts_once_after_a_kill_at_any_point() {
-    finishes_after_any(|_| Fate::Killed);
+    finishes_after_any(|_| Interruption::Kill);
 }
 
 #[test]
@@ -206,6 +206,6 @@ fn each_agent_restarts_once_after_a_kill_at_any_point() {
 fn each_agent_restarts_once_when_the_leader_is_deposed_at_any_point() {
     finishes_after_any(|model| {
         model.edit().juju.elect(2);
-        Fate::GoesOn
+        Interruption::None
     });
 }

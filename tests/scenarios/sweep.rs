@@ -1,7 +1,7 @@
 //! Interrupts a story after each of its effects in turn.
 
 use crate::model::Model;
-use crate::model::effect::{Fate, Record};
+use crate::model::effect::{Interruption, Record};
 use crate::operator::nth;
 
 impl Model {
@@ -12,7 +12,7 @@ impl Model {
         &self,
         records: &[Record],
         picks: impl Fn(usize, &Record) -> bool,
-        spring: impl FnOnce(&Model, &Record) -> Fate + Copy + 'static,
+        spring: impl FnOnce(&Model, &Record) -> Interruption + Copy + 'static,
         check: impl Fn(&Model),
     ) {
         let mut points = Vec::from_iter(records.iter().cloned().enumerate());

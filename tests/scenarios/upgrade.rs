@@ -1,17 +1,17 @@
-//! An unfinished upgrade completes wherever the leader sits, and an operator's lock stays.
+//! An unfinished upgrade completes wherever the leader sits, and a later lock stays.
 
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::Bag;
-use calico_charm::juju::State::{Active, Blocked};
+use calico_charm::juju::State::Blocked;
 use serde_json::json;
 
 use crate::both_charms::for_both_charms;
 use crate::model::archives::plugins;
 use crate::model::calico::key;
 use crate::model::earlier::{COMPLETION_NEEDED, UPGRADE_RECORD as RECORD};
-use crate::model::effect::{Effect, Fate, Record};
-use crate::model::{Conduct, Model, Unit};
-use crate::operator::{JUJU_VERSIONS, deployed_as, fresh_as, nth};
+use crate::model::effect::{Effect, Interruption, Record};
+use crate::model::{Completion, Model, Unit};
+use crate::operator::{JUJU_VERSIONS, deployed_as, fresh_as};
 use crate::promises::{CONTROLLER, is_write, trace};
 
 impl Model {
@@ -20,7 +20,7 @@ impl Model {
         self.edit().juju.leader_set(&changes);
     }
 
-    /// In the old charms' way where Juju has leader settings, and else in ours.
+    /// Records an upgrade and locks: in leader settings as the old charms did, or in etcd on Juju 4.
     fn begin_upgrade(&self) {
         let (juju, now) = (self.state().juju.major, self.state().now);
         match juju {
@@ -39,7 +39,7 @@ impl Model {
     }
 
     #[track_caller]
-    fn assert_completed(&self) {
+    pub fn assert_completed(&self) {
         assert!(
             !self.is_locked() && !self.has_record(),
             "{}",
@@ -49,7 +49,7 @@ impl Model {
     }
 
     #[track_caller]
-    fn assert_a_later_lock_stays(&self) {
+    pub fn assert_a_later_lock_stays(&self) {
         self.lock_datastore();
         self.wait_minutes(60);
         assert!(self.is_locked(), "{}", trace(&self.state()));
@@ -85,12 +85,12 @@ fn unlocks(record: &Record) -> bool {
 /// Springs a trap after each write of the undisturbed run, and each other effect of its leader.
 fn sweep(
     start: &Model,
-    spring: impl FnOnce(&Model) -> Fate + Copy + 'static,
+    spring: impl FnOnce(&Model) -> Interruption + Copy + 'static,
     check: impl Fn(&Model),
 ) {
-    let calm = start.fork();
-    let records = calm.records_of(|| calm.settle());
-    calm.assert_completed();
+    let undisturbed = start.fork();
+    let records = undisturbed.records_of(|| undisturbed.settle());
+    undisturbed.assert_completed();
     let leader = start.state().juju.leader;
     let picks = |_, record: &Record| {
         is_write(record)
@@ -112,7 +112,7 @@ fn every_placement(flavor: Flavor, juju: u32) -> impl Iterator<Item = (Model, Un
         .map(move |leader| (stuck(deployed_as(flavor, juju, leader)), leader))
 }
 
-/// For the costly scenarios. The two charms differ in nothing that depends on Juju's version.
+/// Fewer placements, for the sweeps. The two charms differ in nothing that depends on Juju's version.
 fn some_placements(flavor: Flavor) -> impl Iterator<Item = (Model, Unit)> {
     let versions = JUJU_VERSIONS.into_iter();
     let versions = versions.filter(move |juju| flavor.is_calico() || *juju == 3);
@@ -129,7 +129,7 @@ fn a_refresh_completes_an_upgrade_that_another_charm_left(flavor: Flavor) {
                     assert!(model.state().agent_on(unit).is_some_and(|at| at.ready));
                 }
                 assert!(!model.object(CONTROLLER).is_null());
-                Fate::GoesOn
+                Interruption::None
             });
             model.settle();
             model.assert_completed();
@@ -162,32 +162,32 @@ fn it_completes_without_the_timer(flavor: Flavor) {
     model.assert_completed();
 }
 
-fn completes_after_any(flavor: Flavor, fate: Fate) {
+fn completes_after_any(flavor: Flavor, interruption: Interruption) {
     for (start, _) in some_placements(flavor) {
-        sweep(&start, move |_| fate, assert_completes);
+        sweep(&start, move |_| interruption, assert_completes);
     }
 }
 
 fn it_completes_after_a_kill_at_any_point(flavor: Flavor) {
-    completes_after_any(flavor, Fate::Killed);
+    completes_after_any(flavor, Interruption::Kill);
 }
 
 fn it_completes_though_any_write_reports_failure(flavor: Flavor) {
-    completes_after_any(flavor, Fate::ToldItFailed);
+    completes_after_any(flavor, Interruption::FalseFailure);
 }
 
 fn it_completes_when_the_leader_is_deposed_at_any_point(flavor: Flavor) {
     for (start, leader) in some_placements(flavor) {
         let depose = move |model: &Model| {
             model.edit().juju.elect((leader + 1) % 3);
-            Fate::GoesOn
+            Interruption::None
         };
         sweep(&start, depose, assert_completes);
     }
 }
 
 fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished(flavor: Flavor) {
-    let with_tool = stuck_with_calico_upgrade(flavor, Conduct::Honest);
+    let with_tool = stuck_with_calico_upgrade(flavor, Completion::Works);
     for start in [
         stuck(deployed_as(flavor, 3, 0)),
         stuck(deployed_as(flavor, 4, 0)),
@@ -198,7 +198,7 @@ fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished(flavor
             model.settle();
             model.assert_completed();
             model.lock_datastore();
-            Fate::GoesOn
+            Interruption::None
         };
         sweep(&start, stall, |model| {
             model.settle();
@@ -210,12 +210,12 @@ fn a_stalled_leader_does_not_lift_a_lock_set_after_its_successor_finished(flavor
 
 fn a_lock_set_after_a_kill_right_after_the_unlock_stays(flavor: Flavor) {
     for juju in JUJU_VERSIONS {
-        for heir in [0, 1] {
+        for successor in [0, 1] {
             let model = stuck(deployed_as(flavor, juju, 0));
             let _trap = model.after_effect(unlocks, move |model, _| {
                 model.lock_datastore();
-                model.edit().juju.elect(heir);
-                Fate::Killed
+                model.edit().juju.elect(successor);
+                Interruption::Kill
             });
             model.settle();
             assert!(model.is_locked());
@@ -286,10 +286,10 @@ fn bad_options_do_not_stand_in_the_way(flavor: Flavor) {
     model.assert_completed();
 }
 
-fn stuck_with_calico_upgrade(flavor: Flavor, conduct: Conduct) -> Model {
+fn stuck_with_calico_upgrade(flavor: Flavor, completion: Completion) -> Model {
     let model = deployed_as(flavor, 3, 0);
     model.attach_program("calico-upgrade", "calico-upgrade");
-    model.edit().calico_upgrade = conduct;
+    model.edit().completion = completion;
     stuck(model)
 }
 
@@ -298,10 +298,10 @@ fn runs_calico_upgrade(record: &Record) -> bool {
 }
 
 fn calico_upgrade_does_the_unlocking_when_it_is_attached(flavor: Flavor) {
-    let model = stuck_with_calico_upgrade(flavor, Conduct::Honest);
+    let model = stuck_with_calico_upgrade(flavor, Completion::Works);
     let _trap = model.after_effect(runs_calico_upgrade, |model, _| {
         assert!(!model.is_locked() && model.has_record());
-        Fate::GoesOn
+        Interruption::None
     });
     model.settle();
     model.assert_completed();
@@ -309,8 +309,8 @@ fn calico_upgrade_does_the_unlocking_when_it_is_attached(flavor: Flavor) {
 }
 
 fn calico_upgrade_is_not_taken_at_its_word(flavor: Flavor) {
-    for conduct in [Conduct::Lies, Conduct::Fails] {
-        let model = stuck_with_calico_upgrade(flavor, conduct);
+    for completion in [Completion::FalseSuccess, Completion::Fails] {
+        let model = stuck_with_calico_upgrade(flavor, completion);
         assert!(
             model
                 .records_of(|| model.settle())
@@ -329,97 +329,19 @@ fn a_broken_calico_upgrade_resource_does_not_stand_in_the_way(flavor: Flavor) {
 }
 
 fn a_lock_set_right_after_calico_upgrade_ran_stays(flavor: Flavor) {
-    for fate in [Fate::GoesOn, Fate::Killed, Fate::ToldItFailed] {
-        let model = stuck_with_calico_upgrade(flavor, Conduct::Honest);
+    for interruption in [
+        Interruption::None,
+        Interruption::Kill,
+        Interruption::FalseFailure,
+    ] {
+        let model = stuck_with_calico_upgrade(flavor, Completion::Works);
         let _trap = model.after_effect(runs_calico_upgrade, move |model, _| {
             model.lock_datastore();
-            fate
+            interruption
         });
         model.settle();
-        assert!(model.is_locked(), "{fate:?}");
+        assert!(model.is_locked(), "{interruption:?}");
     }
-}
-
-fn a_lock_with_no_record_stays_until_the_action_is_run(flavor: Flavor) {
-    for juju in JUJU_VERSIONS {
-        let model = deployed_as(flavor, juju, 0);
-        model.lock_datastore();
-        for hook in ["config-changed", "upgrade-charm", "start", "tick"] {
-            model.edit().juju.queue_for_all(hook);
-        }
-        model.edit().juju.elect(1);
-        model.wait_minutes(600);
-        model.action(1, "sync-resources", json!({}));
-        assert!(model.is_locked());
-        model.assert_all(Blocked, &["datastore", "new pods", "upgrade-complete"]);
-        assert!(
-            !model.alarm_is_set(1),
-            "waiting for a person is not pending work"
-        );
-
-        let refusal = model
-            .action(0, "upgrade-complete", json!({"force": true}))
-            .failure;
-        assert!(refusal.unwrap().contains("leader") && model.is_locked());
-
-        assert_eq!(model.action(1, "upgrade-complete", json!({})).failure, None);
-        model.assert_completed();
-        model.assert_status(1, Active, &[]);
-        model.update_status();
-        model.assert_active();
-        model.assert_a_later_lock_stays();
-    }
-}
-
-fn the_action_says_what_is_unmet_and_force_overrides_it(flavor: Flavor) {
-    let model = deployed_as(flavor, 3, 0);
-    model.lock_datastore();
-    model.edit().machine(2).agent_crashes = true;
-    model.update_status();
-    let refusal = model
-        .action(0, "upgrade-complete", json!({}))
-        .failure
-        .unwrap();
-    assert!(
-        refusal.contains("node-2") && refusal.contains("force"),
-        "{refusal}"
-    );
-
-    // A refused action leaves no licence behind.
-    let mended = model.fork();
-    mended.edit().machine(2).agent_crashes = false;
-    mended.wait_minutes(60);
-    assert!(mended.is_locked());
-
-    assert_eq!(
-        model
-            .action(0, "upgrade-complete", json!({"force": true}))
-            .failure,
-        None
-    );
-    model.assert_completed();
-}
-
-fn the_action_fails_when_it_cannot_unlock_and_is_harmless_when_it_need_not(flavor: Flavor) {
-    let model = deployed_as(flavor, 3, 0);
-    let writes = model.writes_of(|| {
-        assert_eq!(model.action(0, "upgrade-complete", json!({})).failure, None);
-    });
-    assert_eq!(writes, []);
-
-    model.lock_datastore();
-    model.edit().etcds[0].outage = Some(crate::status::down());
-    let result = model.action(0, "upgrade-complete", json!({"force": true}));
-    assert!(result.failure.unwrap().contains("etcd"));
-}
-
-#[test]
-fn a_lock_suspends_changes_to_pools() {
-    let model = deployed_as(Flavor::Calico, 3, 0);
-    model.lock_datastore();
-    model.configure(json!({"cidr": "10.42.0.0/16"}));
-    assert_eq!(model.names("IPPool"), ["ipv4"]);
-    assert_ne!(model.spec("IPPool", "ipv4")["disabled"], true);
 }
 
 for_both_charms!(
@@ -444,7 +366,4 @@ for_both_charms!(
     calico_upgrade_is_not_taken_at_its_word,
     a_broken_calico_upgrade_resource_does_not_stand_in_the_way,
     a_lock_set_right_after_calico_upgrade_ran_stays,
-    a_lock_with_no_record_stays_until_the_action_is_run,
-    the_action_says_what_is_unmet_and_force_overrides_it,
-    the_action_fails_when_it_cannot_unlock_and_is_harmless_when_it_need_not,
 );

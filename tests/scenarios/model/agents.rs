@@ -21,7 +21,7 @@ impl Machine {
 }
 
 impl State {
-    /// This charm's and its principal's.
+    /// Unpacks this charm and its principal on the unit's machine.
     pub fn install_agents(&mut self, unit: Unit) {
         let metadata = match self.flavor() {
             Flavor::Calico => include_str!("../../../metadata.yaml"),

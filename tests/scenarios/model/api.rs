@@ -11,16 +11,16 @@ use serde_json::{Value, json};
 
 use super::effect::{Effect, Run};
 use super::recording::record;
-use super::{lost_answer, merge, unless};
+use super::{fail_during, lost_answer, merge};
 
 pub const TOKEN: &str = "admin::kubeconfig-token";
 
-/// A server may send fewer than were asked for. This few makes every longer list take pages.
+/// A server may send fewer objects than were asked for. Pages this small exercise paging.
 const PAGE: usize = 2;
 
 #[derive(Clone, Default)]
 pub struct Server {
-    /// Without one it is 1.34.
+    /// The minor version of Kubernetes, if not 34.
     pub minor_version: Option<u16>,
     pub outage: Option<Fault>,
     pub revision: u64,
@@ -28,6 +28,7 @@ pub struct Server {
     pub logs: BTreeMap<String, String>,
     /// By `Kind/name`.
     objects: BTreeMap<String, Arc<Value>>,
+    /// What the charm last applied to each object, which stands for its `managedFields`.
     applied: BTreeMap<String, Arc<Value>>,
 }
 
@@ -149,7 +150,7 @@ fn path_of(id: &ObjectId) -> String {
 impl Run {
     fn reach_api(&self) -> Result<(), Fault> {
         self.count_request();
-        unless(&self.model.state().api.outage)
+        fail_during(&self.model.state().api.outage)
     }
 }
 

@@ -95,7 +95,7 @@ impl Server {
         blocks.iter().map(|(_, block)| allocations(block)).sum()
     }
 
-    /// As calicoctl does it: with no regard for pods.
+    /// Deletes a pool as calicoctl does, with no regard for its pods.
     pub fn delete_pool(&mut self, name: &str) -> Option<()> {
         let range = range_of(&self.resource("IPPool", name)?["spec"]["cidr"])?;
         for (block_key, block) in self.blocks_in(range) {
@@ -122,7 +122,7 @@ impl Server {
         self.delete(&key("Node", node));
     }
 
-    /// The node keeps its claim to the block.
+    /// Frees a pod's address. The node keeps its affinity for the block.
     pub fn release_address(&mut self, address: IpAddr) {
         for (block_key, mut block) in self.blocks_in(IpNet::new(address, 0).unwrap().trunc()) {
             if range_of(&block["cidr"]).is_some_and(|at| at.contains(&address)) {
@@ -146,7 +146,7 @@ impl State {
         remembered.unwrap_or_else(|| machine.hostname.to_lowercase())
     }
 
-    /// It never looks at the ready flag.
+    /// calico-node's start-up, which never looks at the ready flag.
     pub(super) fn start_agent(&mut self, pod: &Pod, etcd: usize) {
         let name = self.calico_name(pod.machine);
         let machine = self.machines.get_mut(&pod.machine).unwrap();

@@ -16,10 +16,10 @@ use serde_json::Value;
 use super::effect::{BETWEEN_HOOKS, Kill, Run, RunState};
 use super::juju::{APPLICATION, Hook, unit_name};
 use super::recording::record;
-use super::{Model, State, Unit, logbook};
+use super::{Model, State, Unit, log_capture};
 use crate::promises;
 
-/// Far more than any scenario needs.
+/// Rounds of `settle`: far more than any scenario needs, so reaching it means a loop.
 const MAX_STEPS: usize = 500;
 const BETWEEN_TICKS: SignedDuration = SignedDuration::from_secs(5);
 
@@ -73,19 +73,24 @@ impl Model {
         Some(outcome)
     }
 
-    /// The same, for a charm that does nothing.
+    /// Takes the next hook that Juju owes a unit as done, without running the charm.
     #[allow(dead_code, reason = "only the contract tests use it")]
     pub fn skip_next_hook(&self, unit: Unit) -> Option<Hook> {
         self.begin_next_hook(unit)
             .inspect(|hook| self.finish_hook(unit, hook))
     }
 
-    /// `juju-exec`, of something else than the charm.
+    /// Runs `command` with the unit's hook tools, as `juju-exec` does.
     #[allow(dead_code, reason = "only the contract tests use it")]
     pub fn exec(&self, unit: Unit, command: &mut dyn FnMut(&dyn Juju)) {
         let run = self.prepare(unit, &Hook::named("exec"), None);
         command(&run);
         run.commit().unwrap();
+    }
+
+    /// The unit's host and its way to both servers, outside any hook.
+    pub fn between_hooks(&self, unit: Unit) -> Run {
+        self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None)
     }
 
     fn begin_next_hook(&self, unit: Unit) -> Option<Hook> {
@@ -109,7 +114,11 @@ impl Model {
     pub fn settle(&self) {
         for _ in 0..MAX_STEPS {
             let moved = self.run_owed_hooks() | self.edit().step_cluster();
-            if !(moved || self.ring_alarms() || self.edit().step_cluster() || self.check_health()) {
+            if !(moved
+                || self.run_pending_work()
+                || self.edit().step_cluster()
+                || self.check_health())
+            {
                 return;
             }
         }
@@ -156,7 +165,7 @@ impl Model {
 
     /// What the timer sees between hooks.
     pub fn look(&self, unit: Unit) -> Result<watch::Look, String> {
-        let run = self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None);
+        let run = self.between_hooks(unit);
         watch::look(
             Box::new(run.clone()),
             Box::new(run.clone()),
@@ -166,7 +175,7 @@ impl Model {
 
     /// The timer's first step. Says whether the unit has stopped running the charm.
     pub fn clear_up(&self, unit: Unit) -> Seen<bool> {
-        let run = self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None);
+        let run = self.between_hooks(unit);
         let world = World::between_hooks(
             Box::new(run.clone()),
             Box::new(run.clone()),
@@ -185,7 +194,7 @@ impl Model {
         entries.count() > 0
     }
 
-    /// Gives the hook that it ran, if it ran one.
+    /// One round of a unit's timer. Gives the hook that the timer ran, if it ran one.
     pub fn check_health_of(&self, unit: Unit) -> Option<Outcome> {
         let timer = format!("calico-charm-calico-{unit}.timer");
         self.state().machines[&unit].active_services.get(&timer)?;
@@ -200,8 +209,8 @@ impl Model {
         outcome
     }
 
-    /// Says whether that got any work done.
-    fn ring_alarms(&self) -> bool {
+    /// Runs the `tick` hook on each unit that has work pending. Says whether any was done or failed.
+    fn run_pending_work(&self) -> bool {
         self.edit().now += BETWEEN_TICKS;
         let start = self.state().journal.len();
         let mut failed = false;
@@ -221,7 +230,7 @@ impl Model {
         let set_busy = |busy| self.edit().juju.agents.get_mut(&unit).unwrap().busy = busy;
         set_busy(true);
         let charm = AssertUnwindSafe(|| dispatch(run.context.clone(), ports));
-        let (ending, log) = logbook::during(|| catch_unwind(charm));
+        let (ending, log) = log_capture::during(|| catch_unwind(charm));
         set_busy(false);
         let error = match ending {
             Ok(Ok(())) => run.commit().err(),
@@ -291,7 +300,7 @@ impl Model {
             result: Default::default(),
             deposed: (!led).into(),
             disturbed: false.into(),
-            late_doubts: Default::default(),
+            late_reasons: Default::default(),
             requests: 0.into(),
         }))
     }

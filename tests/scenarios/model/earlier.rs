@@ -27,13 +27,13 @@ const CERTIFICATE: &str = "/opt/calicoctl/etcd-cert";
 pub enum Earlier {
     /// Calico v2.6.12. Canal's Flannel keeps its leases in the v2 keyspace.
     Calico2,
-    /// That, migrated to v3.10.1 and left locked, with no policy controller.
+    /// Calico 2, migrated to v3.10.1 and left locked, with no policy controller.
     Stuck,
     /// The last reactive charms: calico at v3.21.4, and today's canal at v3.10.1.
     Reactive,
     /// calico alone, at v3.27.4 in a DaemonSet.
     Ops,
-    /// The same in 2023, at v3.25.1.
+    /// The ops charm of 2023, at v3.25.1.
     FirstOps,
 }
 
@@ -206,7 +206,7 @@ impl State {
         self.install_workload(CONTROLLER, "kube-controllers", release, &[]);
     }
 
-    /// A stop of their service leaves its container running.
+    /// Starts the earlier charms' agents. A stop of their service leaves its container running.
     fn install_old_agents(&mut self, release: &str) {
         let (etcd, image) = (self.etcds[0].bag(), format!("{REGISTRY}/node:{release}"));
         let backend = match self.flavor() {
@@ -247,7 +247,7 @@ impl State {
         self.install_workload(CONTROLLER, "kube-controllers", release, &[]);
     }
 
-    /// Its fields are the next charm's to replace.
+    /// Applies a workload under the charm's field manager, so that the charm's apply replaces its fields.
     fn install_workload(&mut self, path: &str, image: &str, release: &str, env: &[Value]) {
         let (name, endpoints) = (path.split('/').nth(1), self.etcds[0].endpoints.join(","));
         let etcd = [

@@ -18,7 +18,7 @@ pub const BETWEEN_HOOKS: &str = "between-hooks";
 pub enum Effect {
     EtcdPut(String),
     EtcdDelete(String),
-    /// These three name their object as `Kind/name`.
+    /// `Apply`, `Patch` and `Delete` name their object as `Kind/name`.
     Apply(String),
     Patch(String),
     Delete(String),
@@ -40,14 +40,14 @@ pub struct Record {
 
 /// What becomes of the hook once an effect has happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    GoesOn,
-    Killed,
+pub enum Interruption {
+    None,
+    Kill,
     /// The effect stands, and the charm is told that it failed.
-    ToldItFailed,
+    FalseFailure,
 }
 
-type Spring = Box<dyn FnOnce(&Model, &Record) -> Fate>;
+type Spring = Box<dyn FnOnce(&Model, &Record) -> Interruption>;
 
 pub struct Trap {
     picks: Box<dyn FnMut(&Record) -> bool>,
@@ -77,7 +77,7 @@ impl Model {
     pub fn after_effect(
         &self,
         picks: impl FnMut(&Record) -> bool + 'static,
-        spring: impl FnOnce(&Model, &Record) -> Fate + 'static,
+        spring: impl FnOnce(&Model, &Record) -> Interruption + 'static,
     ) -> MustSpring {
         assert!(self.trap.borrow().is_none(), "the last trap never sprang");
         self.after_effect_if_any(picks, spring);
@@ -88,7 +88,7 @@ impl Model {
     pub fn after_effect_if_any(
         &self,
         picks: impl FnMut(&Record) -> bool + 'static,
-        spring: impl FnOnce(&Model, &Record) -> Fate + 'static,
+        spring: impl FnOnce(&Model, &Record) -> Interruption + 'static,
     ) {
         self.trap.replace(Some(Trap {
             picks: Box::new(picks),
@@ -102,7 +102,7 @@ impl Model {
     }
 }
 
-/// One hook or action in progress. It is each of the charm's ways out.
+/// One hook or action in progress. It stands in for Juju, the host and both servers.
 #[derive(Clone)]
 pub struct Run(pub(super) Rc<RunState>);
 
@@ -118,9 +118,10 @@ pub struct RunState {
     pub(super) result: RefCell<ActionResult>,
     /// Once false in a hook, `is-leader` stays false.
     pub(super) deposed: Cell<bool>,
+    /// Whether a trap has sprung in it.
     pub(super) disturbed: Cell<bool>,
     /// Reasons not to be active that arose in mid-hook, when the charm may have looked already.
-    pub(super) late_doubts: RefCell<Vec<&'static str>>,
+    pub(super) late_reasons: RefCell<Vec<&'static str>>,
     pub(super) requests: Cell<usize>,
 }
 
@@ -133,7 +134,7 @@ impl Deref for Run {
 }
 
 impl Run {
-    /// `None` when the answer is lost on its way back.
+    /// Checks, makes and journals a change, and springs any trap. `None` for a false failure.
     pub(super) fn perform<T>(
         &self,
         effect: Effect,
@@ -148,7 +149,7 @@ impl Run {
             event: self.event.clone(),
             effect,
         };
-        promises::check_effect(&self.model.state(), &record, &self.late_doubts.borrow());
+        promises::check_effect(&self.model.state(), &record, &self.late_reasons.borrow());
         let answer = change(&mut self.model.edit());
         promises::check_written(&self.model.state(), &record);
         self.model.edit().journal.push(record.clone());
@@ -162,15 +163,15 @@ impl Run {
             return Some(answer);
         };
         self.disturbed.set(true);
-        let doubts = || promises::doubts(&self.model.state(), self.unit);
-        let earlier = doubts();
-        let fate = (trap.spring)(&self.model, &record);
-        let late = doubts().into_iter().filter(|at| !earlier.contains(at));
-        self.late_doubts.borrow_mut().extend(late);
-        match fate {
-            Fate::GoesOn => Some(answer),
-            Fate::ToldItFailed => None,
-            Fate::Killed => resume_unwind(Box::new(Kill)),
+        let reasons = || promises::reasons_not_to_be_active(&self.model.state(), self.unit);
+        let earlier = reasons();
+        let interruption = (trap.spring)(&self.model, &record);
+        let late = reasons().into_iter().filter(|at| !earlier.contains(at));
+        self.late_reasons.borrow_mut().extend(late);
+        match interruption {
+            Interruption::None => Some(answer),
+            Interruption::FalseFailure => None,
+            Interruption::Kill => resume_unwind(Box::new(Kill)),
         }
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::effect::{Effect, Run};
 use super::recording::record;
-use super::{State, lost_answer, unless};
+use super::{State, fail_during, lost_answer};
 
 /// Every client key begins with this.
 pub const KEY_MARK: &str = "etcd-private-key";
@@ -122,7 +122,7 @@ impl State {
         let refused = || Fault::Unreachable("Connection refused (os error 111)".into());
         let index = self.etcds.iter().position(listens).ok_or_else(refused)?;
         let server = &self.etcds[index];
-        unless(&server.outage)?;
+        fail_during(&server.outage)?;
         let mut valid = (1..=server.issue).filter(|issue| !server.revoked.contains(issue));
         match valid.any(|issue| server.certificate(issue) == certificate) {
             true => Ok(index),

@@ -17,7 +17,7 @@ pub const SUBNET_FILE: &str = "/run/flannel/subnet.env";
 pub const DEVICE: &str = "/sys/class/net/flannel.1";
 pub const CNI_FILE: &str = "/etc/cni/net.d/10-canal.conflist";
 
-/// A program is the version that its file ends with.
+/// The version of a flanneld is the text that its file ends with.
 pub const RELEASE: &str = "v0.22.1";
 /// Before v0.18 it keeps everything in the v2 keyspace.
 pub const OLD_RELEASE: &str = "v0.11.0";
@@ -64,7 +64,7 @@ impl Server {
         }
     }
 
-    /// Of one keyspace.
+    /// Flannel's leases in the v2 keyspace, or in the v3 one.
     pub fn leases(&self, v2: bool) -> BTreeMap<IpNet, Value> {
         let keys: Vec<&String> = match v2 {
             true => self.v2.keys().collect(),
@@ -116,8 +116,8 @@ impl State {
             .filter(|at| !daemon.uses_v2 || self.etcds[*at].serves_v2)
     }
 
-    /// Says whether anything moved. It reads its network's config only until it has a lease, and
-    /// does not notice the loss of its device.
+    /// One step of flanneld, which says whether anything moved. flanneld reads its network's config
+    /// only until it has a lease, and does not notice the loss of its device.
     pub(super) fn run_flanneld(&mut self, unit: Unit) -> bool {
         let Some(daemon) = &self.machines[&unit].flanneld else {
             return false;

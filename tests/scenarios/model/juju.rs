@@ -1,7 +1,7 @@
 //! A stand-in for Juju's controller and unit agents: what they hold, and which hooks they owe.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::{Bag, Status, Values};
@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::Unit;
 use super::machine::Role;
+use super::schema::{Declared, assign, defaults};
 
-/// Of either charm: an application can be deployed under any name.
+/// The application's name under either charm, as Juju allows any.
 pub const APPLICATION: &str = "calico";
 pub const PEERS: u64 = 0;
 const FIRST_RELATIONS: [(&str, &str); 3] = [
@@ -18,37 +19,6 @@ const FIRST_RELATIONS: [(&str, &str); 3] = [
     ("cni", "control-plane"),
     ("cni", "worker"),
 ];
-
-/// What a charm's archive tells Juju.
-struct Declared {
-    options: Value,
-    actions: Value,
-}
-
-impl Declared {
-    fn by(flavor: Flavor) -> &'static Self {
-        static CALICO: LazyLock<Declared> = LazyLock::new(|| {
-            let config = include_str!("../../../config.yaml");
-            Declared::parse(config, include_str!("../../../actions.yaml"))
-        });
-        static CANAL: LazyLock<Declared> = LazyLock::new(|| {
-            let config = include_str!("../../../canal/config.yaml");
-            Declared::parse(config, include_str!("../../../canal/actions.yaml"))
-        });
-        match flavor {
-            Flavor::Calico => &CALICO,
-            Flavor::Canal => &CANAL,
-        }
-    }
-
-    fn parse(config: &str, actions: &str) -> Self {
-        let config: Value = serde_yaml::from_str(config).unwrap();
-        Self {
-            options: config["options"].clone(),
-            actions: serde_yaml::from_str(actions).unwrap(),
-        }
-    }
-}
 
 pub fn unit_name(unit: Unit) -> String {
     format!("{APPLICATION}/{unit}")
@@ -74,7 +44,7 @@ impl Hook {
 #[derive(Clone, Default)]
 pub struct Relation {
     pub endpoint: &'static str,
-    /// The one across from ours.
+    /// The application at the other end.
     pub application: String,
     /// By the name of a unit or an application.
     pub bags: BTreeMap<String, Bag>,
@@ -112,30 +82,6 @@ pub struct Controller {
     pub status: Option<Status>,
     pub workload_version: Option<String>,
     pub log: Vec<String>,
-}
-
-fn defaults(schema: &Value) -> Values {
-    let fields = schema.as_object().into_iter().flatten();
-    let with_default =
-        |(name, field): (&String, &Value)| Some((name.clone(), field.get("default")?.clone()));
-    fields.filter_map(with_default).collect()
-}
-
-/// Refuses an unknown name and a value of the wrong type, as the client does. Null resets.
-fn assign(values: &mut Values, schema: &Value, changes: &Value) {
-    for (name, value) in changes.as_object().expect("a map of values") {
-        let fits = match schema[name]["type"].as_str() {
-            Some("string") => value.is_string(),
-            Some("int" | "integer") => value.is_i64(),
-            Some("boolean") => value.is_boolean(),
-            _ => panic!("Juju refuses the unknown name {name}"),
-        };
-        assert!(fits || value.is_null(), "Juju refuses {name}={value}");
-        match (value, schema[name].get("default")) {
-            (Value::Null, None) => values.remove(name),
-            (Value::Null, Some(value)) | (value, _) => values.insert(name.clone(), value.clone()),
-        };
-    }
 }
 
 /// An empty value deletes its key.
@@ -311,7 +257,7 @@ impl Controller {
         }
     }
 
-    /// The relations are gone by `stop`.
+    /// `juju remove-unit`. The unit leaves its relations before `stop`.
     pub fn remove_unit(&mut self, unit: Unit) {
         for (relation, members) in self.agents[&unit].view.clone() {
             for member in members.keys() {
@@ -331,7 +277,7 @@ impl Controller {
         if self.major >= 4 { "stop" } else { "remove" }
     }
 
-    /// Also what a removal by force comes to. Juju 4 does not tell the peers of that.
+    /// Drops a unit, after its last hook or by force. Juju 4 tells no peer of a removal by force.
     pub fn forget_unit(&mut self, unit: Unit) {
         let Agent {
             principal, dying, ..
@@ -346,8 +292,8 @@ impl Controller {
                 self.queue_about(other, PEERS, &["departed"], Some(&unit_name(unit)));
             }
         }
-        if let Some(&heir) = self.units().first().filter(|_| self.leader == Some(unit)) {
-            self.elect(heir);
+        if let Some(&successor) = self.units().first().filter(|_| self.leader == Some(unit)) {
+            self.elect(successor);
         }
     }
 
@@ -357,7 +303,7 @@ impl Controller {
         self.queue(unit, Hook::named("leader-elected"));
     }
 
-    /// To an application of one unit that has nothing to say. Gives the relation's number.
+    /// Relates an application of one unit with an empty bag, and gives the relation's number.
     pub fn relate(&mut self, endpoint: &'static str, application: &str) -> u64 {
         self.relate_with_bag(endpoint, application, &Bag::new())
     }
@@ -460,7 +406,7 @@ impl Controller {
         }
     }
 
-    /// It brings no hook.
+    /// `juju grant-secret`, which fires no hook.
     pub fn grant_secret(&mut self, uri: &str) {
         self.ungranted.remove(uri);
     }

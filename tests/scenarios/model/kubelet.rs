@@ -135,7 +135,7 @@ impl State {
         self.connect(pod);
     }
 
-    /// One that cannot reach etcd ends, and is started again.
+    /// Connects a started pod to etcd. A pod that cannot reach it ends, and is started again.
     pub(super) fn connect(&mut self, pod: &mut Pod) {
         match self.etcd_of(pod) {
             Some(etcd) if pod.is_agent() => self.start_agent(pod, etcd),

@@ -44,11 +44,11 @@ pub struct Machine {
     pub node_name: String,
     /// What its `cni` endpoint is bound to.
     pub addresses: Vec<IpNet>,
-    /// One that Juju 4 has noticed, and binds before the others.
+    /// A tunnel device whose address Juju 4 has noticed, and lists before `addresses`.
     pub tunnel: Option<(&'static str, IpNet)>,
     pub architecture: Architecture,
     pub up: bool,
-    /// One that has registered its node. The kubelet's unit file is there before that.
+    /// Whether a kubelet has registered the node. The kubelet's unit file is there before that.
     pub has_kubelet: bool,
     pub reaches_registry: bool,
     /// The images that the kubelet holds.
@@ -56,7 +56,7 @@ pub struct Machine {
     pub agent_crashes: bool,
     pub disk_is_full: bool,
     pub files: BTreeMap<PathBuf, File>,
-    /// Those that were made with nothing in them, and when.
+    /// The folders that were made empty, each with its time. Others exist through their files.
     pub folders: BTreeMap<PathBuf, Timestamp>,
     pub active_services: BTreeSet<String>,
     pub services: Services,

@@ -9,14 +9,14 @@ use super::programs::Exit;
 pub const V2_READY: &str = "/calico/v1/Ready";
 pub const V2_VERSION: &str = "/calico/v1/config/CalicoVersion";
 
-/// What befalls one run of `start`, once it has written so many keys.
+/// How one run of `start` fails, once it has written so many keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
-    Dies(usize),
+pub enum StartFailure {
+    Killed(usize),
     /// It meets an error, and lets Calico 2 go on.
-    Fails(usize),
+    Error(usize),
     /// It stops, and reports success.
-    Lies(usize),
+    FalseSuccess(usize),
 }
 
 enum Item {
@@ -34,7 +34,7 @@ impl State {
             "dry-run" => server.validate(),
             "start" => {
                 server.validate()?;
-                server.start(self.start_mishaps.pop_front())
+                server.start(self.start_failures.pop_front())
             }
             "abort" => {
                 server.v2.insert(V2_READY.into(), "true".into());
@@ -64,18 +64,20 @@ impl Server {
         ))
     }
 
-    /// All that follows the validation.
-    pub fn start(&mut self, mishap: Option<Mishap>) -> Exit {
+    /// What `calico-upgrade start` does once its validation has passed.
+    pub fn start(&mut self, failure: Option<StartFailure>) -> Exit {
         const SUCCESS: &str = "Successfully migrated Calico v1 data to v3 format.\n";
         if self.calico_2_is_paused() {
             return Err("Calico networking already paused do not continue.".into());
         }
         self.v2.insert(V2_READY.into(), "false".into());
         for (written, item) in self.converted().into_iter().enumerate() {
-            match (mishap, item) {
-                (Some(Mishap::Dies(limit)), _) if written == limit => return Err("killed".into()),
-                (Some(Mishap::Lies(limit)), _) if written == limit => break,
-                (Some(Mishap::Fails(limit)), _) if written == limit => {
+            match (failure, item) {
+                (Some(StartFailure::Killed(limit)), _) if written == limit => {
+                    return Err("killed".into());
+                }
+                (Some(StartFailure::FalseSuccess(limit)), _) if written == limit => break,
+                (Some(StartFailure::Error(limit)), _) if written == limit => {
                     self.v2.insert(V2_READY.into(), "true".into());
                     return Err("Failed to migrate Calico v1 data to v3 format.".into());
                 }
@@ -92,7 +94,7 @@ impl Server {
         self.converted().len()
     }
 
-    /// In the order of writing.
+    /// Calico 2's data as Calico 3's, in the order in which `start` writes it.
     fn converted(&self) -> Vec<Item> {
         let global = |kind, spec| Item::Resource(kind, "default".into(), spec);
         let information = json!({"calicoVersion": self.v2[V2_VERSION], "datastoreReady": false});

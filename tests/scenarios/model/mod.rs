@@ -17,12 +17,13 @@ pub mod flannel;
 mod hook_tools;
 pub mod juju;
 mod kubelet;
-mod logbook;
+mod log_capture;
 pub mod machine;
 mod merge;
 pub mod migration;
 mod programs;
 pub mod recording;
+mod schema;
 pub mod services;
 mod workloads;
 
@@ -37,7 +38,7 @@ use jiff::Timestamp;
 
 pub use driver::{ActionResult, Outcome};
 use effect::{Record, Run, Trap};
-pub use programs::Conduct;
+pub use programs::Completion;
 
 /// The number of a unit, and of the machine that it is on.
 pub type Unit = u32;
@@ -54,9 +55,9 @@ pub struct State {
     pub pods: workloads::Pods,
     /// BGP routers answer unless they are listed here.
     pub silent_routers: BTreeSet<IpAddr>,
-    pub calico_upgrade: Conduct,
-    /// One for each of the next runs of `calico-upgrade start`.
-    pub start_mishaps: VecDeque<migration::Mishap>,
+    pub completion: Completion,
+    /// How the next runs of `calico-upgrade start` fail, in order.
+    pub start_failures: VecDeque<migration::StartFailure>,
     /// All that the charm has done, oldest first.
     pub journal: Vec<Record>,
     /// Chooses which unit goes next. Without one, units take turns.
@@ -73,8 +74,8 @@ impl State {
             machines: BTreeMap::new(),
             pods: workloads::Pods::default(),
             silent_routers: BTreeSet::new(),
-            calico_upgrade: Conduct::Honest,
-            start_mishaps: VecDeque::new(),
+            completion: Completion::Works,
+            start_failures: VecDeque::new(),
             journal: Vec::new(),
             seed: None,
         }
@@ -108,7 +109,7 @@ impl Model {
         Self::new(self.state().clone())
     }
 
-    /// The journal and the log, which make a copy costly.
+    /// Clears the journal and the log, which make a copy costly.
     #[allow(dead_code, reason = "only the simulation uses it")]
     pub fn forget_history(&self) {
         let mut state = self.edit();
@@ -126,7 +127,7 @@ impl Model {
 }
 
 /// The answer of a server that may be having an outage.
-fn unless(outage: &Option<Fault>) -> Result<(), Fault> {
+fn fail_during(outage: &Option<Fault>) -> Result<(), Fault> {
     outage.clone().map_or(Ok(()), Err)
 }
 

@@ -10,14 +10,14 @@ use super::{State, Unit};
 
 /// How `calico-upgrade complete` behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Conduct {
-    Honest,
+pub enum Completion {
+    Works,
     /// Reports success and does nothing.
-    Lies,
+    FalseSuccess,
     Fails,
 }
 
-/// What it printed, with exit status 0 or 1.
+/// What a program printed, with exit status 0 or 1.
 pub(super) type Exit = Result<String, String>;
 
 type Program = fn(&mut State, Unit, &Command) -> Exit;
@@ -115,7 +115,7 @@ impl State {
         Ok(String::new())
     }
 
-    /// Its version is never the cluster's.
+    /// This calicoctl's version never matches the cluster's, so it needs `--allow-version-mismatch`.
     fn calicoctl(&mut self, unit: Unit, command: &Command) -> Exit {
         let etcd = self.etcd_from_env(unit, command)?;
         if !has_flag(command, "--allow-version-mismatch") {
@@ -155,10 +155,10 @@ impl State {
         if subcommand != "complete" {
             return self.migrate(etcd, subcommand);
         }
-        match self.calico_upgrade {
-            Conduct::Honest => self.etcds[etcd].set_datastore_ready(true),
-            Conduct::Lies => {}
-            Conduct::Fails => return Err("Failed to complete the upgrade.".into()),
+        match self.completion {
+            Completion::Works => self.etcds[etcd].set_datastore_ready(true),
+            Completion::FalseSuccess => {}
+            Completion::Fails => return Err("Failed to complete the upgrade.".into()),
         }
         Ok("Successfully completed the upgrade process.\n".into())
     }

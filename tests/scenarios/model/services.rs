@@ -23,7 +23,7 @@ pub struct Services {
     /// Unit files as systemd last read them.
     loaded: BTreeMap<String, String>,
     pub enabled: BTreeSet<String>,
-    /// Those of containerd's default namespace, which the kubelet does not share.
+    /// The images in containerd's default namespace, which the kubelet does not share.
     pub images: BTreeSet<String>,
     pub container: Option<Pod>,
     /// The arguments of `ctr run`'s `--env`.
@@ -230,7 +230,7 @@ impl State {
         Ok(said.cloned().unwrap_or_default())
     }
 
-    /// Of what systemd runs. Pods are left as they are.
+    /// Reboots what systemd runs on a machine. Pods are left as they are.
     pub fn reboot(&mut self, unit: Unit) {
         let machine = self.machine(unit);
         machine.remove("/run");
@@ -254,8 +254,8 @@ impl State {
         moved
     }
 
-    /// The one script that it knows takes an image and an archive, and gets the first from the second
-    /// or from the registry. An archive here holds the name of its image.
+    /// Plays the charm's script that gets an image, from an archive or the registry. An archive here
+    /// holds the name of its image.
     fn run_scripts(&mut self, unit: Unit) -> bool {
         let mut moved = false;
         for name in self.machine(unit).active_services.clone() {

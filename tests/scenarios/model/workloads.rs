@@ -30,8 +30,9 @@ pub struct Pods {
     pub made: Vec<String>,
     /// Parts of the names of images that cannot be pulled.
     pub missing_images: BTreeSet<String>,
-    /// The same, of images whose program ends at once, and of those whose program is never ready.
+    /// Parts of the names of images whose program ends at once.
     pub crashing_images: BTreeSet<String>,
+    /// Parts of the names of images whose program is never ready.
     pub unready_images: BTreeSet<String>,
 }
 

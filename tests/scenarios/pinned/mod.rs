@@ -10,10 +10,10 @@ use calico_charm::juju::State::{Blocked, Maintenance};
 use calico_charm::watch;
 use serde_json::json;
 
-use crate::bgp::SECRET;
+use crate::bgp_passwords::SECRET;
 use crate::both_charms::for_both_charms;
 use crate::model::earlier::Earlier;
-use crate::model::migration::Mishap;
+use crate::model::migration::StartFailure;
 use crate::model::{Model, recording};
 use crate::operator::{AGENT, JUJU_VERSIONS, fresh, fresh_as};
 use crate::service::without_kubelet;
@@ -115,7 +115,10 @@ fn left_by(flavor: Flavor, leader: u32, earlier: Earlier) -> Model {
 
 fn migration_whose_first_copy_dies(flavor: Flavor) {
     let model = left_by(flavor, 1, Earlier::Calico2);
-    model.edit().start_mishaps.push_back(Mishap::Dies(3));
+    model
+        .edit()
+        .start_failures
+        .push_back(StartFailure::Killed(3));
     pin(&model, "migration", || {
         model.settle();
         model.wait_minutes(10);

@@ -13,7 +13,7 @@ use std::{env, fs};
 use calico_charm::flavor::Flavor;
 use serde_json::{Value, json};
 
-use crate::bgp::SECRET;
+use crate::bgp_passwords::SECRET;
 use crate::model::Model;
 use crate::model::earlier::Earlier;
 use crate::operator::{fresh, fresh_as};

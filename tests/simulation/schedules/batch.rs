@@ -8,7 +8,7 @@ use std::time::Instant;
 use crate::model::recording;
 use crate::trial::Trial;
 
-/// More would mostly be the same fault again.
+/// A batch stops here, since more failures would mostly be the same fault again.
 const MAX_FAILURES: usize = 25;
 const TRACE_LINES: usize = 40;
 

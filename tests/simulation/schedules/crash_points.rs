@@ -3,7 +3,7 @@
 
 use crate::batch::{self, Tally};
 use crate::model::Unit;
-use crate::model::effect::Fate;
+use crate::model::effect::Interruption;
 use crate::operator::{FLAVORS, JUJU_VERSIONS, nth};
 use crate::shape::{PLACES, Place, Shape, Start};
 use crate::undisturbed::Undisturbed;
@@ -41,22 +41,27 @@ fn shapes(start: Start, units: usize) -> Vec<Shape> {
 pub fn run_all(start: Start, units: usize) {
     let what = format!("crash points of {units} units from {start:?}");
     batch::run(&what, &shapes(start, units), |shape, tally| {
-        if let Some(calm) = Undisturbed::run(&what, shape.clone(), tally) {
-            kill_after_each_effect(&calm, tally);
+        if let Some(undisturbed) = Undisturbed::run(&what, shape.clone(), tally) {
+            kill_after_each_effect(&undisturbed, tally);
         }
     });
 }
 
-fn kill_after_each_effect(calm: &Undisturbed, tally: &Tally) {
-    for point in &calm.points {
+fn kill_after_each_effect(undisturbed: &Undisturbed, tally: &Tally) {
+    for point in &undisturbed.points {
         for effect in 0..point.effects {
-            let name = format!("effect {effect} of hook {} of {:?}", point.step, calm.shape);
+            let name = format!(
+                "effect {effect} of hook {} of {:?}",
+                point.step, undisturbed.shape
+            );
             let trial = point.trial.fork();
             tally.check(&name, &trial, || {
-                let trap = trial.model.after_effect(nth(effect), |_, _| Fate::Killed);
+                let trap = trial
+                    .model
+                    .after_effect(nth(effect), |_, _| Interruption::Kill);
                 point.next.into_iter().for_each(|next| trial.take(next));
                 drop(trap);
-                calm.assert_is_reached_by(&trial, calm.shape.leader, "update-status");
+                undisturbed.assert_is_reached_by(&trial, undisturbed.shape.leader, "update-status");
             });
         }
     }

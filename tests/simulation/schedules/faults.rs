@@ -8,29 +8,29 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use crate::model::Unit;
-use crate::model::effect::{Fate, Record};
+use crate::model::effect::{Interruption, Record};
 use crate::model::juju::{Hook, unit_name};
-use crate::model::migration::Mishap;
+use crate::model::migration::StartFailure;
 use crate::promises::is_write;
 use crate::shape::pick;
 use crate::trial::Trial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// These three lie in wait for one of the next effects.
+    /// `Kill`, `FalseFailure` and `Stall` follow one of the next effects.
     Kill,
     FalseFailure,
     /// The hook stalls while one of the other faults strikes and the rest of the world goes on.
     Stall,
     NewLeader,
-    /// These end if they have begun.
+    /// An outage or a lock begins, or ends if it has begun already.
     EtcdOutage,
     ApiOutage,
     RegistryOutage,
     MachineOutage,
     OperatorsLock,
     LostStore,
-    /// Bad ones, or good ones that will be taken back.
+    /// Bad options, or good ones that will be taken back.
     OtherOptions,
     SpuriousHook,
     Delay,
@@ -95,10 +95,16 @@ impl Trial {
             }
             Delay => self.pass_time(SignedDuration::from_secs(pick(rng, &[50, 320, 1000]))),
             DyingMigration => {
-                let mishap =
-                    pick(rng, &[Mishap::Dies, Mishap::Fails, Mishap::Lies])(rng.usize(..8));
-                self.note_change(format!("the next calico-upgrade start {mishap:?}"));
-                self.model.edit().start_mishaps.push_back(mishap);
+                let failure = pick(
+                    rng,
+                    &[
+                        StartFailure::Killed,
+                        StartFailure::Error,
+                        StartFailure::FalseSuccess,
+                    ],
+                )(rng.usize(..8));
+                self.note_change(format!("the next calico-upgrade start {failure:?}"));
+                self.model.edit().start_failures.push_back(failure);
             }
             BrokenFlannel => self.break_flannel(unit, rng.bool()),
         }
@@ -119,12 +125,12 @@ impl Trial {
                 trial.inject(pick(&mut rng, &IN_MID_HOOK), &mut rng);
             }
             match fault {
-                Kill => Fate::Killed,
-                FalseFailure => Fate::ToldItFailed,
+                Kill => Interruption::Kill,
+                FalseFailure => Interruption::FalseFailure,
                 _ => {
                     (0..rng.u8(..12)).for_each(|_| trial.step_at_random(&mut rng));
                     trial.note(format!("  {} goes on", record.unit));
-                    Fate::GoesOn
+                    Interruption::None
                 }
             }
         });
@@ -150,7 +156,7 @@ impl Trial {
         }
     }
 
-    /// On a datastore that is locked already, it could not be told from the upgrade's.
+    /// Spares a datastore that is locked already, where this lock could not be told from the upgrade's.
     fn toggle_lock(&self) {
         let (is_held, etcd) = (
             self.notes().in_use.has_operators_lock,
@@ -199,7 +205,7 @@ impl Trial {
         }
     }
 
-    /// All but the options, which the schedule sets back.
+    /// Ends every fault but `OtherOptions`, which the schedule sets back.
     pub fn end_faults(&self) {
         self.note_change("the faults end");
         self.model.disarm();

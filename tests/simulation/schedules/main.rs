@@ -25,7 +25,7 @@ use std::ops::Range;
 
 use shape::Start;
 
-/// A third of the time goes to the allocator.
+/// The system's allocator would take a third of the time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

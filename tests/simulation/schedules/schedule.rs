@@ -26,8 +26,10 @@ pub fn run_all(seeds: Range<u64>) {
     let all = Vec::from_iter(seeds.clone());
     let alike = Vec::from_iter(all.chunk_by(|a, b| a / SEEDS_TO_A_SHAPE == b / SEEDS_TO_A_SHAPE));
     batch::run(&format!("seeds {seeds:?}"), &alike, |seeds, tally| {
-        if let Some(calm) = undisturbed(seeds[0], tally) {
-            seeds.iter().for_each(|seed| drop(run(*seed, &calm, tally)));
+        if let Some(undisturbed) = undisturbed(seeds[0], tally) {
+            seeds
+                .iter()
+                .for_each(|seed| drop(run(*seed, &undisturbed, tally)));
         }
     });
 }
@@ -38,22 +40,25 @@ pub fn trace_of(seed: u64) -> Vec<String> {
     std::mem::take(&mut trial.notes().trace)
 }
 
-fn run(seed: u64, calm: &Undisturbed, tally: &Tally) -> Trial {
+fn run(seed: u64, undisturbed: &Undisturbed, tally: &Tally) -> Trial {
     let rng = &mut Rng::with_seed(seed);
-    let point = &calm.points[rng.usize(..calm.points.len())];
-    let name = format!("SEEDS={seed}, from hook {} of {:?}", point.step, calm.shape);
+    let point = &undisturbed.points[rng.usize(..undisturbed.points.len())];
+    let name = format!(
+        "SEEDS={seed}, from hook {} of {:?}",
+        point.step, undisturbed.shape
+    );
     let trial = point.trial.fork();
     tally.check(&name, &trial, || {
-        disturb(&trial, calm, point, rng);
+        disturb(&trial, undisturbed, point, rng);
         let unit = pick(rng, &trial.free_units());
         let hook = pick(rng, &["update-status", "config-changed", "leader-elected"]);
-        calm.assert_is_reached_by(&trial, unit, hook);
+        undisturbed.assert_is_reached_by(&trial, unit, hook);
     });
     trial
 }
 
-fn disturb(trial: &Trial, calm: &Undisturbed, point: &Point, rng: &mut Rng) {
-    let mut change = calm.shape.change.filter(|_| !point.has_change);
+fn disturb(trial: &Trial, undisturbed: &Undisturbed, point: &Point, rng: &mut Rng) {
+    let mut change = undisturbed.shape.change.filter(|_| !point.has_change);
     let mut wanted = trial.model.state().juju.config.clone();
     let set_options_back = |wanted: &_| {
         let juju = &mut trial.model.edit().juju;
@@ -68,7 +73,8 @@ fn disturb(trial: &Trial, calm: &Undisturbed, point: &Point, rng: &mut Rng) {
     let steps = pick(rng, &[8, 12, 16, 24, 60]);
     let time_of_change = rng.u32(..2 * steps);
     for step in 0..steps {
-        let is_due = |it: &mut Change| step == time_of_change && !it.needs_rest(calm.shape.start);
+        let is_due =
+            |it: &mut Change| step == time_of_change && !it.needs_rest(undisturbed.shape.start);
         if let Some(change) = change.take_if(is_due) {
             set_options_back(&wanted);
             trial.make(change);
@@ -82,7 +88,7 @@ fn disturb(trial: &Trial, calm: &Undisturbed, point: &Point, rng: &mut Rng) {
     trial.end_faults();
     set_options_back(&wanted);
     if let Some(change) = change {
-        if change.needs_rest(calm.shape.start) {
+        if change.needs_rest(undisturbed.shape.start) {
             trial.settle();
         }
         trial.make(change);
@@ -90,10 +96,10 @@ fn disturb(trial: &Trial, calm: &Undisturbed, point: &Point, rng: &mut Rng) {
 }
 
 impl Trial {
-    /// Of the cluster, of a timer or of a unit's agent. Hooks that wait meanwhile coalesce.
+    /// One step of the cluster, of a timer or of a unit's agent. Hooks that wait meanwhile coalesce.
     pub fn step_at_random(&self, rng: &mut Rng) {
-        let may_have_news = |unit: &Unit| !self.notes().informed.contains(unit);
-        let has_work = |unit: &Unit| self.owes_hook(*unit) || may_have_news(unit);
+        let may_see_change = |unit: &Unit| !self.notes().up_to_date.contains(unit);
+        let has_work = |unit: &Unit| self.owes_hook(*unit) || may_see_change(unit);
         let units = Vec::from_iter(self.free_units().into_iter().filter(has_work));
         if !self.notes().is_still && (units.is_empty() || rng.u8(..3) == 0) {
             return self.move_cluster();
@@ -101,7 +107,7 @@ impl Trial {
         let Some(unit) = rng.choice(units) else {
             return;
         };
-        if !self.owes_hook(unit) || (may_have_news(&unit) && rng.u8(..8) == 0) {
+        if !self.owes_hook(unit) || (may_see_change(&unit) && rng.u8(..8) == 0) {
             self.model.edit().now += SignedDuration::from_secs(2);
             return self.take(match self.model.alarm_is_set(unit) {
                 true => Next::Tick(unit),

@@ -92,7 +92,7 @@ impl Shape {
         model
     }
 
-    /// From the machines that `build` gives.
+    /// Brings the machines that `build` gives to the state that `start` names.
     pub fn reach_start(&self, trial: &Trial) {
         let model = &trial.model;
         let (earlier, release) = match self.start {

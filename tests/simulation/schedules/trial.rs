@@ -43,10 +43,10 @@ pub struct Notes {
     /// Whether Kubernetes and the machines have had all the steps that they can use.
     pub is_still: bool,
     /// The units that have looked since anything changed, and would find nothing new.
-    pub informed: BTreeSet<Unit>,
+    pub up_to_date: BTreeSet<Unit>,
     /// The timers that have yet to ring in this round.
     ringing: Vec<Unit>,
-    /// Until the next round. It grows for as long as the rounds get nothing done.
+    /// The time until the next round of timers. It grows for as long as the rounds get nothing done.
     wait: SignedDuration,
 }
 
@@ -58,7 +58,7 @@ impl Trial {
             in_use,
             in_error: BTreeSet::new(),
             is_still: false,
-            informed: BTreeSet::new(),
+            up_to_date: BTreeSet::new(),
             ringing: Vec::new(),
             wait: FIRST_WAIT,
         };
@@ -66,7 +66,7 @@ impl Trial {
         Self { model, notes }
     }
 
-    /// With no history.
+    /// A copy of the cluster, without its journal, log or trace.
     pub fn fork(&self) -> Self {
         let trial = Self::new(self.model.fork(), self.notes().in_use.clone());
         trial.model.forget_history();
@@ -84,7 +84,7 @@ impl Trial {
     /// For a step that the units and the cluster have yet to react to.
     pub fn note_change(&self, step: impl Into<String>) {
         self.note(step);
-        self.notes().informed.clear();
+        self.notes().up_to_date.clear();
         self.notes().is_still = false;
     }
 
@@ -103,7 +103,7 @@ impl Trial {
 
     pub fn pass_time(&self, time: SignedDuration) {
         self.note(format!("{time:#} pass"));
-        self.notes().informed.clear();
+        self.notes().up_to_date.clear();
         self.model.edit().now += time;
     }
 
@@ -116,12 +116,12 @@ impl Trial {
         };
     }
 
-    /// One that Juju does not owe, and so does not run again if it fails.
+    /// Runs a hook that Juju does not owe, and so does not run again if it fails.
     pub fn run_hook(&self, unit: Unit, name: &str) {
         self.run(unit, name, || Some(self.model.hook(unit, name)));
     }
 
-    /// Says whether it failed.
+    /// Runs, traces and checks a hook. Says whether it failed.
     fn run(&self, unit: Unit, name: &str, hook: impl FnOnce() -> Option<Outcome>) -> bool {
         let leads = self.model.state().juju.leader == Some(unit);
         self.note(format!("{unit}{} {name}", if leads { "*" } else { "" }));
@@ -133,20 +133,21 @@ impl Trial {
             notes.hooks += 1;
             if records.iter().any(is_write) {
                 notes.wait = FIRST_WAIT;
-                notes.informed.clear();
+                notes.up_to_date.clear();
             }
-            let is_felt = |at: &Record| is_write(at) || matches!(at.effect, Effect::Command(_));
-            notes.is_still &= !records.iter().any(is_felt);
+            let moves_cluster =
+                |at: &Record| is_write(at) || matches!(at.effect, Effect::Command(_));
+            notes.is_still &= !records.iter().any(moves_cluster);
             let has_looked = |at: &Outcome| at.requests > 0 && !at.disturbed;
             notes
-                .informed
+                .up_to_date
                 .extend(outcome.as_ref().is_some_and(has_looked).then_some(unit));
         }
         self.check();
         outcome.is_some_and(|outcome| outcome.error.is_some())
     }
 
-    /// Those that can run a hook now, the leader last.
+    /// The units that can run a hook now, the leader last.
     pub fn free_units(&self) -> Vec<Unit> {
         let mut units = self.model.free_units();
         units.sort_by_key(|unit| self.model.state().juju.leader == Some(*unit));
@@ -158,7 +159,7 @@ impl Trial {
     }
 
     /// Lets all else come to rest, and says which hook comes next, if any does.
-    pub fn prepare_calm_step(&self) -> Option<Next> {
+    pub fn prepare_undisturbed_step(&self) -> Option<Next> {
         while !self.notes().is_still {
             self.move_cluster();
         }
@@ -167,7 +168,7 @@ impl Trial {
             return Some(Next::Owed(unit));
         }
         if !units.iter().any(|unit| self.model.alarm_is_set(*unit)) {
-            units.retain(|unit| !self.notes().informed.contains(unit));
+            units.retain(|unit| !self.notes().up_to_date.contains(unit));
             return units.first().copied().map(Next::HealthCheck);
         }
         units.retain(|unit| self.model.alarm_is_set(*unit));
@@ -186,7 +187,7 @@ impl Trial {
             Next::HealthCheck(unit) => {
                 let check = || self.model.check_health_of(unit);
                 if !self.run(unit, "health check", check) {
-                    self.notes().informed.insert(unit);
+                    self.notes().up_to_date.insert(unit);
                 }
             }
         }
@@ -209,10 +210,10 @@ impl Trial {
         self.notes().wait = wait * 4;
     }
 
-    /// Until no hook is owed and no work is pending.
+    /// Runs until no hook is owed and no work is pending.
     pub fn settle(&self) {
         self.settle_by(|| {
-            self.prepare_calm_step()
+            self.prepare_undisturbed_step()
                 .map(|next| self.take(next))
                 .is_some()
         });

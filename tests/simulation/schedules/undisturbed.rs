@@ -5,7 +5,7 @@ use crate::batch::Tally;
 use crate::in_use::InUse;
 use crate::model::Unit;
 use crate::model::effect::{Effect, Record};
-use crate::promises::{breaks_silence, is_write, trace};
+use crate::promises::{is_more_than_status, is_write, trace};
 use crate::shape::Shape;
 use crate::snapshot::Snapshot;
 use crate::trial::{Next, Trial, UPDATE_STATUS_INTERVAL};
@@ -66,7 +66,7 @@ impl Undisturbed {
         );
         let writes_of_one_more = || {
             let mut records = trial.model.records_of(|| trial.run_hook(unit, hook));
-            records.retain(breaks_silence);
+            records.retain(is_more_than_status);
             records
         };
         let mut writes = writes_of_one_more();
@@ -98,7 +98,7 @@ impl Point {
 
 fn settle_keeping(trial: &Trial, points: &mut Vec<Point>, has_change: bool) {
     trial.settle_by(|| {
-        let Some(next) = trial.prepare_calm_step() else {
+        let Some(next) = trial.prepare_undisturbed_step() else {
             return false;
         };
         trial.model.forget_history();

@@ -10,9 +10,9 @@ thread_local! {
     static LINES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
-struct Logbook;
+struct Capture;
 
-impl Log for Logbook {
+impl Log for Capture {
     fn enabled(&self, _: &Metadata<'_>) -> bool {
         true
     }
@@ -28,7 +28,7 @@ impl Log for Logbook {
 
 /// Gives the lines that `work` logged.
 pub fn during<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
-    if log::set_logger(&Logbook).is_ok() {
+    if log::set_logger(&Capture).is_ok() {
         log::set_max_level(LevelFilter::Trace);
     }
     while log::max_level() == LevelFilter::Off {
