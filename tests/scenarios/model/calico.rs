@@ -83,6 +83,15 @@ impl Server {
         self.save("ClusterInformation", "default", &changes);
     }
 
+    /// `calico-upgrade complete`, which writes the ready flag even where that is set already.
+    pub(super) fn complete_upgrade(&mut self) {
+        let key = key("ClusterInformation", "default");
+        match self.datastore_ready() {
+            Some(true) => self.put(&key, self.entries[&key].value.clone()),
+            _ => self.set_datastore_ready(true),
+        }
+    }
+
     fn blocks_in(&self, range: IpNet) -> Vec<(String, Value)> {
         let blocks = self.under(BLOCKS);
         let blocks = blocks.filter_map(|at| Some((at.key.clone(), self.json(&at.key)?)));

@@ -19,7 +19,7 @@ pub fn patch(target: &mut Value, changes: &Value) {
 }
 
 /// A forced server-side apply by a manager that applied `before` last time. What it no longer
-/// names goes, and what it never named stays.
+/// names goes, unless someone else has changed it since. What it never named stays.
 pub fn apply(live: &mut Value, before: &Value, now: &Value) {
     apply_to("", live, before, now);
 }
@@ -34,10 +34,21 @@ fn merge_key(list: &str) -> Option<&'static str> {
     }
 }
 
+/// Takes from `live` what the manager had set, and says whether anything of others' is left.
+fn outlasts(live: &mut Value, applied: &Value) -> bool {
+    match live {
+        Value::Object(fields) if applied.is_object() => {
+            fields.retain(|field, value| outlasts(value, &applied[field]));
+            !fields.is_empty()
+        }
+        _ => live != applied,
+    }
+}
+
 fn apply_to(field: &str, live: &mut Value, before: &Value, now: &Value) {
     match (live, now, merge_key(field)) {
         (Value::Object(live), Value::Object(now), _) => {
-            live.retain(|field, _| now.contains_key(field) || before.get(field).is_none());
+            live.retain(|field, value| now.contains_key(field) || outlasts(value, &before[field]));
             for (field, value) in now {
                 let slot = live.entry(field).or_insert(Value::Null);
                 apply_to(field, slot, &before[field], value);

@@ -156,7 +156,7 @@ impl State {
             return self.migrate(etcd, subcommand);
         }
         match self.completion {
-            Completion::Works => self.etcds[etcd].set_datastore_ready(true),
+            Completion::Works => self.etcds[etcd].complete_upgrade(),
             Completion::FalseSuccess => {}
             Completion::Fails => return Err("Failed to complete the upgrade.".into()),
         }

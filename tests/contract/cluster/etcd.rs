@@ -1,0 +1,83 @@
+//! Compare-and-swap, revisions and versions.
+
+use crate::cluster::Cluster;
+
+pub fn a_write_needs_the_revision_that_was_read(cluster: &dyn Cluster) {
+    const KEY: &str = "/contract/swap";
+    assert!(!cluster.swap(KEY, 1, Some("absent is 0")));
+    assert!(cluster.swap(KEY, 0, None), "deleting what is absent");
+    assert!(cluster.swap(KEY, 0, Some("one")));
+    let first = cluster.entry(KEY).unwrap();
+    assert!(!cluster.swap(KEY, 0, Some("taken")));
+
+    cluster.put("/contract/other", "is no conflict");
+    assert!(cluster.swap(KEY, first.revision, Some("two")));
+    let second = cluster.entry(KEY).unwrap();
+    assert!(second.revision > first.revision && second.value == b"two");
+    assert!(!cluster.swap(KEY, first.revision, Some("stale")));
+    assert!(!cluster.swap(KEY, first.revision, None));
+    assert_eq!(cluster.entry(KEY), Some(second));
+}
+
+/// The charm tells a later lock from its own by how often the flag was written.
+pub fn every_write_counts_until_the_key_is_deleted(cluster: &dyn Cluster) {
+    const KEY: &str = "/contract/count";
+    let before = cluster.etcd().epoch().unwrap();
+    let write = || {
+        cluster.put(KEY, "the same");
+        cluster.entry(KEY).unwrap()
+    };
+    let [first, second] = [write(), write()];
+    assert!(cluster.swap(KEY, second.revision, None));
+    assert_eq!(cluster.entry(KEY), None);
+    let third = write();
+    assert_eq!([first.version, second.version, third.version], [1, 2, 1]);
+
+    let after = cluster.etcd().epoch().unwrap();
+    let revisions = [
+        before.revision,
+        first.revision,
+        second.revision,
+        third.revision,
+    ];
+    assert!(revisions.is_sorted_by(|a, b| a < b), "{revisions:?}");
+    assert!(after.revision >= third.revision && after.cluster == before.cluster);
+}
+
+pub fn a_range_is_sorted_bounded_and_limited(cluster: &dyn Cluster) {
+    for name in ["d", "b", "a", "c"] {
+        cluster.put(&format!("/range/{name}"), name);
+    }
+    let keys = |limit| {
+        let entries = cluster.etcd().range("/range/b", "/range/d", limit).unwrap();
+        Vec::from_iter(entries.into_iter().map(|entry| entry.key))
+    };
+    assert_eq!(keys(9), ["/range/b", "/range/c"]);
+    assert_eq!(keys(1), ["/range/b"]);
+}
+
+pub fn a_purge_is_guarded_and_keeps_to_its_prefix(cluster: &dyn Cluster) {
+    for key in ["/purge/a", "/purge/b/c", "/purged"] {
+        cluster.put(key, "x");
+    }
+    cluster.put_v2("/purge/old", "x");
+    let guard = cluster.entry("/purge/a").unwrap();
+    assert!(!cluster.purge("/purge/", "/purge/a", 0));
+    assert_eq!(cluster.entries("/purge/").len(), 2);
+
+    assert!(cluster.purge("/purge/", "/purge/a", guard.revision));
+    assert_eq!(cluster.entries("/purge/"), []);
+    assert!(cluster.entry("/purged").is_some());
+    assert_eq!(cluster.etcd().read_v2("/purge").unwrap().unwrap().len(), 1);
+}
+
+pub fn the_v2_keyspace_is_apart_and_read_by_folder(cluster: &dyn Cluster) {
+    for key in ["/old/a", "/old/b/c", "/older"] {
+        cluster.put_v2(key, "x");
+    }
+    let keys = |key| Vec::from_iter(cluster.etcd().read_v2(key).unwrap().unwrap().into_keys());
+    assert_eq!(keys("/old"), ["/old/a", "/old/b/c"]);
+    assert_eq!(keys("/old/a"), ["/old/a"]);
+    assert_eq!(keys("/absent"), [""; 0]);
+    assert_eq!(cluster.entries("/old"), []);
+}
