@@ -5,7 +5,7 @@ use crate::model::Model;
 use crate::model::archives::plugins;
 use crate::operator::{deployed, deployed_on, fresh};
 use crate::promises::PASSWORD_MARK;
-use crate::service::without_kubelet;
+use crate::service::with_a_service;
 use calico_charm::juju::Bag;
 use calico_charm::juju::State::Blocked;
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ fn passwords_are_refused_where_an_agent_is_a_service() {
         .juju
         .configure(&json!({"release": "v3.25.1"}));
     for (model, place) in [
-        (without_kubelet(), "on calico/0"),
+        (with_a_service(), "on calico/0"),
         (old_release, "at v3.25.1"),
     ] {
         model.settle();

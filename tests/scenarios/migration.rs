@@ -12,7 +12,7 @@ use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_CONTROLLER, UPGRADE_REC
 use crate::model::effect::{Effect, Interruption, Record};
 use crate::model::migration::{StartFailure, V2_READY, V2_VERSION};
 use crate::model::{Model, Unit};
-use crate::operator::{deployed_as, fresh_as};
+use crate::operator::{deployed_as, fresh_as, shared};
 use crate::promises::{is_write, trace};
 
 const POOL: &str = "/calico/v1/ipam/v4/pool/192.168.0.0-16";
@@ -37,12 +37,17 @@ fn calico_2(flavor: Flavor) -> Model {
 
 /// Taken over and with the images fetched, so that the leader's next hook begins the copy.
 fn about_to_start(flavor: Flavor, juju: u32, leader: Unit) -> Model {
-    let model = calico_2_on(flavor, juju, leader);
-    model.edit().juju.attach("calico-upgrade", b"");
-    model.settle();
-    model.edit().juju.attach("calico-upgrade", &tool());
-    model.edit().juju.log.clear();
-    model
+    shared(
+        format!("about to migrate {flavor} on juju {juju} led by {leader}"),
+        || {
+            let model = calico_2_on(flavor, juju, leader);
+            model.edit().juju.attach("calico-upgrade", b"");
+            model.settle();
+            model.edit().juju.attach("calico-upgrade", &tool());
+            model.edit().juju.log.clear();
+            model
+        },
+    )
 }
 
 fn tool() -> Vec<u8> {

@@ -1,7 +1,7 @@
 //! What an operator does to a cluster and sees of it. Unit 0 is on the control plane.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::{State as Workload, Status};
@@ -46,24 +46,35 @@ pub fn deployed_on(juju: u32, leader: Unit) -> Model {
     deployed_as(Flavor::Calico, juju, leader)
 }
 
-/// Three active units under default options. Each such cluster is deployed once and then copied.
-pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
-    static CLUSTERS: [[OnceLock<State>; 3]; 6] = [const { [const { OnceLock::new() }; 3] }; 6];
-    let deploy = || {
-        let model = fresh_as(flavor, juju, leader, &UNITS);
-        model.settle();
-        model.assert_active();
-        let mut state = model.state().clone();
-        state.juju.log.clear();
-        state
-    };
-    let cluster = &CLUSTERS[3 * flavor as usize + juju as usize - 2][leader as usize];
-    let name = format!("deployed {flavor} on juju {juju} led by {leader}");
-    Model::new(
-        cluster
-            .get_or_init(|| recording::in_file(&name, deploy))
-            .clone(),
+/// A copy of the cluster that `build` makes, which runs once for each name however many tests ask.
+pub fn shared(name: String, build: impl FnOnce() -> Model) -> Model {
+    static CLUSTERS: Mutex<BTreeMap<String, Arc<OnceLock<State>>>> = Mutex::new(BTreeMap::new());
+    let cluster = CLUSTERS
+        .lock()
+        .unwrap()
+        .entry(name.clone())
+        .or_default()
+        .clone();
+    let state = || recording::in_file(&name, build).state().clone();
+    Model::new(cluster.get_or_init(state).clone())
+}
+
+/// These units, active under default options.
+pub fn deployed_with(flavor: Flavor, juju: u32, leader: Unit, units: &[Unit]) -> Model {
+    shared(
+        format!("deployed {flavor} {units:?} on juju {juju} led by {leader}"),
+        || {
+            let model = fresh_as(flavor, juju, leader, units);
+            model.settle();
+            model.assert_active();
+            model.edit().juju.log.clear();
+            model
+        },
     )
+}
+
+pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
+    deployed_with(flavor, juju, leader, &UNITS)
 }
 
 /// On Juju 3, led from the control plane.

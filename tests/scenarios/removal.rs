@@ -6,17 +6,19 @@ use serde_json::json;
 use crate::model::effect::{Effect, Interruption, Record};
 use crate::model::machine::KUBECONFIG;
 use crate::model::{Model, Unit};
-use crate::operator::{JUJU_VERSIONS, deployed_on};
+use crate::operator::{JUJU_VERSIONS, deployed_on, shared};
 use crate::promises::{is_shared_write, is_write};
 
 /// Led by unit 1, with a peer for each unit and one that was made by hand for node 1.
 pub fn with_peers(juju: u32) -> Model {
-    let model = deployed_on(juju, 1);
-    model.attach_program("calico", "calicoctl");
-    let by_hand = json!({"node": "node-1", "peerIP": "10.0.0.9", "asNumber": 65009});
-    model.calicoctl("BGPPeer", "by-hand", by_hand);
-    model.configure(json!({"global-bgp-peers": "[{address: 10.0.0.1, as-number: 65000}]"}));
-    model
+    shared(format!("with peers on juju {juju}"), || {
+        let model = deployed_on(juju, 1);
+        model.attach_program("calico", "calicoctl");
+        let by_hand = json!({"node": "node-1", "peerIP": "10.0.0.9", "asNumber": 65009});
+        model.calicoctl("BGPPeer", "by-hand", by_hand);
+        model.configure(json!({"global-bgp-peers": "[{address: 10.0.0.1, as-number: 65000}]"}));
+        model
+    })
 }
 
 impl Model {

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::model::Model;
 use crate::model::archives::plugins;
 use crate::model::services::HOST;
-use crate::operator::fresh;
+use crate::operator::{fresh, shared};
 
 /// Led from a control plane that has no kubelet, with no hook run yet.
 pub fn without_kubelet() -> Model {
@@ -16,10 +16,18 @@ pub fn without_kubelet() -> Model {
     model
 }
 
+/// The cluster of `without_kubelet`, deployed.
+pub fn with_a_service() -> Model {
+    shared("with a service".into(), || {
+        let model = without_kubelet();
+        model.settle();
+        model
+    })
+}
+
 #[test]
 fn a_machine_with_no_kubelet_runs_a_service_that_starts_at_boot() {
-    let model = without_kubelet();
-    model.settle();
+    let model = with_a_service();
     model.assert_active();
     model.assert_settled();
     assert_eq!(model.state().agent_on(0).unwrap().workload, HOST);
@@ -33,8 +41,7 @@ fn a_machine_with_no_kubelet_runs_a_service_that_starts_at_boot() {
 
 #[test]
 fn a_service_keeps_running_until_its_next_image_is_there() {
-    let model = without_kubelet();
-    model.settle();
+    let model = with_a_service();
     model.edit().machine(0).reaches_registry = false;
     model.assert_no_restart(|| model.configure(json!({"release": "v3.30.7"})));
     model.assert_status(0, Blocked, &["node:v3.30.7", "not found"]);
@@ -65,8 +72,7 @@ fn an_early_release_needs_the_plugins_and_has_its_cni_file_from_the_charm() {
 
 #[test]
 fn a_unit_that_leaves_takes_its_service_along() {
-    let model = without_kubelet();
-    model.settle();
+    let model = with_a_service();
     model.edit().juju.remove_unit(0);
     model.settle();
     model.edit().reboot(0);

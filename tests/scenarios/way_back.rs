@@ -4,8 +4,8 @@ use crate::both_charms::for_both_charms;
 use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_FLANNEL_UNIT};
 use crate::model::juju::unit_name;
 use crate::model::{Model, Unit};
-use crate::operator::fresh_as;
-use crate::service::without_kubelet;
+use crate::operator::{fresh_as, shared};
+use crate::service::with_a_service;
 use calico_charm::flavor::Flavor;
 use calico_charm::host::paths::{ETCD_KEY, charm_folder};
 use calico_charm::juju::State::{Blocked, Waiting};
@@ -21,12 +21,15 @@ impl Model {
 
 /// A cluster before and after a refresh to the archive that is packed for takeovers.
 fn taken_over(flavor: Flavor, earlier: Earlier) -> (Model, Model) {
-    let model = fresh_as(flavor, 3, 0, &[0, 1]).left_by(earlier);
-    model.edit().juju.is_for_takeover = true;
-    let before = model.fork();
-    model.settle();
-    model.assert_active();
-    (before, model)
+    let before = fresh_as(flavor, 3, 0, &[0, 1]).left_by(earlier);
+    before.edit().juju.is_for_takeover = true;
+    let after = shared(format!("{flavor} taken over from {earlier:?}"), || {
+        let model = before.fork();
+        model.settle();
+        model.assert_active();
+        model
+    });
+    (before, after)
 }
 
 #[test]
@@ -96,8 +99,7 @@ fn a_service_gives_way_only_once_the_earlier_charm_has_written_its_own(flavor: F
 
 #[test]
 fn the_ops_charm_gets_back_a_machine_with_no_service() {
-    let model = without_kubelet();
-    model.settle();
+    let model = with_a_service();
     model.unpack_earlier_charm(0, "calico/0");
     assert_eq!(model.clear_up(0), Ok(true));
     assert_eq!(model.own_things_on(0), [""; 0]);

@@ -15,7 +15,7 @@ use crate::both_charms::for_both_charms;
 use crate::model::earlier::Earlier;
 use crate::model::migration::StartFailure;
 use crate::model::{Model, recording};
-use crate::operator::{AGENT, JUJU_VERSIONS, fresh, fresh_as};
+use crate::operator::{AGENT, JUJU_VERSIONS, deployed_with, fresh, fresh_as};
 use crate::service::without_kubelet;
 
 const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
@@ -37,9 +37,7 @@ fn pin_until_active(model: &Model, story: &str) {
 }
 
 fn running(flavor: Flavor, juju: u32) -> Model {
-    let model = fresh_as(flavor, juju, 0, &[0, 1]);
-    model.settle();
-    model
+    deployed_with(flavor, juju, 0, &[0, 1])
 }
 
 fn deployment(flavor: Flavor) {
