@@ -1,9 +1,10 @@
 //! Options that are bad or only respelled change nothing, and the last good ones stay in force.
 
-use crate::model::calico::key;
-use crate::operator::{AGENT, deployed};
 use calico_charm::juju::State::Blocked;
 use serde_json::json;
+
+use crate::model::calico::key;
+use crate::operator::{AGENT, deployed};
 
 #[test]
 fn bad_options_change_nothing_not_even_the_good_ones_beside_them() {

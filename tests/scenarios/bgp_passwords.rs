@@ -1,14 +1,15 @@
 //! BGP passwords go from a Juju secret to the agents, and nowhere else.
 
+use calico_charm::juju::Bag;
+use calico_charm::juju::State::Blocked;
+use serde_json::{Value, json};
+
 use crate::bgp::ROUTER;
 use crate::model::Model;
 use crate::model::archives::plugins;
 use crate::operator::{deployed, deployed_on, fresh};
 use crate::promises::PASSWORD_MARK;
 use crate::service::with_a_service;
-use calico_charm::juju::Bag;
-use calico_charm::juju::State::Blocked;
-use serde_json::{Value, json};
 
 pub const SECRET: &str = "secret:cv2h5k7mp25c77tq0v3g";
 

@@ -1,11 +1,12 @@
 //! A change of canal's pod range, which costs pods their addresses and so needs confirming.
 
-use crate::canal::deployed;
-use crate::model::flannel::CONFIG;
-use crate::operator::fresh_as;
 use calico_charm::flavor::Flavor::Canal;
 use calico_charm::juju::State::Blocked;
 use serde_json::json;
+
+use crate::canal::deployed;
+use crate::model::flannel::CONFIG;
+use crate::operator::fresh_as;
 
 #[test]
 fn a_new_range_is_refused_until_it_is_confirmed() {

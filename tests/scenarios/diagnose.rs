@@ -1,7 +1,8 @@
 //! The `diagnose` action.
 
-use crate::operator::{UNITS, deployed};
 use serde_json::json;
+
+use crate::operator::{UNITS, deployed};
 
 #[test]
 fn diagnose_lists_every_check_worst_first_and_changes_nothing() {

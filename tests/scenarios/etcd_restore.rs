@@ -1,9 +1,10 @@
 //! An etcd that was restored or replaced may lack the addresses of running pods.
 
-use crate::model::etcd::Server;
-use crate::operator::deployed;
 use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
+
+use crate::model::etcd::Server;
+use crate::operator::deployed;
 
 #[test]
 fn a_restored_datastore_blocks_until_the_pods_that_it_lacks_are_gone() {

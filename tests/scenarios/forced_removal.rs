@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::operator::JUJU_VERSIONS;
-use crate::operator::deployed;
+use crate::operator::{JUJU_VERSIONS, deployed};
 use crate::removal::with_peers;
 
 #[test]

@@ -1,9 +1,10 @@
 //! Another CNI plugin or the other charm, on the same machine or the same etcd.
 
-use crate::operator::{FLAVORS, deployed, fresh_as};
-use crate::promises::concerns_only_the_timer;
 use calico_charm::juju::State::Blocked;
 use serde_json::json;
+
+use crate::operator::{FLAVORS, deployed, fresh_as};
+use crate::promises::concerns_only_the_timer;
 
 #[test]
 fn a_plugin_whose_file_comes_first_is_named() {

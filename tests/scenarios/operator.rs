@@ -230,15 +230,14 @@ impl Model {
         records
     }
 
-    /// Those of the timer between hooks count too.
+    /// The charm's writes during `act`, with those of the timer between hooks.
     pub fn writes_of(&self, act: impl FnOnce()) -> Vec<Effect> {
         let start = self.state().journal.len();
         act();
-        let records = self.state().journal[start..].to_vec().into_iter();
-        records
-            .filter(promises::is_write)
-            .map(|record| record.effect)
-            .collect()
+        let state = self.state();
+        let records = state.journal[start..].iter();
+        let writes = records.filter(|record| promises::is_write(record));
+        writes.map(|record| record.effect.clone()).collect()
     }
 
     /// The owner of each pod that was made during `act`, but for those that only pull images.

@@ -1,10 +1,11 @@
 //! A lock that no upgrade accounts for stays, until the `upgrade-complete` action lifts it.
 
-use crate::both_charms::for_both_charms;
-use crate::operator::{JUJU_VERSIONS, deployed_as};
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
+
+use crate::both_charms::for_both_charms;
+use crate::operator::{JUJU_VERSIONS, deployed_as};
 
 fn a_lock_with_no_record_stays_until_the_action_is_run(flavor: Flavor) {
     for juju in JUJU_VERSIONS {

@@ -9,7 +9,6 @@ use crate::both_charms::for_both_charms;
 use crate::model::Model;
 use crate::model::earlier::Earlier;
 use crate::model::machine::Machine;
-
 use crate::operator::{JUJU_VERSIONS, UNITS, deployed_as, fresh_as};
 use crate::promises::CONTROLLER;
 

@@ -8,7 +8,6 @@ use crate::model::calico::key;
 use crate::model::effect::Effect;
 use crate::model::juju::unit_name;
 use crate::model::{Model, Unit};
-
 use crate::operator::{AGENT, JUJU_VERSIONS, UNITS, deployed, deployed_on};
 use crate::promises::{CONTROLLER, concerns_only_the_timer};
 

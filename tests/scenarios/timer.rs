@@ -1,11 +1,12 @@
 //! The timer notices a change with no hook, and a status keeps the time when its trouble began.
 
-use crate::model::Model;
-use crate::operator::{FLAVORS, deployed, deployed_as};
 use calico_charm::juju::State::{Blocked, Waiting};
 use calico_charm::remote::Fault;
 use jiff::SignedDuration;
 use serde_json::json;
+
+use crate::model::Model;
+use crate::operator::{FLAVORS, deployed, deployed_as};
 
 impl Model {
     /// The time in a message.

@@ -1,15 +1,16 @@
 //! A refresh back to an earlier charm, after which the timer clears up.
 
+use calico_charm::flavor::Flavor;
+use calico_charm::host::paths::{ETCD_KEY, charm_folder};
+use calico_charm::juju::State::{Blocked, Waiting};
+use serde_json::json;
+
 use crate::both_charms::for_both_charms;
 use crate::model::earlier::{Earlier, OLD_AGENT_UNIT, OLD_FLANNEL_UNIT};
 use crate::model::juju::unit_name;
 use crate::model::{Model, Unit};
 use crate::operator::{fresh_as, shared};
 use crate::service::with_a_service;
-use calico_charm::flavor::Flavor;
-use calico_charm::host::paths::{ETCD_KEY, charm_folder};
-use calico_charm::juju::State::{Blocked, Waiting};
-use serde_json::json;
 
 impl Model {
     fn unpack_reactive_charm(&self, unit: Unit) {
