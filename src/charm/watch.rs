@@ -97,7 +97,7 @@ fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
             if wait > PERIOD {
                 break;
             }
-            std::thread::sleep(Duration::from_millis(500));
+            host.sleep(Duration::from_millis(500));
         } else if last_rung.replace(due) == Some(due) {
             return Err("the charm ran and left its alarm as it was".into());
         } else {

@@ -139,6 +139,10 @@ impl Host for LocalHost {
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
 }
 
 #[cfg(test)]

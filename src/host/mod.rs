@@ -10,6 +10,7 @@ pub mod systemd;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -40,6 +41,7 @@ pub trait Host {
     /// Where the running charm binary is.
     fn own_program(&self) -> io::Result<PathBuf>;
     fn now(&self) -> Timestamp;
+    fn sleep(&self, time: Duration);
 }
 
 /// Enough to notice that a file was replaced, without reading it.

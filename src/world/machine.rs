@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -47,6 +48,11 @@ impl World {
     /// Negative if the clock has gone back.
     pub fn age_of(&self, then: Timestamp) -> SignedDuration {
         self.now().duration_since(then)
+    }
+
+    /// Only for an action. No hook waits.
+    pub fn sleep(&self, time: Duration) {
+        self.host.sleep(time);
     }
 
     pub fn architecture(&self) -> Architecture {

@@ -1,10 +1,11 @@
 //! What an operator does to a cluster and sees of it. Unit 0 is on the control plane.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::{State as Workload, Status};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::model::archives::{AMD64, archive, plugins, program};
@@ -45,24 +46,35 @@ pub fn deployed_on(juju: u32, leader: Unit) -> Model {
     deployed_as(Flavor::Calico, juju, leader)
 }
 
-/// Three active units under default options. Each such cluster is deployed once and then copied.
-pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
-    static CLUSTERS: [[OnceLock<State>; 3]; 6] = [const { [const { OnceLock::new() }; 3] }; 6];
-    let deploy = || {
-        let model = fresh_as(flavor, juju, leader, &UNITS);
-        model.settle();
-        model.assert_active();
-        let mut state = model.state().clone();
-        state.juju.log.clear();
-        state
-    };
-    let cluster = &CLUSTERS[3 * flavor as usize + juju as usize - 2][leader as usize];
-    let name = format!("deployed {flavor} on juju {juju} led by {leader}");
-    Model::new(
-        cluster
-            .get_or_init(|| recording::in_file(&name, deploy))
-            .clone(),
+/// A copy of the cluster that `build` makes, which runs once for each name however many tests ask.
+pub fn shared(name: String, build: impl FnOnce() -> Model) -> Model {
+    static CLUSTERS: Mutex<BTreeMap<String, Arc<OnceLock<State>>>> = Mutex::new(BTreeMap::new());
+    let cluster = CLUSTERS
+        .lock()
+        .unwrap()
+        .entry(name.clone())
+        .or_default()
+        .clone();
+    let state = || recording::in_file(&name, build).state().clone();
+    Model::new(cluster.get_or_init(state).clone())
+}
+
+/// These units, active under default options.
+pub fn deployed_with(flavor: Flavor, juju: u32, leader: Unit, units: &[Unit]) -> Model {
+    shared(
+        format!("deployed {flavor} {units:?} on juju {juju} led by {leader}"),
+        || {
+            let model = fresh_as(flavor, juju, leader, units);
+            model.settle();
+            model.assert_active();
+            model.edit().juju.log.clear();
+            model
+        },
     )
+}
+
+pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
+    deployed_with(flavor, juju, leader, &UNITS)
 }
 
 /// On Juju 3, led from the control plane.
@@ -107,6 +119,13 @@ impl Model {
 
     pub fn update_status(&self) {
         self.wait_minutes(0);
+    }
+
+    /// No hook is fired: all that happens is the timer's doing.
+    pub fn idle(&self, minutes: i64) {
+        self.settle_kubernetes();
+        self.edit().now += SignedDuration::from_mins(minutes);
+        self.settle();
     }
 
     pub fn lock_datastore(&self) {
@@ -211,15 +230,14 @@ impl Model {
         records
     }
 
-    /// Those of the timer between hooks count too.
+    /// The charm's writes during `act`, with those of the timer between hooks.
     pub fn writes_of(&self, act: impl FnOnce()) -> Vec<Effect> {
         let start = self.state().journal.len();
         act();
-        let records = self.state().journal[start..].to_vec().into_iter();
-        records
-            .filter(promises::is_write)
-            .map(|record| record.effect)
-            .collect()
+        let state = self.state();
+        let records = state.journal[start..].iter();
+        let writes = records.filter(|record| promises::is_write(record));
+        writes.map(|record| record.effect.clone()).collect()
     }
 
     /// The owner of each pod that was made during `act`, but for those that only pull images.
@@ -246,7 +264,7 @@ impl Model {
     #[track_caller]
     pub fn assert_settled(&self) {
         let mut records = self.records_of(|| self.update_status());
-        records.retain(promises::breaks_silence);
+        records.retain(promises::is_more_than_status);
         assert!(records.is_empty(), "{records:#?}\n{}", trace(&self.state()));
     }
 }

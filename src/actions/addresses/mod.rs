@@ -5,7 +5,7 @@ mod audit;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
-use std::thread;
+
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -43,7 +43,7 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
     let mut findings = first.findings;
     // Pods come and go between reading the one and the other.
     if findings != Findings::default() {
-        thread::sleep(BETWEEN_COMPARISONS);
+        world.sleep(BETWEEN_COMPARISONS);
         findings = findings.confirmed_by(&compare(world)?.findings);
     }
     Ok(results([

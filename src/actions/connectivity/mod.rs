@@ -10,7 +10,7 @@ mod sites;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::thread;
+
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
@@ -202,7 +202,7 @@ fn run_pods<T>(
         let is_busy = |pod: &Pod| read(pod).is_none() && !pod.has_ended();
         if pods.iter().filter_map(|(_, pod)| find(pod)).any(is_busy) && started.elapsed() < timeout
         {
-            thread::sleep(POLL);
+            world.sleep(POLL);
             continue;
         }
         let outcome = |pod: &Object| {

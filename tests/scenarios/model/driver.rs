@@ -16,10 +16,10 @@ use serde_json::Value;
 use super::effect::{BETWEEN_HOOKS, Kill, Run, RunState};
 use super::juju::{APPLICATION, Hook, unit_name};
 use super::recording::record;
-use super::{Model, State, Unit, logbook};
+use super::{Model, State, Unit, log_capture};
 use crate::promises;
 
-/// Far more than any scenario needs.
+/// Rounds of `settle`: far more than any scenario needs, so reaching it means a loop.
 const MAX_STEPS: usize = 500;
 const BETWEEN_TICKS: SignedDuration = SignedDuration::from_secs(5);
 
@@ -73,19 +73,24 @@ impl Model {
         Some(outcome)
     }
 
-    /// The same, for a charm that does nothing.
+    /// Takes the next hook that Juju owes a unit as done, without running the charm.
     #[allow(dead_code, reason = "only the contract tests use it")]
     pub fn skip_next_hook(&self, unit: Unit) -> Option<Hook> {
         self.begin_next_hook(unit)
             .inspect(|hook| self.finish_hook(unit, hook))
     }
 
-    /// `juju-exec`, of something else than the charm.
+    /// Runs `command` with the unit's hook tools, as `juju-exec` does.
     #[allow(dead_code, reason = "only the contract tests use it")]
     pub fn exec(&self, unit: Unit, command: &mut dyn FnMut(&dyn Juju)) {
         let run = self.prepare(unit, &Hook::named("exec"), None);
         command(&run);
         run.commit().unwrap();
+    }
+
+    /// The unit's host and its way to both servers, outside any hook.
+    pub fn between_hooks(&self, unit: Unit) -> Run {
+        self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None)
     }
 
     fn begin_next_hook(&self, unit: Unit) -> Option<Hook> {
@@ -109,7 +114,11 @@ impl Model {
     pub fn settle(&self) {
         for _ in 0..MAX_STEPS {
             let moved = self.run_owed_hooks() | self.edit().step_cluster();
-            if !(moved || self.ring_alarms() || self.edit().step_cluster() || self.check_health()) {
+            if !(moved
+                || self.run_pending_work()
+                || self.edit().step_cluster()
+                || self.check_health())
+            {
                 return;
             }
         }
@@ -155,15 +164,15 @@ impl Model {
     }
 
     /// The world as the timer opens it. `None` before the unit's first hook.
-    pub fn between_hooks(&self, unit: Unit) -> Option<Executor> {
-        let run = self.prepare(unit, &Hook::named(BETWEEN_HOOKS), None);
+    pub fn open(&self, unit: Unit) -> Option<Executor> {
+        let run = self.between_hooks(unit);
         let (host, connector) = (Box::new(run.clone()), Box::new(run.clone()));
         Executor::between_hooks(host, connector, &run.context.unit, options::choose)
     }
 
     /// The timer's first step. Says whether the unit has stopped running the charm.
     pub fn clear_up(&self, unit: Unit) -> Seen<bool> {
-        self.between_hooks(unit)
+        self.open(unit)
             .map_or(Ok(false), |mut executor| departure::clear_up(&mut executor))
     }
 
@@ -177,7 +186,7 @@ impl Model {
         entries.count() > 0
     }
 
-    /// Gives the hook that it ran, if it ran one.
+    /// One round of a unit's timer. Gives the hook that the timer ran, if it ran one.
     pub fn check_health_of(&self, unit: Unit) -> Option<Outcome> {
         let timer = format!("calico-charm-calico-{unit}.timer");
         self.state().machines[&unit].active_services.get(&timer)?;
@@ -188,12 +197,12 @@ impl Model {
             error.clone().map_or(Ok(()), Err)
         };
         // As on a machine, the next round follows one that failed.
-        let _ = watch::check_health(|| self.between_hooks(unit), enter);
+        let _ = watch::check_health(|| self.open(unit), enter);
         outcome
     }
 
-    /// Says whether that got any work done.
-    fn ring_alarms(&self) -> bool {
+    /// Runs the `tick` hook on each unit that has work pending. Says whether any was done or failed.
+    fn run_pending_work(&self) -> bool {
         self.edit().now += BETWEEN_TICKS;
         let start = self.state().journal.len();
         let mut failed = false;
@@ -217,7 +226,7 @@ impl Model {
             is_for_takeover: self.state().juju.is_for_takeover,
         };
         let charm = AssertUnwindSafe(|| dispatch(run.context.clone(), archive, ports));
-        let (ending, log) = logbook::during(|| catch_unwind(charm));
+        let (ending, log) = log_capture::during(|| catch_unwind(charm));
         set_busy(false);
         let error = match ending {
             Ok(Ok(())) => run.commit().err(),
@@ -263,7 +272,6 @@ impl Model {
                 .agents
                 .get(&unit)
                 .map(|it| it.principal.parse().unwrap()),
-
             model_name: "k8s".into(),
             model_uuid: "6d1f6c1e-3a5b-4c7d-8e9f-0a1b2c3d4e5f".into(),
             juju_major: juju.major,
@@ -286,7 +294,7 @@ impl Model {
             result: Default::default(),
             deposed: (!led).into(),
             disturbed: false.into(),
-            late_doubts: Default::default(),
+            late_reasons: Default::default(),
             requests: 0.into(),
         }))
     }

@@ -11,12 +11,12 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Blocked, Maintenance};
 use serde_json::json;
 
-use crate::bgp::SECRET;
+use crate::bgp_passwords::SECRET;
 use crate::both_charms::for_both_charms;
 use crate::model::earlier::Earlier;
-use crate::model::migration::Mishap;
+use crate::model::migration::StartFailure;
 use crate::model::{Model, recording};
-use crate::operator::{AGENT, JUJU_VERSIONS, fresh, fresh_as};
+use crate::operator::{AGENT, JUJU_VERSIONS, deployed_with, fresh, fresh_as};
 use crate::service::without_kubelet;
 
 const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
@@ -38,9 +38,7 @@ fn pin_until_active(model: &Model, story: &str) {
 }
 
 fn running(flavor: Flavor, juju: u32) -> Model {
-    let model = fresh_as(flavor, juju, 0, &[0, 1]);
-    model.settle();
-    model
+    deployed_with(flavor, juju, 0, &[0, 1])
 }
 
 fn deployment(flavor: Flavor) {
@@ -116,7 +114,10 @@ fn left_by(flavor: Flavor, leader: u32, earlier: Earlier) -> Model {
 
 fn migration_whose_first_copy_dies(flavor: Flavor) {
     let model = left_by(flavor, 1, Earlier::Calico2);
-    model.edit().start_mishaps.push_back(Mishap::Dies(3));
+    model
+        .edit()
+        .start_failures
+        .push_back(StartFailure::Killed(3));
     pin(&model, "migration", || {
         model.settle();
         model.wait_minutes(10);
@@ -243,8 +244,7 @@ fn new_credentials_with_a_node_down_and_then_an_image_that_is_missing() {
 fn a_timer_whose_hook_changes_nothing() {
     let model = running(Flavor::Calico, 3);
     model.lock_datastore();
-    let lines =
-        recording::lines_of(|| watch::check_health(|| model.between_hooks(1), || Ok(())).unwrap());
+    let lines = recording::lines_of(|| watch::check_health(|| model.open(1), || Ok(())).unwrap());
     let note = lines.iter().find(|line| line.starts_with("file write"));
     assert_pinned("calico-timer", note.unwrap());
 }

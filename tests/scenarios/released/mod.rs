@@ -13,7 +13,7 @@ use std::{env, fs};
 use calico_charm::flavor::Flavor;
 use serde_json::{Value, json};
 
-use crate::bgp::SECRET;
+use crate::bgp_passwords::SECRET;
 use crate::model::Model;
 use crate::model::earlier::Earlier;
 use crate::operator::{fresh, fresh_as};
@@ -128,10 +128,7 @@ fn refresh_from_each_release(name: &str, model: &Model) {
         let before: Stored = serde_json::from_slice(&record).unwrap();
         before.lay_over(&mut model.edit());
         for unit in model.live_units() {
-            assert!(
-                model.between_hooks(unit).is_some(),
-                "the state files do not open"
-            );
+            assert!(model.open(unit).is_some(), "the state files do not open");
         }
         let states = || Vec::from_iter(model.live_units().iter().map(|it| model.status(*it).state));
         let states_before = states();
