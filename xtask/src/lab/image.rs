@@ -37,8 +37,19 @@ pub(super) fn write_image(sandbox: &Sandbox, name: &str, image: &Image) -> Resul
     let base = busybox_entries()?;
     let base = base.iter().filter(|entry| !is_replaced(entry));
     append_directory(&mut entries, "tmp", 0o1777)?;
-    for entry in base.chain(&image.entries) {
+    for entry in base {
         append(&mut entries, entry)?;
+    }
+    for (index, entry) in image.entries.iter().enumerate() {
+        // The stand-in has several names in an image, and each copy is hashed on every machine.
+        let earlier = &image.entries[..index];
+        match earlier.iter().find(|other| is_same_file(other, entry)) {
+            Some(first) => {
+                let mut header = header(EntryType::Link, entry.mode, entry.uid);
+                entries.append_link(&mut header, &entry.path, &first.path)?;
+            }
+            None => append(&mut entries, entry)?,
+        }
     }
     entries.finish()?;
 
@@ -99,6 +110,11 @@ fn file(path: &str, mode: u32, bytes: Vec<u8>) -> Entry {
         uid: 0,
         content: Content::File(bytes),
     }
+}
+
+fn is_same_file(one: &Entry, other: &Entry) -> bool {
+    (one.mode, one.uid) == (other.mode, other.uid)
+        && matches!((&one.content, &other.content), (Content::File(a), Content::File(b)) if a == b)
 }
 
 fn append(archive: &mut Builder<impl Write>, entry: &Entry) -> io::Result<()> {

@@ -113,6 +113,8 @@ impl Kubernetes {
         let program = Components::get()?.kubernetes.program("kubectl")?;
         let mut kubectl = self.sandbox.command(program);
         kubectl.arg(format!("--kubeconfig={LAB_USER}.kubeconfig"));
+        // Waits call it every second, and Go's collector and idle threads are a third of its cost.
+        kubectl.envs([("GOGC", "off"), ("GOMEMLIMIT", "1GiB"), ("GOMAXPROCS", "1")]);
         Ok(kubectl)
     }
 

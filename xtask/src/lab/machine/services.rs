@@ -69,9 +69,11 @@ disable_hugetlb_controller = true
 
     fn start_service(&self, name: &str, kind: &str, command: &str) -> Result<()> {
         // On cgroup v2, Delegate= is what makes systemd keep every controller enabled for pods.
+        // GOGC trades memory for CPU, which a lab is short of.
         let unit = format!(
             "[Service]\nType={kind}\nExecStart={command}\nRestart=always\nRestartSec=1\n\
-             KillMode=process\nDelegate=yes\n\n[Install]\nWantedBy=multi-user.target\n"
+             KillMode=process\nDelegate=yes\nEnvironment=GOGC=400\n\n\
+             [Install]\nWantedBy=multi-user.target\n"
         );
         self.write_file(&format!("/etc/systemd/system/{name}.service"), unit)?;
         self.exec(&format!("systemctl enable --now {name}"))?;

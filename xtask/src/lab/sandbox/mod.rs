@@ -85,6 +85,8 @@ impl Sandbox {
         command.env_clear();
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", &self.dir);
+        // The servers are Go programs. A lab is short of CPU, not memory, so they collect less often.
+        command.env("GOGC", "400");
         command
     }
 
