@@ -4,19 +4,18 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
-use xtask::lab::{Config, Lab};
+use xtask::lab::Lab;
 
 use crate::support::juju::{self, LEADER};
-use crate::support::{CONTROL_PLANE, WORKER, deployed, steps, workloads};
+use crate::support::{CONTROL_PLANE, WORKER, steps, workloads};
 
 const CHECK: &str = "check-connectivity";
 const BLOCKS: &str = "/calico/ipam/v2/assignment/";
 
-#[test]
-fn the_actions_find_broken_paths_and_stray_addresses() -> Result<()> {
-    let lab = deployed(Config::default(), &[])?;
+/// `monitoring` runs this in its lab. No pod may have been started yet.
+pub fn the_actions_find_broken_paths_and_stray_addresses(lab: &Lab) -> Result<()> {
     steps!(
-        &lab,
+        lab,
         [
             every_path_of_a_healthy_cluster_works,
             a_narrow_link_fails_only_full_size_packets_and_only_one_way,

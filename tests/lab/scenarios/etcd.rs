@@ -1,28 +1,16 @@
-//! Changes on etcd's side of the relation reach every consumer.
+//! Changes on etcd's side of the relation reach every consumer. `outages` runs these steps in its lab.
 
 use anyhow::Result;
-use xtask::lab::{APPLICATION, Config, Credentials, ETCD_APPLICATION, Lab};
+use xtask::lab::{APPLICATION, Credentials, ETCD_APPLICATION, Lab};
 
 use crate::support::silence::assert_silent;
 use crate::support::workloads::{self, PodHistory};
-use crate::support::{WORKER, converge, deployed, juju, steps};
+use crate::support::{WORKER, converge, juju};
 
-const RESTORED: &str = "restored-etcd";
+/// The etcd application that is related in the end.
+pub const RESTORED: &str = "restored-etcd";
 
-#[test]
-fn every_consumer_follows_etcd() -> Result<()> {
-    let lab = deployed(Config::default(), &[])?;
-    steps!(
-        &lab,
-        [
-            a_new_certificate_of_x509_version_1_restarts_each_consumer_once,
-            a_second_relation_is_unused_until_the_first_is_removed,
-        ]
-    );
-    Ok(())
-}
-
-fn a_new_certificate_of_x509_version_1_restarts_each_consumer_once(lab: &Lab) -> Result<()> {
+pub fn a_new_certificate_of_x509_version_1_restarts_each_consumer_once(lab: &Lab) -> Result<()> {
     let pods = PodHistory::read(lab)?;
     let credentials = lab.issue_x509_v1_certificate()?;
     lab.publish_etcd_credentials(ETCD_APPLICATION, &credentials)?;
@@ -32,7 +20,7 @@ fn a_new_certificate_of_x509_version_1_restarts_each_consumer_once(lab: &Lab) ->
     assert_in_use(lab, ETCD_APPLICATION, &credentials)
 }
 
-fn a_second_relation_is_unused_until_the_first_is_removed(lab: &Lab) -> Result<()> {
+pub fn a_second_relation_is_unused_until_the_first_is_removed(lab: &Lab) -> Result<()> {
     lab.add_etcd(RESTORED, 2)?;
     lab.relate_etcd(RESTORED)?;
     let credentials = lab.renew_etcd_certificate(RESTORED)?;

@@ -6,31 +6,12 @@
 use anyhow::Result;
 use xtask::lab::{APPLICATION, Config, ETCD_APPLICATION, Lab, Workload};
 
-use crate::support::{WORKER, calico, configure, converge, deployed, juju, steps};
+use crate::support::{WORKER, calico, configure, converge, juju, steps};
 
 const CIDR: &str = "192.168.0.0/16";
 
 #[test]
-fn an_outage_is_named_and_passes_unaided() -> Result<()> {
-    let lab = deployed(Config::default(), &[])?;
-    steps!(
-        &lab,
-        [
-            the_datastore_is_locked,
-            etcd_is_down,
-            etcd_hangs,
-            the_api_server_is_down,
-            the_api_server_hangs,
-            etcd_hangs_under_the_api_server_too,
-            no_agent_is_ready,
-            the_etcd_relation_is_removed,
-        ]
-    );
-    Ok(())
-}
-
-#[test]
-fn bad_input_is_named_and_odd_input_is_understood() -> Result<()> {
+fn bad_input_and_outages_are_named_and_pass_unaided() -> Result<()> {
     let lab = Lab::start(Config::default())?;
     steps!(
         &lab,
@@ -43,6 +24,14 @@ fn bad_input_is_named_and_odd_input_is_understood() -> Result<()> {
             the_list_of_peers_is_empty_text,
             a_unit_number_is_quoted,
             there_are_two_ipv4_ranges,
+            the_datastore_is_locked,
+            etcd_is_down,
+            etcd_hangs,
+            the_api_server_is_down,
+            the_api_server_hangs,
+            etcd_hangs_under_the_api_server_too,
+            no_agent_is_ready,
+            the_etcd_relation_is_removed,
             the_range_changes_under_a_pod,
         ]
     );

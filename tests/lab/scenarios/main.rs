@@ -24,4 +24,3 @@ mod rollout;
 mod stuck_upgrade;
 mod support;
 mod takeover;
-mod timer;

@@ -9,6 +9,7 @@ use juju_standin::Endpoint;
 use serde_json::{Value, json};
 use xtask::lab::{APPLICATION, Config, Lab};
 
+use crate::connectivity;
 use crate::support::silence::assert_silent;
 use crate::support::{CONTROL_PLANE, calico, converge, deployed, juju, steps, workloads};
 
@@ -34,7 +35,7 @@ const ALERTS: [(&str, u32, &str, &str, &str); 10] = [
 ];
 
 #[test]
-fn prometheus_takes_what_the_charm_offers() -> Result<()> {
+fn prometheus_takes_what_the_charm_offers_and_connectivity_is_checked() -> Result<()> {
     let lab = deployed(Config::default(), &[])?;
     steps!(
         &lab,
@@ -47,7 +48,9 @@ fn prometheus_takes_what_the_charm_offers() -> Result<()> {
             removing_the_relation_undoes_it_all,
         ]
     );
-    Ok(())
+    // Prometheus would go on using CPU.
+    lab.machine(MACHINE).exec("systemctl stop collector")?;
+    connectivity::the_actions_find_broken_paths_and_stray_addresses(&lab)
 }
 
 fn offer(lab: &Lab) -> Result<Value> {

@@ -4,8 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::lab::{APPLICATION, Config, ETCD_APPLICATION, Lab, Workload};
+use xtask::lab::{APPLICATION, Config, Lab, Workload};
 
+use crate::etcd::{
+    RESTORED, a_new_certificate_of_x509_version_1_restarts_each_consumer_once,
+    a_second_relation_is_unused_until_the_first_is_removed,
+};
 use crate::support::juju::{self, LEADER};
 use crate::support::workloads::{self, AGENT};
 use crate::support::{CONTROL_PLANE, WORKER, converge, deployed, steps};
@@ -14,11 +18,13 @@ const LONGEST_HOOK: Duration = Duration::from_secs(20);
 const UNLOCK: &str = "upgrade-complete";
 
 #[test]
-fn no_unit_is_active_during_an_outage() -> Result<()> {
+fn every_consumer_follows_etcd_and_no_unit_is_active_during_an_outage() -> Result<()> {
     let lab = deployed(Config::default(), &[])?;
     steps!(
         &lab,
         [
+            a_new_certificate_of_x509_version_1_restarts_each_consumer_once,
+            a_second_relation_is_unused_until_the_first_is_removed,
             a_lock_with_no_record_stays_until_the_action_is_run,
             the_action_needs_force_while_the_agents_are_down,
             a_hook_ends_in_time_with_both_servers_hanging,
@@ -29,6 +35,8 @@ fn no_unit_is_active_during_an_outage() -> Result<()> {
 }
 
 fn a_lock_with_no_record_stays_until_the_action_is_run(lab: &Lab) -> Result<()> {
+    lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
+    converge(lab)?;
     lab.etcd().lock_datastore()?;
     juju::repeat_hooks(lab)?;
     lab.juju().set_leader(&lab.unit(WORKER)?)?;
@@ -86,7 +94,7 @@ fn a_hook_ends_in_time_with_both_servers_hanging(lab: &Lab) -> Result<()> {
 }
 
 fn a_missing_etcd_relation_blocks(lab: &Lab) -> Result<()> {
-    let relation = lab.juju().relation_between(APPLICATION, ETCD_APPLICATION)?;
+    let relation = lab.juju().relation_between(APPLICATION, RESTORED)?;
     lab.juju().remove_relation(relation)?;
     lab.juju().settle()?;
     juju::assert_all(lab, Workload::Blocked, &["etcd"])?;

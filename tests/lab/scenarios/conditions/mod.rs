@@ -1,6 +1,9 @@
 //! Conditions whose evidence comes from a real kubelet, scheduler and BIRD, and the timer that
 //! notices them. No step fires a hook to have a fault seen, or its end.
 
+// Scenarios start in the order of their names. This one mostly sleeps, so it must not come last.
+mod timer;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
