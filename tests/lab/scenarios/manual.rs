@@ -61,6 +61,7 @@ fn calico_is_deployed_and_removed() -> Result<()> {
 }
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn canal_is_deployed_and_removed() -> Result<()> {
     deploy_and_remove(&Lab::start(Config::for_charm(Charm::Canal))?)
 }
@@ -143,6 +144,7 @@ pub fn wait_until_nothing_of_ours_runs(lab: &Lab) -> Result<()> {
 }
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn on_juju_4_canal_is_deployed_and_removed_under_other_names() -> Result<()> {
     let lab = &Lab::start(Config {
         juju: JujuChoice::Version(Version::V4_0),
@@ -189,6 +191,7 @@ fn the_ops_charm_is_taken_over_given_back_and_taken_over_for_good() -> Result<()
 }
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn on_juju_4_the_ops_charm_is_removed_and_this_one_deployed() -> Result<()> {
     let lab = &Lab::start(Config {
         juju: JujuChoice::Version(Version::V4_0),
@@ -218,12 +221,14 @@ fn on_juju_4_the_ops_charm_is_removed_and_this_one_deployed() -> Result<()> {
 }
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn the_reactive_calico_is_taken_over_and_given_back() -> Result<()> {
     let lab = &Lab::start(Config::default())?;
     there_and_back(lab, Generation::Reactive)?.assert_undisturbed(lab)
 }
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn canal_is_taken_over_given_back_and_taken_over_again() -> Result<()> {
     let lab = &Lab::start(Config::for_charm(Charm::Canal))?;
     let bystander = there_and_back(lab, Generation::Reactive)?;

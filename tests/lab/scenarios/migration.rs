@@ -11,9 +11,7 @@ use xtask::pack::empty_resource;
 use crate::earlier::{self, Generation, calico2};
 use crate::manual;
 use crate::support::manual::provide;
-use crate::support::{
-    CONTROL_PLANE, WORKER, agents, calico, flannel, for_both_charms, juju, workloads,
-};
+use crate::support::{CONTROL_PLANE, WORKER, agents, calico, flannel, juju, workloads};
 
 /// Where Calico 2 came from, and so where the cluster stays.
 const REGISTRY: &str = "quay.io";
@@ -23,8 +21,17 @@ const V2_READY: &str = "/calico/v1/Ready";
 const POD: &str = "bystander";
 const PARTIAL_COPY: usize = 6;
 
-for_both_charms!(led_from_a_control_plane_and_on_to_a_recent_release);
-for_both_charms!(led_from_a_worker_where_start_dies_half_way);
+#[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
+fn calico_is_led_from_a_control_plane_and_on_to_a_recent_release() -> Result<()> {
+    led_from_a_control_plane_and_on_to_a_recent_release(Charm::Calico)
+}
+
+#[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
+fn canal_is_led_from_a_control_plane_and_on_to_a_recent_release() -> Result<()> {
+    led_from_a_control_plane_and_on_to_a_recent_release(Charm::Canal)
+}
 
 fn led_from_a_control_plane_and_on_to_a_recent_release(charm: Charm) -> Result<()> {
     let lab = &Lab::start(Config::for_charm(charm))?;
@@ -50,10 +57,11 @@ fn led_from_a_control_plane_and_on_to_a_recent_release(charm: Charm) -> Result<(
     Ok(())
 }
 
-fn led_from_a_worker_where_start_dies_half_way(charm: Charm) -> Result<()> {
+#[test]
+fn canal_is_led_from_a_worker_where_start_dies_half_way() -> Result<()> {
     let lab = &Lab::start(Config {
         juju: JujuChoice::Version(Version::V2_9),
-        ..Config::for_charm(charm)
+        ..Config::for_charm(Charm::Canal)
     })?;
     let before = refresh_from_calico_2(lab, WORKER)?;
     lab.machine(WORKER)

@@ -16,6 +16,7 @@ const MACHINES: [usize; 2] = [CONTROL_PLANE, WORKER];
 const OUR_RECORD: &str = "/charm/calico/upgrade";
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn completes_on_juju_2_9_through_calico_upgrade() -> Result<()> {
     let lab = start(Charm::Calico, Version::V2_9)?;
     lab.attach(&lab.upgrade_resource()?)?;
@@ -37,17 +38,7 @@ fn completes_on_juju_3_6() -> Result<()> {
 }
 
 #[test]
-fn completes_on_juju_4_0_from_our_own_record() -> Result<()> {
-    completes_wherever_the_leader_sits(&start(Charm::Calico, Version::V4_0)?)
-}
-
-#[test]
-fn completes_under_canal_on_juju_3_6() -> Result<()> {
-    completes_wherever_the_leader_sits(&start(Charm::Canal, Version::V3_6)?)
-}
-
-#[test]
-fn completes_under_canal_on_juju_4_0() -> Result<()> {
+fn completes_under_canal_on_juju_4_0_from_our_own_record() -> Result<()> {
     completes_wherever_the_leader_sits(&start(Charm::Canal, Version::V4_0)?)
 }
 

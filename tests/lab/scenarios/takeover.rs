@@ -15,9 +15,7 @@ use crate::earlier::{self, Generation, reactive};
 use crate::support::agents::Agent;
 use crate::support::bystander::Bystander;
 use crate::support::workloads::{self, AGENT, CONTROLLER};
-use crate::support::{
-    CONTROL_PLANE, WORKER, agents, calico, converge, flannel, for_both_charms, juju,
-};
+use crate::support::{CONTROL_PLANE, WORKER, agents, calico, converge, flannel, juju};
 
 /// Calico goes no further than this in one step from a release before v3.15.
 const STEPPING_STONE: &str = "v3.27.4";
@@ -25,28 +23,48 @@ const OLD_SERVICE: &str = "/lib/systemd/system/calico-node.service";
 const ROUTER: &str = "10.99.0.250";
 const OPERATORS_LABEL: &str = "example.com/team";
 
-for_both_charms!(of_a_migration_left_locked_by_a_leader_with_no_kubelet);
-for_both_charms!(of_a_migration_left_locked_with_the_leader_now_on_a_worker);
-for_both_charms!(of_the_reactive_charm_led_from_a_worker);
-
-fn of_a_migration_left_locked_by_a_leader_with_no_kubelet(charm: Charm) -> Result<()> {
-    from_an_unfinished_migration(charm, CONTROL_PLANE)
-}
-
-fn of_a_migration_left_locked_with_the_leader_now_on_a_worker(charm: Charm) -> Result<()> {
-    from_an_unfinished_migration(charm, WORKER)
-}
-
-fn of_the_reactive_charm_led_from_a_worker(charm: Charm) -> Result<()> {
-    with_a_lagging_unit(charm, Generation::Reactive, WORKER)
+#[test]
+fn of_a_migration_left_locked_by_a_leader_with_no_kubelet() -> Result<()> {
+    from_an_unfinished_migration(Charm::Calico, CONTROL_PLANE)
 }
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
+fn of_a_migration_left_locked_with_the_leader_now_on_a_worker() -> Result<()> {
+    from_an_unfinished_migration(Charm::Calico, WORKER)
+}
+
+#[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
+fn of_canals_migration_left_locked_by_a_leader_with_no_kubelet() -> Result<()> {
+    from_an_unfinished_migration(Charm::Canal, CONTROL_PLANE)
+}
+
+#[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
+fn of_canals_migration_left_locked_with_the_leader_now_on_a_worker() -> Result<()> {
+    from_an_unfinished_migration(Charm::Canal, WORKER)
+}
+
+#[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
+fn of_the_reactive_calico_led_from_a_worker() -> Result<()> {
+    with_a_lagging_unit(Charm::Calico, Generation::Reactive, WORKER)
+}
+
+#[test]
+fn of_the_reactive_canal_led_from_a_worker() -> Result<()> {
+    with_a_lagging_unit(Charm::Canal, Generation::Reactive, WORKER)
+}
+
+#[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn of_the_ops_charm_led_from_a_worker() -> Result<()> {
     with_a_lagging_unit(Charm::Calico, Generation::Ops, WORKER)
 }
 
 #[test]
+#[ignore = "a variant: run by cargo xtask test --all"]
 fn waits_for_options_that_match_and_can_keep_the_old_release() -> Result<()> {
     let (lab, release) = (
         &Lab::start(Config::default())?,

@@ -27,26 +27,6 @@ macro_rules! steps {
 }
 pub(crate) use steps;
 
-/// Makes a test for each charm out of a function that takes one.
-macro_rules! for_both_charms {
-    ($scenario:ident) => {
-        mod $scenario {
-            use xtask::lab::Charm;
-
-            #[test]
-            fn calico() -> anyhow::Result<()> {
-                super::$scenario(Charm::Calico)
-            }
-
-            #[test]
-            fn canal() -> anyhow::Result<()> {
-                super::$scenario(Charm::Canal)
-            }
-        }
-    };
-}
-pub(crate) use for_both_charms;
-
 /// A lab with the charm deployed and at rest. The unit on machine 0 leads.
 pub fn deployed(config: Config, options: &[(&str, &str)]) -> Result<Lab> {
     let lab = Lab::start(config)?;
