@@ -1,3 +1,4 @@
+# canal has each action too. After an edit, run `cargo xtask canal-yaml`.
 upgrade-complete:
   description: |
     Unlocks Calico's datastore, so that new pods get a network again. Run it on

@@ -1,3 +1,4 @@
+# canal has each option too, unless canal/patch.yaml removes it. After an edit, run `cargo xtask canal-yaml`.
 options:
   cidr:
     type: string

@@ -1,13 +1,4 @@
-change-cidr:
-  description: |
-    Confirms a change of the cidr option on a running cluster, and lists the pods
-    to recreate. They have no network until then. Run it on the leader.
-  params:
-    cidr:
-      type: string
-      description: The new range, the same as in the cidr option.
-  required: [cidr]
-  additionalProperties: false
+# Generated from ../actions.yaml and patch.yaml. Edit those, then run `cargo xtask canal-yaml`.
 upgrade-complete:
   description: |
     Unlocks Calico's datastore, so that new pods get a network again. Run it on
@@ -29,7 +20,7 @@ plan:
   params:
     options:
       type: string
-      default: ""
+      default: ''
       description: |
         The proposed options, as NAME=VALUE words like those of juju config, or
         as a YAML map, which juju run sends only with --string-args. Options
@@ -43,7 +34,7 @@ list-resources:
   params:
     resources:
       type: string
-      default: ""
+      default: ''
       description: Only these kinds, parted by spaces or commas, such as "DaemonSet Secret".
   additionalProperties: true
 sync-resources:
@@ -51,7 +42,7 @@ sync-resources:
   params:
     resources:
       type: string
-      default: ""
+      default: ''
       description: Only these kinds, parted by spaces or commas.
   additionalProperties: true
 scrub-resources:
@@ -59,7 +50,7 @@ scrub-resources:
   params:
     resources:
       type: string
-      default: ""
+      default: ''
       description: Only these kinds, parted by spaces or commas.
   additionalProperties: true
 pre-refresh-check:
@@ -84,7 +75,7 @@ check-connectivity:
   params:
     nodes:
       type: string
-      default: ""
+      default: ''
       description: Only these Kubernetes nodes, parted by spaces or commas. With none, a sample of at most max-nodes.
     max-nodes:
       type: integer
@@ -100,7 +91,7 @@ check-connectivity:
       description: Seconds to wait for the pods to start. A node whose pod does not is reported, and the rest are tested.
     image:
       type: string
-      default: ""
+      default: ''
       description: The probe pods' image. Any will do, as they run the charm's own program. With none, one that each node has.
   additionalProperties: false
 ipam-report:
@@ -110,4 +101,15 @@ ipam-report:
   additionalProperties: false
 diagnose:
   description: Runs every check on this unit, and lists them worst first, each with its evidence and cure. Changes nothing.
+  additionalProperties: false
+change-cidr:
+  description: |
+    Confirms a change of the cidr option on a running cluster, and lists the pods
+    to recreate. They have no network until then. Run it on the leader.
+  params:
+    cidr:
+      type: string
+      description: The new range, the same as in the cidr option.
+  required:
+  - cidr
   additionalProperties: false

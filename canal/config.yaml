@@ -1,3 +1,4 @@
+# Generated from ../config.yaml and patch.yaml. Edit those, then run `cargo xtask canal-yaml`.
 options:
   cidr:
     type: string
@@ -6,12 +7,6 @@ options:
       The IPv4 range that pods get their addresses from. Flannel leases each
       node a /24 of it. On a running cluster a change is refused until the
       change-cidr action confirms it, as pods must then be recreated.
-  iface:
-    type: string
-    default: ""
-    description: |
-      The interface that carries traffic between nodes, such as eth1. Empty
-      means that of the cni binding. Each node keeps its subnet when it changes.
   ignore-loose-rpf:
     type: boolean
     default: false
@@ -20,7 +15,7 @@ options:
       LXD. Later releases do not need it.
   felix-settings:
     type: string
-    default: ""
+    default: ''
     description: |
       Settings for Felix on every node, as a YAML map. Each is checked before it
       is written. Example: {logSeverityScreen: Warning, wireguardEnabled: true}
@@ -38,11 +33,11 @@ options:
       Empty means the container runtime's default registry.
   calico-node-image:
     type: string
-    default: ""
+    default: ''
     description: The agent's image. Empty means calico/node from image-registry, at release.
   calico-policy-image:
     type: string
-    default: ""
+    default: ''
     description: |
       The policy controller's image. Empty means calico/kube-controllers from
       image-registry, at release.
@@ -56,6 +51,16 @@ options:
     type: int
     default: 1
     description: How many nodes restart their agent at once, after the first has succeeded alone.
+  grace-period:
+    type: string
+    default: 5m
+    description: How long trouble that may pass by itself is shown as waiting before it is shown as blocked, such as 90s or 1h.
+  iface:
+    type: string
+    default: ''
+    description: |
+      The interface that carries traffic between nodes, such as eth1. Empty
+      means that of the cni binding. Each node keeps its subnet when it changes.
   nagios_context:
     type: string
     default: juju
@@ -64,9 +69,5 @@ options:
       nrpe charm gives a context of its own.
   nagios_servicegroups:
     type: string
-    default: ""
+    default: ''
     description: Nagios service groups for the checks, parted by commas. Empty means nagios_context.
-  grace-period:
-    type: string
-    default: 5m
-    description: How long trouble that may pass by itself is shown as waiting before it is shown as blocked, such as 90s or 1h.

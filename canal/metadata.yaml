@@ -1,3 +1,4 @@
+# Generated from ../metadata.yaml and patch.yaml. Edit those, then run `cargo xtask canal-yaml`.
 name: canal
 summary: Pod networking by Flannel and network policy by Calico, for Charmed Kubernetes
 description: |
@@ -6,7 +7,7 @@ description: |
   enforces network policy. A unit is active only when its node can give a new
   pod a network.
 tags:
-  - networking
+- networking
 subordinate: true
 requires:
   etcd:
@@ -24,14 +25,6 @@ peers:
   peers:
     interface: calico-peers
 resources:
-  flannel:
-    type: file
-    filename: flannel.tar.gz
-    description: A gzipped tar that holds flanneld, for amd64.
-  flannel-arm64:
-    type: file
-    filename: flannel.tar.gz
-    description: A gzipped tar that holds flanneld, for arm64.
   calico:
     type: file
     filename: calico.tar.gz
@@ -52,3 +45,11 @@ resources:
     type: file
     filename: calico-upgrade.tar.gz
     description: Optional. A gzipped tar that holds calico-upgrade for arm64. An empty file means none.
+  flannel:
+    type: file
+    filename: flannel.tar.gz
+    description: A gzipped tar that holds flanneld, for amd64.
+  flannel-arm64:
+    type: file
+    filename: flannel.tar.gz
+    description: A gzipped tar that holds flanneld, for arm64.

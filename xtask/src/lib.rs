@@ -1,5 +1,6 @@
 //! Packs the charms and runs the lab.
 
+pub mod canal_yaml;
 mod charm;
 pub mod command;
 pub mod components;

@@ -29,6 +29,8 @@ enum Task {
     Bench(bench::Args),
     /// Write both charms' archives to dist/
     Pack,
+    /// Generate canal's YAML files from calico's and canal/patch.yaml
+    CanalYaml,
     /// Keep a lab up, and drive it with Juju's verbs
     Lab(kept::Args),
 }
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         Task::Test { filter, all } => test::run(filter.as_deref(), all),
         Task::Bench(args) => bench::run(&args),
         Task::Pack => pack(),
+        Task::CanalYaml => canal_yaml(),
         Task::Lab(args) => kept::run(args),
     };
     match outcome {
@@ -54,6 +57,13 @@ fn pack() -> Result<()> {
     for archive in xtask::pack::pack_all()? {
         println!("{}", archive.display());
         println!("{}", xtask::pack::for_takeover(&archive).display());
+    }
+    Ok(())
+}
+
+fn canal_yaml() -> Result<()> {
+    for file in xtask::canal_yaml::write()? {
+        println!("{}", file.display());
     }
     Ok(())
 }
