@@ -19,7 +19,6 @@ use crate::host::{Host, LocalHost};
 use crate::juju::{self, Context, Event, HookTools, UnitName};
 use crate::kubernetes::{ApiServer, KubeClient};
 use crate::metadata::{self, Metadata};
-
 use crate::remote::Fault;
 use crate::secret::Secret;
 use crate::world::{Connector, Executor, Ports, installed_access};

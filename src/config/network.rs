@@ -8,7 +8,6 @@ use super::text::{self, fold, quote};
 use super::{MAX_ITEMS, Problem, Reader, selector, yaml};
 use crate::calico::network::{Encapsulation, Family, Mode, overlap};
 use crate::calico::{Pool, is_name};
-
 use crate::flavor::Networking;
 use crate::words::join;
 

@@ -5,7 +5,6 @@ mod audit;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
-
 use std::time::Duration;
 
 use ipnet::IpNet;

@@ -10,7 +10,6 @@ mod sites;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;

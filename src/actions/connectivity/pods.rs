@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use super::probe::PORT;
 use super::sites::Site;
 use crate::juju::UnitName;
-
 use crate::kubernetes::{Kind, Object, Query};
 
 /// The label of the probe pods. Its value is the unit that runs the action.
