@@ -108,9 +108,13 @@ fn on_a_worker(lab: &Lab) -> Result<()> {
     let reason = pod.wait_for_network_error()?;
     assert!(reason.contains("not ready"), "{reason}");
 
-    lab.juju().set_leader(&lab.unit(WORKER)?)?;
+    let leader = lab.unit(WORKER)?;
+    lab.juju().set_leader(&leader)?;
+    // The leader's timer could otherwise put the controller back before it is seen to be gone.
+    lab.juju().pause_agent(&leader)?;
     workloads::delete(lab, CONTROLLER)?;
     put_on_record(lab)?;
+    lab.juju().resume_agent(&leader)?;
     lab.juju().update_status(lab.application())?;
     converge(lab)?;
     assert_completed(lab)?;
