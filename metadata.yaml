@@ -3,7 +3,7 @@ summary: Pod networking and network policy for Charmed Kubernetes, by Calico
 description: |
   Runs Calico on every machine of a Charmed Kubernetes cluster, with etcd as
   its datastore. The charm finishes upgrades wherever its leader sits, and a
-  unit is active only when its node can give a new pod a network.
+  unit is never active while the datastore is locked or its agent is not ready.
 tags:
   - networking
 subordinate: true

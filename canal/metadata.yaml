@@ -4,8 +4,8 @@ summary: Pod networking by Flannel and network policy by Calico, for Charmed Kub
 description: |
   Runs Flannel and Calico on every machine of a Charmed Kubernetes cluster, with
   etcd as their datastore. Flannel carries pods' traffic over VXLAN, and Calico
-  enforces network policy. A unit is active only when its node can give a new
-  pod a network.
+  enforces network policy. A unit is never active while the datastore is
+  locked or its agent is not ready.
 tags:
 - networking
 subordinate: true

@@ -7,8 +7,8 @@ metadata.yaml:
   description: |
     Runs Flannel and Calico on every machine of a Charmed Kubernetes cluster, with
     etcd as their datastore. Flannel carries pods' traffic over VXLAN, and Calico
-    enforces network policy. A unit is active only when its node can give a new
-    pod a network.
+    enforces network policy. A unit is never active while the datastore is
+    locked or its agent is not ready.
   provides:
     nrpe-external-master:
       interface: nrpe-external-master

@@ -105,7 +105,7 @@ fn read(folder: &Path, module: &[String]) -> Vec<Source> {
     let sources = |entry: fs::DirEntry| {
         let path = entry.path();
         let name = path.file_stem().unwrap().to_string_lossy().into_owned();
-        let child = [module, &[name.clone()]].concat();
+        let child = [module, std::slice::from_ref(&name)].concat();
         let parse = |module| vec![Source::parse(module, &fs::read_to_string(&path).unwrap())];
         match name.as_str() {
             _ if path.is_dir() => read(&path, &child),

@@ -94,17 +94,20 @@ fn receipt(length: usize) -> [u8; 8] {
 
 pub fn send(targets: &[IpAddr]) -> Result<(), String> {
     let targets = Vec::from_iter(targets.iter().map(|&ip| SocketAddr::new(ip, PORT)));
-    let findings = serde_json::to_vec(&examine(&targets)).map_err(|error| error.to_string())?;
+    let findings =
+        serde_json::to_vec(&examine(&targets, ATTEMPTS)).map_err(|error| error.to_string())?;
     fs::write(TERMINATION_LOG, findings)
         .map_err(|error| format!("cannot write {TERMINATION_LOG}: {error}"))
 }
 
-fn examine(targets: &[SocketAddr]) -> Findings {
+fn examine(targets: &[SocketAddr], attempts: usize) -> Findings {
     // Asked before anything is sent, as the kernel lowers it when it hears of a narrower link.
     let mtus = targets.iter().filter_map(|&target| route_mtu(target).ok());
     let mtu = mtus.min().unwrap_or_default();
     let paths = thread::scope(|scope| {
-        let start = |&target| Check::ALL.map(|check| scope.spawn(move || run(check, target, mtu)));
+        let start = |&target| {
+            Check::ALL.map(|check| scope.spawn(move || run(check, target, mtu, attempts)))
+        };
         let running = Vec::from_iter(targets.iter().map(start));
         let crashed = Errno::IO.raw_os_error();
         let finish = |checks: [thread::ScopedJoinHandle<'_, i32>; 4]| {
@@ -115,7 +118,7 @@ fn examine(targets: &[SocketAddr]) -> Findings {
     Findings { mtu, paths }
 }
 
-fn run(check: Check, target: SocketAddr, mtu: u32) -> i32 {
+fn run(check: Check, target: SocketAddr, mtu: u32, attempts: usize) -> i32 {
     let headers = if target.is_ipv4() { 20 + 8 } else { 40 + 8 };
     let fills_a_packet = (mtu as usize).saturating_sub(headers);
     let attempt = || match check {
@@ -125,7 +128,7 @@ fn run(check: Check, target: SocketAddr, mtu: u32) -> i32 {
         Check::FullUdp => over_udp(target, fills_a_packet),
     };
     let mut number = 0;
-    for _ in 0..ATTEMPTS {
+    for _ in 0..attempts {
         let Err(error) = attempt() else { return 0 };
         number = match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => TIMED_OUT,
@@ -201,7 +204,7 @@ mod tests {
         };
         let ((answering, tcp, udp), (silent, _tcp, _udp)) = (bind(), bind());
         thread::spawn(move || serve(&tcp, udp));
-        let findings = examine(&[answering, silent]);
+        let findings = examine(&[answering, silent], 1);
         assert_eq!(findings.paths, [[0; 4], [TIMED_OUT; 4]]);
         assert!(findings.mtu >= 1280);
     }

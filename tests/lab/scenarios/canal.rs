@@ -81,7 +81,7 @@ fn each_unit_tells_its_subnet(lab: &Lab) -> Result<()> {
     let flannel = flannel::release(lab.machine(WORKER))?;
     assert_eq!(version, format!("{flannel}/v3.10.1").replace('v', ""));
     for machine in lab.machines() {
-        assert!(agents::runs(machine, Charm::default_release(Canal))?);
+        assert!(agents::runs(machine, Charm::Canal.default_release())?);
         assert!(!machine.has_file("/var/run/calico/bird.ctl")?);
     }
     Ok(())

@@ -128,8 +128,8 @@ fn a_new_leader_does_not_deploy_again(lab: &Lab) -> Result<()> {
 }
 
 fn the_leader_of_the_moment_replaces_a_deleted_controller(lab: &Lab) -> Result<()> {
-    workloads::delete(lab, CONTROLLER)?;
     let mark = lab.kubernetes().audit_mark()?;
+    workloads::delete(lab, CONTROLLER)?;
     lab.juju().update_status(APPLICATION)?;
     converge(lab)?;
     let writers = workloads::writers_of(&mark, "deployments")?;

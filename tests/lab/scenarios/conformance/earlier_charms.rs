@@ -43,13 +43,13 @@ fn refresh_from_the_last_release(charm: Charm, registry: Option<&str>) -> Result
     let lab = &Lab::start(Config::for_charm(charm))?;
     // The container runtime's default.
     let source = Some(registry.unwrap_or(OLD_REGISTRY)).filter(|it| !it.is_empty());
-    lab.load_release(source.unwrap_or("docker.io"), default_release(charm))?;
+    lab.load_release(source.unwrap_or("docker.io"), charm.default_release())?;
     lab.deploy_archive(&released)?;
     let option = registry.map(|it| ("image-registry", it));
     lab.juju()
         .set_config(lab.application(), option.as_slice())?;
     lab.unit(WORKER)?;
-    agents::wait_for(lab, default_release(charm))?;
+    agents::wait_for(lab, charm.default_release())?;
     converge(lab)?;
     lab.wait_for_node_labels()?;
 

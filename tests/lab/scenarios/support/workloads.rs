@@ -25,14 +25,26 @@ pub fn exists(lab: &Lab, object: &str) -> Result<bool> {
     Ok(!kubectl(lab, &["get", "--ignore-not-found", object])?.is_empty())
 }
 
-/// Returns when its pods have gone too.
+/// Returns when its pods have gone too. The charm's timer may have made a new one by then.
 pub fn delete(lab: &Lab, object: &str) -> Result<()> {
+    let uid = || {
+        kubectl(
+            lab,
+            &[
+                "get",
+                "--ignore-not-found",
+                "-o=jsonpath={.metadata.uid}",
+                object,
+            ],
+        )
+    };
+    let deleted = uid()?;
     kubectl(
         lab,
         &["delete", "--cascade=foreground", "--wait=false", object],
     )?;
     lab.watch_for(&format!("{object} is gone"), || {
-        Ok((!exists(lab, object)?).then_some(()))
+        Ok((uid()? != deleted).then_some(()))
     })
 }
 
