@@ -108,7 +108,7 @@ enum Wait {
 fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, &'static str) {
     use {Reason::*, State::*, Wait::*};
     const LOCKED: &str = "Calico datastore is locked, new pods get no network";
-    const UNLOCK: &str = "If it goes on with `finishing an upgrade`, the leader lifts the lock when the agents are up, and passes over the nodes it names after five minutes. With `no upgrade is on record`, somebody may have locked it on purpose with `calicoctl datastore migrate lock`. If not, run `juju run calico/leader upgrade-complete`.";
+    const UNLOCK: &str = "If it goes on with `finishing an upgrade`, the leader lifts the lock when the agents are up, and passes over the nodes it names after five minutes. With `the copy of Calico 2's data may be partial`, a migration is running. With `no upgrade is on record`, somebody may have locked it on purpose with `calicoctl datastore migrate lock`. If not, run `juju run calico/leader upgrade-complete`.";
     const MEND_CONFIG: &str = "It names the option, the place and the fix. Nothing has changed, and the last good options are still in force.";
     match reason {
         DatastoreLocked => (Blocked, Stay, LOCKED, Some("unless it was locked on purpose, run the upgrade-complete action on the leader"),
@@ -170,7 +170,7 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         BadResource => (Blocked, Stay, "Refused resource", Some("attach a good one, or an empty file"),
             "The archive is corrupt, for another architecture, or has paths that escape. What was installed stays. Attach a good one or an empty file."),
         JujuFailure => (Waiting, Retry, "A Juju hook tool failed", Some("check the Juju controller"),
-            "The unit's agent could not answer, mostly because the controller is away. See `juju debug-log`."),
+            "Juju's agent could not answer, mostly because Juju's controller is away. See `juju debug-log`."),
         NoEtcdData => (Waiting, Stay, "Waiting for etcd's credentials", Some("see etcd's status"),
             "The relation is there, and etcd has sent nothing on it yet. See `juju status etcd`."),
         EtcdUnreachable => (Waiting, Retry, "Cannot reach etcd", Some("see etcd's status, and check the path to it"),
@@ -238,7 +238,7 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         RegistryRetiring => (Active, Stay, "rocks.canonical.com retires in early 2027", Some("set image-registry to ghcr.io/canonical/cdk or your mirror"),
             "The cluster runs from that registry, and a new node will not get its images. [Move to another](upgrading.md#the-registry)."),
         ResourceUnavailable => (Active, Stay, "Cannot fetch a resource", None,
-            "Juju could not get it from the controller or the store. Each hook tries again."),
+            "Juju could not get it from its controller or from Charmhub. Each hook tries again."),
         NoTimer => (Active, Stay, "The charm's timer does not run", Some("pending work waits for update-status"),
             "systemd would not start it, so the status follows events more slowly."),
     }

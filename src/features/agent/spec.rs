@@ -1,11 +1,12 @@
 //! Whether the agent is to be a service on this machine, and what that takes.
 
+use super::options::Options;
 use super::service::Spec;
 use crate::calico::Release;
 use crate::calico::stage::Stage;
 use crate::cluster;
 use crate::condition::{Reason, Seen};
-use crate::config::{PodNetwork, Problem, Reader};
+use crate::config::PodNetwork;
 use crate::features::bgp;
 use crate::host::Query;
 use crate::host::runtime::Runtime;
@@ -13,19 +14,6 @@ use crate::world::World;
 
 /// From this release on, Felix no longer minds loose reverse-path filtering.
 const ALLOWS_LOOSE_RPF: Release = Release::v3(12, 0);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Options {
-    pub ignore_loose_rpf: bool,
-}
-
-impl Options {
-    pub fn read(reader: &Reader<'_>) -> Result<Self, Problem> {
-        Ok(Self {
-            ignore_loose_rpf: reader.switch("ignore-loose-rpf", false)?,
-        })
-    }
-}
 
 pub fn needs_service(world: &World, stage: &Stage) -> Seen<bool> {
     Ok(!cluster::uses_daemon_set(world, stage.release) || cluster::local_node(world)?.is_none())

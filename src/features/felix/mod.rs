@@ -1,13 +1,16 @@
 //! Felix's cluster-wide settings.
 
+mod options;
 mod settings;
 
-use crate::calico::field::{self, Field, METRICS_ENABLED, METRICS_HOST};
+pub use options::Options;
+
+use crate::calico::field::{self, METRICS_ENABLED, METRICS_HOST};
 use crate::calico::network::Mode;
 use crate::calico::{Fields, Release, Resource, ResourceKind};
 use crate::cluster::records::rollout_record;
 use crate::condition::Seen;
-use crate::config::{PodNetwork, Problem, Reader};
+use crate::config::PodNetwork;
 use crate::world::{Effect, Plan, World};
 
 /// Has Felix turn transmit checksum offload off whenever it creates the VXLAN device. Some
@@ -16,29 +19,6 @@ const CHECKSUM_FEATURE: &str = "ChecksumOffloadBroken";
 /// Present while that override is ours. Its field also holds other people's.
 const CHECKSUM_ANNOTATION: &str = "calico.charm/checksum-override";
 pub const LOOPBACK: &str = "127.0.0.1";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Options {
-    pub settings: Fields,
-    pub disable_vxlan_checksum: bool,
-}
-
-impl Options {
-    pub fn read(reader: &Reader<'_>, release: Release) -> Result<Self, Problem> {
-        Ok(Self {
-            settings: reader.read("felix-settings", |text| settings::read(text, release))?,
-            disable_vxlan_checksum: reader.switch("disable-vxlan-tx-checksumming", true)?,
-        })
-    }
-
-    /// The bytes that WireGuard adds to each packet, if it is on.
-    pub fn encryption_overhead(&self) -> u32 {
-        let is_on = |field: Field<bool>| self.settings.get(field.path) == Some(&true.into());
-        let ipv4 = is_on(field::WIREGUARD_ENABLED).then_some(60);
-        let ipv6 = is_on(field::WIREGUARD_ENABLED_V6).then_some(80);
-        ipv4.max(ipv6).unwrap_or(0)
-    }
-}
 
 pub fn configure(world: &World) -> Seen<Plan> {
     let has_vxlan = tunnels(world)?.1;
