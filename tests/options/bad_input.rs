@@ -236,7 +236,7 @@ proptest! {
                 let start = place.index(text.len() + 1);
                 text.splice(start..text.len().min(start + removed), inserted.chars());
             }
-            survives(name, &String::from_iter(text));
+            survives(&name, &String::from_iter(text));
         }
     }
 }

@@ -55,6 +55,21 @@ fn each_case_means_what_it_says() {
     }
 }
 
+/// The options in the section of the manual that is said to hold for both charms.
+fn shared_in_manual() -> Vec<&'static str> {
+    let mut sections = include_str!("../../docs/options.md").split("\n## ");
+    let shared = sections.find(|text| text.starts_with("Release, images and Felix"));
+    let name = |row: &'static str| row.strip_prefix("| `")?.split('`').next();
+    shared.unwrap().lines().filter_map(name).collect()
+}
+
+#[test]
+fn canal_has_every_option_that_the_manual_says_it_shares() {
+    let [_, options] = declared("config.yaml", "/options");
+    let mut shared = shared_in_manual().into_iter();
+    assert_eq!(shared.find(|name| !options.contains_key(*name)), None);
+}
+
 #[test]
 fn every_declared_option_is_read_documented_and_has_the_parsers_default() {
     let [_, options] = declared("config.yaml", "/options");
@@ -65,8 +80,9 @@ fn every_declared_option_is_read_documented_and_has_the_parsers_default() {
     for name in options.keys() {
         let refusal = parse(&crate::values(&[(name, "? ?!")])).expect_err(name);
         assert_eq!(refusal.option, *name);
+        let is_own = include_str!("../../docs/canal.md").contains(&format!("`{name}`"));
         assert!(
-            include_str!("../../docs/canal.md").contains(&format!("`{name}`")),
+            is_own || shared_in_manual().contains(&name.as_str()),
             "{name}"
         );
         let proposal = config::proposal(&format!("{}=x", name.to_uppercase())).unwrap();

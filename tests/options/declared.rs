@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 #[derive(Deserialize)]
-struct Declaration {
-    r#type: String,
+pub struct Declaration {
+    pub r#type: String,
     #[serde(default)]
-    default: Value,
+    pub default: Value,
     description: String,
 }
 
-fn declared() -> BTreeMap<String, Declaration> {
+pub fn declared() -> BTreeMap<String, Declaration> {
     let mut file: BTreeMap<String, _> =
         serde_yaml::from_str(include_str!("../../config.yaml")).unwrap();
     file.remove("options").unwrap()

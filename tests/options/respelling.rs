@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestRng;
 
+use crate::declared::declared;
 use crate::{parse, render, seeded};
 
 /// What an option says, apart from how.
@@ -121,9 +122,8 @@ fn felix_settings() -> impl Strategy<Value = Meant> {
     proptest::sample::subsequence(settings, 0..=7).prop_map(Map)
 }
 
-/// Valid values for every option.
-pub fn options() -> impl Strategy<Value = BTreeMap<&'static str, Meant>> {
-    let switch = || select(vec![ON, OFF]);
+/// Valid values for every option. Only one of type string needs a row here.
+pub fn options() -> impl Strategy<Value = BTreeMap<String, Meant>> {
     let mode = || select(vec![Word("always"), Word("cross-subnet"), Word("never")]);
     let cidr = (16..32_u8, 0..3).prop_map(|(second, form)| {
         let (v4, v6) = (
@@ -144,16 +144,12 @@ pub fn options() -> impl Strategy<Value = BTreeMap<&'static str, Meant>> {
     };
     let cluster_id = any::<[u8; 4]>().prop_map(|id| Address(id.into()));
     let either = |spellings| Just(Either(spellings)).boxed();
-    let options = vec![
+    let options = [
         ("cidr", cidr.boxed()),
         ("extra-pools", extra_pools().boxed()),
-        ("manage-pools", switch().boxed()),
         ("ipip", mode().boxed()),
         ("vxlan", mode().boxed()),
-        ("nat-outgoing", switch().boxed()),
         ("veth-mtu", (1400..9000_u32).prop_map(Number).boxed()),
-        ("disable-vxlan-tx-checksumming", switch().boxed()),
-        ("ignore-loose-rpf", switch().boxed()),
         (
             "pause-after-unit-refresh",
             proptest::sample::select(&["none", "first", "all"][..])
@@ -175,7 +171,6 @@ pub fn options() -> impl Strategy<Value = BTreeMap<&'static str, Meant>> {
             "bgp-password-secret",
             either(&["secret:cs9tq0nmp25c77uq0mbg", "CS9TQ0NMP25C77UQ0MBG"]),
         ),
-        ("node-to-node-mesh", switch().boxed()),
         (
             "route-reflector-cluster-ids",
             keyed(Unit, cluster_id).boxed(),
@@ -202,10 +197,19 @@ pub fn options() -> impl Strategy<Value = BTreeMap<&'static str, Meant>> {
             either(&["r.example/kc:v3", "docker://r.example/kc:v3"]),
         ),
     ];
+    let mut options = BTreeMap::from_iter(options.map(|(name, values)| (name.to_owned(), values)));
+    for (name, declared) in declared() {
+        let values = match (declared.r#type.as_str(), declared.default.as_u64()) {
+            ("boolean", _) => select(vec![ON, OFF]).boxed(),
+            ("int", Some(default)) => Just(Number(default.try_into().unwrap())).boxed(),
+            _ => continue,
+        };
+        options.entry(name).or_insert(values);
+    }
     let (names, strategies): (Vec<_>, Vec<_>) = options.into_iter().unzip();
     (strategies, select(vec!["ipip", "vxlan"])).prop_map(move |(values, tunnel_off)| {
-        let mut options = BTreeMap::from_iter(names.iter().copied().zip(values));
-        options.insert(tunnel_off, Word("never"));
+        let mut options = BTreeMap::from_iter(names.iter().cloned().zip(values));
+        options.insert(tunnel_off.into(), Word("never"));
         options
     })
 }
@@ -376,7 +380,7 @@ proptest! {
         prop_assert!(options.keys().eq(crate::names().iter()));
         let [first, second] = [(); 2].map(|()| {
             let texts = Vec::from_iter(options.values().map(|meant| typist.option(meant)));
-            let typed = Vec::from_iter(options.keys().copied().zip(texts.iter().map(String::as_str)));
+            let typed = Vec::from_iter(options.keys().map(String::as_str).zip(texts.iter().map(String::as_str)));
             parse(&typed).unwrap_or_else(|problem| panic!("{problem}\n{typed:#?}")).config
         });
         prop_assert_eq!(&first, &second);

@@ -23,7 +23,7 @@ mod merge;
 pub mod migration;
 mod programs;
 pub mod recording;
-mod schema;
+pub mod schema;
 pub mod services;
 mod workloads;
 
