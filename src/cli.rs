@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 
 use crate::actions::{self, probe};
 use crate::charm::hook::HookKind;
-use crate::charm::{departure, options, watch};
+use crate::charm::{departure, metrics, options, watch};
 use crate::datastore::{Access, Datastore, Etcd, GrpcEtcd};
 use crate::dispatch::dispatch;
 use crate::features::monitoring::endpoint;
@@ -147,9 +147,10 @@ fn wake(unit: &UnitName) -> Result<(), String> {
 fn serve_metrics(unit: &UnitName) -> Result<(), String> {
     let metrics = || {
         let executor = between_hooks(unit).ok_or(watch::NO_HOOK_YET)?;
-        Ok(watch::metrics(executor.world()))
+        Ok(metrics::render(executor.world()))
     };
-    endpoint::serve(io::stdin().lock(), io::stdout(), metrics).map_err(|error| error.to_string())
+    endpoint::serve(io::stdin().lock(), io::stdout(), metrics, LocalHost::scrape)
+        .map_err(|error| error.to_string())
 }
 
 /// Asks etcd for Nagios. It needs nothing of Juju, not even a unit's state files.

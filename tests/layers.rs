@@ -59,18 +59,20 @@ impl Source {
             module,
             ..Self::default()
         };
-        let (code, _) = text
-            .split_once("#[cfg(test)]\nmod tests")
-            .unwrap_or((text, ""));
-        source.scan(code.parse().unwrap());
+        source.scan(text.parse().unwrap());
         source
     }
 
     fn scan(&mut self, stream: TokenStream) {
         let tokens = Vec::from_iter(stream);
         for (index, token) in tokens.iter().enumerate() {
+            let follows = |word| matches!(tokens[..index].last(), Some(TokenTree::Ident(last)) if last == word);
             match token {
+                // The unit tests, and `pub(super)`.
+                TokenTree::Group(_) if follows("tests") || follows("pub") => {}
                 TokenTree::Group(group) => self.scan(group.stream()),
+                // The second `super` of a path was read with the first.
+                TokenTree::Ident(word) if word == "super" && is_after_super(&tokens[..index]) => {}
                 TokenTree::Ident(word) if word == "crate" || word == "super" => {
                     self.follow(self.module.clone(), &tokens[index..])
                 }
@@ -86,11 +88,15 @@ impl Source {
         match tokens.first() {
             Some(TokenTree::Ident(word)) if word == "crate" => path.clear(),
             Some(TokenTree::Ident(word)) if word == "super" => drop(path.pop()),
+            Some(TokenTree::Ident(word)) if word == "self" => {}
             Some(TokenTree::Ident(word)) => path.push(word.to_string()),
             Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Brace => {
                 for branch in Vec::from_iter(group.stream()).split(|token| is(token, ',')) {
-                    self.follow(path.clone(), branch);
+                    if !branch.is_empty() {
+                        self.follow(path.clone(), branch);
+                    }
                 }
+                return;
             }
             _ => {}
         }
@@ -99,6 +105,10 @@ impl Source {
             _ => self.uses.push(path),
         }
     }
+}
+
+fn is_after_super(before: &[TokenTree]) -> bool {
+    matches!(before, [.., TokenTree::Ident(word), _, _] if word == "super")
 }
 
 fn read(folder: &Path, module: &[String]) -> Vec<Source> {
@@ -149,6 +159,29 @@ fn breaches(sources: &[Source], parent: &[String], rows: &[&[&str]]) -> Vec<Stri
     breaches
 }
 
+/// Imports through which later code could name anything unseen: of a folder that holds the file,
+/// whole or by `*`, and of a name that the root or `features` passes on.
+fn hidden_imports(sources: &[Source]) -> Vec<String> {
+    let is_in = |rows: &[&[&str]], name: &str| rows.concat().contains(&name);
+    let names_a_row = |path: &Module| match &path[..] {
+        [features, name, ..] if features == "features" => is_in(FEATURES, name),
+        [name, ..] => name != "features" && is_in(MODULES, name),
+        [] => false,
+    };
+    let imports = sources
+        .iter()
+        .flat_map(|file| file.uses.iter().map(move |path| (&file.module, path)));
+    let hidden = imports.filter(|(module, path)| module.starts_with(path) || !names_a_row(path));
+    hidden
+        .map(|(module, path)| format!("{module:?} imports {path:?}"))
+        .collect()
+}
+
+#[test]
+fn every_import_says_which_module_it_is_from() {
+    assert_eq!(hidden_imports(&sources()), [""; 0]);
+}
+
 #[test]
 fn each_module_uses_only_those_below_it() {
     assert_eq!(breaches(&sources(), &[], MODULES), [""; 0]);
@@ -177,13 +210,36 @@ fn the_files_of_a_folder_import_each_other_in_no_cycle() {
     }
 }
 
+fn file(path: &str, text: &str) -> Source {
+    Source::parse(path.split('/').map(Into::into).collect(), text)
+}
+
 #[test]
-fn an_upward_import_is_found_however_it_is_written() {
-    let file = |path: &str, text| Source::parse(path.split('/').map(Into::into).collect(), text);
+fn an_import_that_would_hide_one_is_found() {
+    for text in [
+        "use crate::*;",
+        "use crate as root;",
+        "use crate::features;",
+        "use crate::{features::{self}};",
+        "use super::*;",
+        "use super::super::*;",
+        "use crate::passed_on::hook;",
+    ] {
+        assert_eq!(
+            hidden_imports(&[file("features/lock/tool", text)]).len(),
+            1,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn an_upward_import_is_found() {
     for text in [
         "use crate::charm::hook;",
         "use crate::{words, charm::{hook, table}};",
         "use super::super::charm;",
+        "#[cfg(test)]\nmod tests {}\nuse crate::charm;",
         "fn f() { println!(\"{}\", crate::charm::NAME) }",
     ] {
         let sources = [file("world/etcd", text), file("charm", "")];
@@ -199,7 +255,17 @@ fn an_upward_import_is_found_however_it_is_written() {
 #[test]
 fn no_feature_names_a_way_to_write() {
     let real_ports = ["LocalHost", "HookTools", "GrpcEtcd", "KubeClient"];
-    let writers = ["Executor", "Ports", "Host", "fs", "process", "duct"];
+    let writers = [
+        "Executor",
+        "Ports",
+        "Host",
+        "fs",
+        "process",
+        "duct",
+        "TcpStream",
+        "UdpSocket",
+        "UnixStream",
+    ];
     for Source { module, words, .. } in sources() {
         let forbidden = match module.first().map_or("", String::as_str) {
             "cli" | "host" | "juju" | "datastore" | "kubernetes" => Vec::new(),

@@ -10,15 +10,15 @@ use crate::reactive::Performed;
 use crate::world::{Effect, Executor, World};
 
 /// Why an action failed, for the person who ran it.
-pub struct Failure(pub String);
+pub struct ActionFailure(pub String);
 
-impl<T: Display> From<T> for Failure {
+impl<T: Display> From<T> for ActionFailure {
     fn from(cause: T) -> Self {
         Self(cause.to_string())
     }
 }
 
-pub type Results = Result<Bag, Failure>;
+pub type Results = Result<Bag, ActionFailure>;
 
 pub struct Params(pub Values);
 
@@ -31,7 +31,7 @@ impl Params {
         self.0.get(name)?.as_bool()
     }
 
-    pub fn number(&self, name: &str) -> Result<u64, Failure> {
+    pub fn number(&self, name: &str) -> Result<u64, ActionFailure> {
         let number = self.0.get(name).and_then(Value::as_u64);
         Ok(number.ok_or(format!("{name} must be a positive number"))?)
     }
@@ -45,10 +45,13 @@ pub fn results<K: ToString>(lists: impl IntoIterator<Item = (K, Vec<String>)>) -
         .collect()
 }
 
-pub fn require_leader(world: &World) -> Result<(), Failure> {
+pub fn require_leader(world: &World) -> Result<(), ActionFailure> {
     let application = world.application();
     let advice = format!("Only the leader does this; run the action on {application}/leader");
-    world.is_leader()?.then_some(()).ok_or(Failure(advice))
+    world
+        .is_leader()?
+        .then_some(())
+        .ok_or(ActionFailure(advice))
 }
 
 /// Stops early if what was planned on has changed. The caller reads back what happened.
@@ -56,7 +59,7 @@ pub fn perform_as_leader(
     executor: &mut Executor,
     action: &str,
     effects: impl IntoIterator<Item = Effect>,
-) -> Result<(), Failure> {
+) -> Result<(), ActionFailure> {
     for effect in effects {
         require_leader(executor.world())?;
         info!("{action}: {effect}");

@@ -18,7 +18,7 @@ pub use connectivity::probe;
 use crate::flavor::Flavor;
 use crate::juju;
 use crate::world::Executor;
-use common::{Failure, Params, Results, require_leader};
+use common::{ActionFailure, Params, Results, require_leader};
 
 struct Action {
     name: &'static str,
@@ -73,7 +73,7 @@ pub fn run(name: &str, executor: &mut Executor) -> juju::Result<()> {
     match attempt(name, executor, &params) {
         Ok(results) if results.is_empty() => Ok(()),
         Ok(results) => executor.set_action_results(&results),
-        Err(Failure(message)) => executor.fail_action(&message),
+        Err(ActionFailure(message)) => executor.fail_action(&message),
     }
 }
 

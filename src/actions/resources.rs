@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::common::{Failure, Params, Results, perform_as_leader, results};
+use super::common::{ActionFailure, Params, Results, perform_as_leader, results};
 use crate::calico::manifests::{AGENT, PULLER, ownership_selector, settings};
 use crate::charm::hook;
 use crate::charm::table::TABLE;
@@ -24,7 +24,7 @@ struct Selection {
 }
 
 /// The parameter names kinds, in any case and in the singular or the plural. None means all.
-fn select(world: &World, params: &Params) -> Result<Selection, Failure> {
+fn select(world: &World, params: &Params) -> Result<Selection, ActionFailure> {
     let (manifests, in_force) = (cluster::manifests(world)?, passwords::in_force(world)?);
     let for_passwords = passwords::objects(&manifests, in_force);
     let mut known = BTreeSet::from_iter(for_passwords.iter().map(|object| object.id.kind));

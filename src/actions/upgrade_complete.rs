@@ -1,6 +1,6 @@
 //! `upgrade-complete`: lets an operator lift a lock that the charm has no record of.
 
-use super::common::{Failure, Params, Results, perform_as_leader, results};
+use super::common::{ActionFailure, Params, Results, perform_as_leader, results};
 use crate::calico::Readiness;
 use crate::calico::manifests::{AGENT, CONTROLLER};
 use crate::charm::hook;
@@ -28,7 +28,7 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
 }
 
 /// Gives what was unmet and overridden.
-fn unlock(executor: &mut Executor, run: &Run, force: bool) -> Result<Vec<String>, Failure> {
+fn unlock(executor: &mut Executor, run: &Run, force: bool) -> Result<Vec<String>, ActionFailure> {
     let world = executor.world();
     if cluster::readiness(world)? != Readiness::Locked {
         return Ok(Vec::new());

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::network::Mode;
+use super::network::TunnelMode;
 
 pub struct Field<T> {
     /// Dotted, from `spec` down.
@@ -38,12 +38,12 @@ pub const CALICO_VERSION: Field<String> = Field::new("calicoVersion");
 // IPPool
 pub const CIDR: Field<IpNet> = Field::new("cidr");
 pub const BLOCK_SIZE: Field<u8> = Field::new("blockSize");
-pub const IPIP_MODE: Field<Mode> = Field::new("ipipMode");
-pub const VXLAN_MODE: Field<Mode> = Field::new("vxlanMode");
+pub const IPIP_MODE: Field<TunnelMode> = Field::new("ipipMode");
+pub const VXLAN_MODE: Field<TunnelMode> = Field::new("vxlanMode");
 pub const NAT_OUTGOING: Field<bool> = Field::new("natOutgoing");
 pub const DISABLED: Field<bool> = Field::new("disabled");
 pub const ALLOWED_USES: Field<Vec<String>> = Field::new("allowedUses");
-/// Also of a BGPPeer.
+/// A BGPPeer has this field too.
 pub const NODE_SELECTOR: Field<String> = Field::new("nodeSelector");
 
 // Node. An address may have a prefix length or not.
@@ -56,7 +56,7 @@ pub const NODE_IPIP_ADDRESS: Field<Ipv4Addr> = Field::new("bgp.ipv4IPIPTunnelAdd
 pub const ORCHESTRATOR_REFS: Field<Vec<Value>> = Field::new("orchRefs");
 
 // BGPConfiguration
-/// Also of a BGPPeer.
+/// A BGPPeer has this field too.
 pub const AS_NUMBER: Field<u32> = Field::new("asNumber");
 pub const MESH_ENABLED: Field<bool> = Field::new("nodeToNodeMeshEnabled");
 pub const MESH_PASSWORD: Field<Value> = Field::new("nodeMeshPassword");

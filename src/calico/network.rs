@@ -39,7 +39,7 @@ pub fn overlap(a: &IpNet, b: &IpNet) -> bool {
 
 /// When traffic between nodes goes through a tunnel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-pub enum Mode {
+pub enum TunnelMode {
     #[default]
     #[serde(alias = "")]
     Never,
@@ -49,8 +49,8 @@ pub enum Mode {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Encapsulation {
-    pub ipip: Mode,
-    pub vxlan: Mode,
+    pub ipip: TunnelMode,
+    pub vxlan: TunnelMode,
 }
 
 impl Encapsulation {
@@ -59,19 +59,19 @@ impl Encapsulation {
         match family {
             Family::V4 => self,
             Family::V6 => Self {
-                ipip: Mode::Never,
+                ipip: TunnelMode::Never,
                 ..self
             },
         }
     }
 
     pub fn is_contradictory(self) -> bool {
-        self.ipip != Mode::Never && self.vxlan != Mode::Never
+        self.ipip != TunnelMode::Never && self.vxlan != TunnelMode::Never
     }
 
     /// Felix programs the routes of a VXLAN pool itself. All others are learnt by BGP.
     pub fn needs_bgp(self) -> bool {
-        self.vxlan == Mode::Never
+        self.vxlan == TunnelMode::Never
     }
 
     /// The bytes that the tunnel adds to each packet.
@@ -84,11 +84,12 @@ impl Encapsulation {
         };
         match self.for_family(family) {
             Self {
-                ipip: Mode::Never,
-                vxlan: Mode::Never,
+                ipip: TunnelMode::Never,
+                vxlan: TunnelMode::Never,
             } => 0,
             Self {
-                vxlan: Mode::Never, ..
+                vxlan: TunnelMode::Never,
+                ..
             } => outer_ip,
             Self { .. } => outer_ip + VXLAN,
         }
@@ -102,12 +103,12 @@ mod tests {
     #[test]
     fn overheads_are_those_that_felix_assumes() {
         let ipip = Encapsulation {
-            ipip: Mode::CrossSubnet,
-            vxlan: Mode::Never,
+            ipip: TunnelMode::CrossSubnet,
+            vxlan: TunnelMode::Never,
         };
         let vxlan = Encapsulation {
-            ipip: Mode::Never,
-            vxlan: Mode::Always,
+            ipip: TunnelMode::Never,
+            vxlan: TunnelMode::Always,
         };
         assert_eq!(
             [Family::V4, Family::V6].map(|family| ipip.overhead(family)),

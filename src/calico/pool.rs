@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::field;
-use super::network::{Encapsulation, Family, Mode, overlap};
+use super::network::{Encapsulation, Family, TunnelMode, overlap};
 use super::resource::Resource;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -70,7 +70,7 @@ impl Pool {
             ))
         } else if self.encapsulation.is_contradictory() {
             Err("ipip and vxlan cannot both be on; set one to Never".into())
-        } else if self.family() == Family::V6 && self.encapsulation.ipip != Mode::Never {
+        } else if self.family() == Family::V6 && self.encapsulation.ipip != TunnelMode::Never {
             Err("IP-in-IP does not exist for IPv6; set ipip to Never".into())
         } else {
             Ok(())

@@ -61,7 +61,7 @@ pub const AFTER_MIGRATION: Release = Release::v3(10, 1);
 
 /// The last that upstream documents a direct upgrade to from any Calico 3.
 const BRIDGE: Release = Release::v3(27, 4);
-/// From here on no bridge is needed.
+/// A cluster on this release or a later one upgrades directly, without a stop at `BRIDGE`.
 const RECENT: Release = Release::v3(15, 0);
 
 /// What an unset `release` can mean: releases that Canonical mirrors, newest first.

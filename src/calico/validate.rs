@@ -4,7 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::field::*;
-use super::network::{Family, Mode};
+use super::network::{Family, TunnelMode};
 use super::node;
 use super::pool::Pool;
 use super::resource::{Resource, ResourceKind as Kind, is_set};
@@ -45,7 +45,8 @@ fn pool(resource: &Resource) -> Result<(), String> {
     let pool = Pool::of(resource).ok_or("it has no valid cidr")?;
     pool.check()?;
     let uses = resource.get(ALLOWED_USES).unwrap_or_default();
-    let tunnels = pool.encapsulation.ipip != Mode::Never || pool.encapsulation.vxlan != Mode::Never;
+    let tunnels = pool.encapsulation.ipip != TunnelMode::Never
+        || pool.encapsulation.vxlan != TunnelMode::Never;
     if uses.iter().any(|usage| usage == "LoadBalancer") && (uses.len() > 1 || tunnels) {
         return Err("a pool for load balancers can have no other use and no tunnel".into());
     }

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 
 use log::info;
 
-use super::removal::{self, Step};
+use super::removal::{self, Part};
 use crate::condition::{Reason, Seen};
 use crate::features::legacy::hand_back;
 use crate::features::{agent, monitoring, nrpe, report, timer};
@@ -41,7 +41,7 @@ pub fn clear_up(executor: &mut Executor) -> Seen<bool> {
     };
     info!("{unit} no longer runs this charm: {departure:?}");
     executor.fall_back_on_installed_credentials();
-    let steps: &[Step] = match departure {
+    let parts: &[Part] = match departure {
         Departure::Removed | Departure::Undecided => {
             let is_last_chance = has_waited_enough(executor);
             let may_leave = departure == Departure::Removed || is_last_chance;
@@ -64,8 +64,8 @@ pub fn clear_up(executor: &mut Executor) -> Seen<bool> {
             },
         ],
     };
-    for step in steps.iter().chain(&[timer::remove_files as Step]) {
-        for effect in step(executor.world())? {
+    for part in parts.iter().chain(&[timer::remove_files as Part]) {
+        for effect in part(executor.world())? {
             info!("clear up: {effect}");
             executor.perform_on_any_unit(&effect)?;
         }

@@ -149,16 +149,14 @@ fn validate_change(
 /// What speaks against the options in this cluster, but for Flannel's objection to a new range,
 /// which an operator can overrule.
 pub fn validate(world: &World, config: &Config) -> Seen<Option<Condition>> {
-    if let Some(problem) = rollout::validate(world, &config.images)? {
-        return Ok(Some(problem.into()));
-    }
-    if let Some(problem) = pools::validate(world, &config.network)? {
-        return Ok(Some(problem.into()));
-    }
-    match bgp::validate(world, &config.bgp, &config.network, &config.images)? {
-        None => node::validate(world, &config.network),
-        refusal => Ok(refusal),
-    }
+    let checks = [
+        rollout::validate,
+        pools::validate,
+        bgp::validate,
+        node::validate,
+    ];
+    let mut refusals = checks.iter().map(|check| check(world, config));
+    refusals.find_map(Result::transpose).transpose()
 }
 
 /// What the status says of the options.

@@ -12,7 +12,7 @@ use crate::paths::*;
 use crate::world::{Effect, Executor, World};
 
 /// One feature's part of a removal.
-pub type Step = fn(&World) -> Seen<Vec<Effect>>;
+pub type Part = fn(&World) -> Seen<Vec<Effect>>;
 
 /// Runs in `stop` and again in `remove`. No failure stops it, or the unit could never go.
 pub fn leave(executor: &mut Executor, is_last_chance: bool) {
@@ -43,7 +43,7 @@ pub fn leave_machine(executor: &mut Executor, is_last_chance: bool) -> bool {
 }
 
 /// Goes on past failures, and says whether there were none.
-fn try_all(executor: &mut Executor, steps: &[Step]) -> bool {
+fn try_all(executor: &mut Executor, steps: &[Part]) -> bool {
     let mut is_whole = true;
     for step in steps {
         let (effects, mut failures) = match step(executor.world()) {

@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::enter_charm;
 use super::verdict::{self, Verdict};
-use crate::condition::{Condition, Seen};
+use crate::condition::Seen;
 use crate::features::etcd;
-use crate::features::monitoring::metrics;
+
 use crate::features::timer::{Alarm, LONGEST_WAIT, PERIOD};
 use crate::host::Host;
 use crate::juju::UnitName;
 use crate::paths::UnitFiles;
 use crate::reactive::Digest;
-use crate::world::{Effect, Executor, World, read_state};
+use crate::world::{Effect, Executor, read_state};
 
 pub const NO_HOOK_YET: &str = "no hook of this unit has left its state files";
 /// After hooks have left a cause as it was, the timer runs no other for it for this long.
@@ -105,14 +105,4 @@ fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-pub fn metrics(world: &World) -> String {
-    let (verdict, _) = verdict::assess(world);
-    let row = |condition: &Condition| {
-        let since = verdict.since(condition.reason);
-        (condition.reason, verdict.state_of(condition), since)
-    };
-    let conditions = Vec::from_iter(verdict.ranked().into_iter().map(row));
-    metrics::render(world, verdict.health.is_ok(), &conditions)
 }

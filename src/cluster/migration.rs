@@ -41,7 +41,7 @@ pub enum V2 {
     Hidden,
     Empty,
     Serving,
-    /// By `start`, and after a migration for good.
+    /// Calico 2's networking is switched off, by `calico-upgrade start`. After a migration it stays so.
     Paused,
 }
 

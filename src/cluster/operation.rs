@@ -1,5 +1,5 @@
 //! The operations that span many hooks: which are under way, what each permits, and which owns the
-//! datastore's lock. Guards and actions ask here, and nowhere else.
+//! datastore's lock. Guards and actions ask here, also through the flags that observe it.
 
 use super::calico::{information, readiness};
 use super::migration::{self, Phase};

@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net};
 
 use super::text::{self, fold, quote};
 use super::{MAX_ITEMS, Problem, Reader, selector, yaml};
-use crate::calico::network::{Encapsulation, Family, Mode, overlap};
+use crate::calico::network::{Encapsulation, Family, TunnelMode, overlap};
 use crate::calico::{Pool, is_name};
 use crate::flavor::Networking;
 use crate::words::join;
@@ -106,7 +106,7 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
             }
         })?,
     };
-    if encapsulation.ipip != Mode::Never
+    if encapsulation.ipip != TunnelMode::Never
         && main_pools.iter().any(|pool| pool.family() == Family::V6)
     {
         let text = "IP-in-IP does not exist for IPv6, so that pool is routed natively";
@@ -136,15 +136,19 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
     Ok(network)
 }
 
-fn mode(text: &str, option: &str, reader: &Reader<'_>) -> Result<Mode, String> {
+fn mode(text: &str, option: &str, reader: &Reader<'_>) -> Result<TunnelMode, String> {
     match fold(text).as_str() {
-        "always" => Ok(Mode::Always),
-        "crosssubnet" => Ok(Mode::CrossSubnet),
-        "never" | "" => Ok(Mode::Never),
+        "always" => Ok(TunnelMode::Always),
+        "crosssubnet" => Ok(TunnelMode::CrossSubnet),
+        "never" | "" => Ok(TunnelMode::Never),
         _ => {
             let invalid = |_| quote(text) + " is not a mode; use Always, CrossSubnet or Never";
             let is_on = text::boolean(text).map_err(invalid)?;
-            let mode = if is_on { Mode::Always } else { Mode::Never };
+            let mode = if is_on {
+                TunnelMode::Always
+            } else {
+                TunnelMode::Never
+            };
             let warning = format!("{} is an old spelling; write {mode}", quote(text));
             reader.warn(option, warning);
             Ok(mode)
@@ -220,7 +224,7 @@ fn extra_pool(
         .transpose()?;
     if ipip.is_some() || vxlan.is_some() {
         let read = |node: Option<&yaml::Node>| {
-            node.map_or(Ok(Mode::Never), |node| {
+            node.map_or(Ok(TunnelMode::Never), |node| {
                 node.read(|text| mode(text, "extra-pools", reader))
             })
         };

@@ -1,7 +1,8 @@
 //! The real machine.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,18 @@ use super::{Architecture, Command, Failure, Host, Interface, Stat};
 
 /// The machine that this process runs on.
 pub struct LocalHost;
+
+impl LocalHost {
+    /// The whole HTTP answer of a Prometheus endpoint, with its headers.
+    pub fn scrape(address: SocketAddr) -> io::Result<Vec<u8>> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+        let mut answer = Vec::new();
+        stream.read_to_end(&mut answer).map(|_| answer)
+    }
+}
 
 fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

@@ -4,7 +4,7 @@ pub mod archive;
 mod command;
 mod local;
 
-mod query;
+mod read_only;
 pub mod runtime;
 pub mod systemd;
 
@@ -18,7 +18,7 @@ use serde::Serialize;
 
 pub use command::{Command, Failure};
 pub use local::LocalHost;
-pub use query::Query;
+pub use read_only::ReadOnly;
 
 pub trait Host {
     /// `None` when there is no such file.

@@ -1,6 +1,6 @@
 //! The container runtime's command line, for a container that runs outside Kubernetes.
 
-use super::{Command, Query};
+use super::{Command, ReadOnly};
 use crate::image::ImageName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,23 +34,23 @@ impl Runtime {
     }
 
     /// Prints something if the image is there.
-    pub fn find_image(&self, image: &str) -> Query {
+    pub fn find_image(&self, image: &str) -> ReadOnly {
         let by_name = format!("name=={}", qualified(image));
         let ctr = ["images", "list", "--quiet", &by_name];
-        Query(self.command(&ctr, &["images", "--quiet", image]))
+        ReadOnly(self.command(&ctr, &["images", "--quiet", image]))
     }
 
     /// Prints something if the container exists, running or not.
-    pub fn find_container(&self, name: &str) -> Query {
+    pub fn find_container(&self, name: &str) -> ReadOnly {
         let (by_id, by_name) = (format!("id=={name}"), format!("name=^/{name}$"));
         let ctr = ["containers", "list", "--quiet", &by_id];
-        Query(self.command(&ctr, &["ps", "--all", "--quiet", "--filter", &by_name]))
+        ReadOnly(self.command(&ctr, &["ps", "--all", "--quiet", "--filter", &by_name]))
     }
 
     /// Runs a health check in a container, as a kubelet's probe does.
-    pub fn probe(&self, name: &str, id: &str, words: &[&str]) -> Query {
+    pub fn probe(&self, name: &str, id: &str, words: &[&str]) -> ReadOnly {
         let ctr = [&["tasks", "exec", "--exec-id", id, name], words].concat();
-        Query(self.command(&ctr, &[&["exec", name], words].concat()))
+        ReadOnly(self.command(&ctr, &[&["exec", name], words].concat()))
     }
 
     /// Each command fails if its part is gone already.

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use log::{debug, info, warn};
 
-use super::{Actor, Digest, Flag, FlagKind, Handler, Machine, Performed, PlanOf};
+use super::{Actor, Digest, Flag, FlagKind, Handler, Performed, PlanOf, StateMachine};
 use crate::words::join;
 
 /// How often one handler may act in a run. The longest chain of steps in any needs fewer.
 const MAX_PASSES: usize = 12;
 
 /// Where a handler stood when the run ended.
-pub enum Outcome<M: Machine> {
+pub enum Outcome<M: StateMachine> {
     /// The handler's guard waits for this.
     Guarded(String),
     /// Nothing is left to do; it may have notes.
@@ -26,14 +26,14 @@ pub enum Outcome<M: Machine> {
     Due(Vec<M::Effect>, Vec<M::Condition>),
 }
 
-pub struct Run<M: Machine> {
+pub struct Run<M: StateMachine> {
     /// By handler name, in table order.
     pub outcomes: Vec<(&'static str, Outcome<M>)>,
     /// The stored flags that were confirmed for today's inputs.
     confirmed: BTreeSet<M::Flag>,
 }
 
-impl<M: Machine> Run<M> {
+impl<M: StateMachine> Run<M> {
     pub fn is_set(&self, machine: &M, flag: M::Flag) -> bool {
         match flag.kind() {
             FlagKind::Observed => machine.observe(flag),
@@ -61,7 +61,7 @@ impl<M: Machine> Run<M> {
 
 /// Says what each handler would do, and changes nothing. Work that is due counts as done for the
 /// guards that follow, so that the answer reaches past the first step.
-pub fn survey<M: Machine>(machine: &M, handlers: &[&Handler<M>]) -> Run<M> {
+pub fn survey<M: StateMachine>(machine: &M, handlers: &[&Handler<M>]) -> Run<M> {
     let mut run = Run::new(handlers);
     let mut assumed = BTreeSet::new();
     for (index, handler) in handlers.iter().enumerate() {
@@ -80,7 +80,7 @@ pub fn survey<M: Machine>(machine: &M, handlers: &[&Handler<M>]) -> Run<M> {
     run
 }
 
-fn preview<M: Machine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
+fn preview<M: StateMachine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
     let plan = match (handler.plan)(machine) {
         Ok(plan) => plan,
         Err(condition) => return Outcome::Waiting(condition),
@@ -107,19 +107,19 @@ fn preview<M: Machine>(machine: &M, handler: &Handler<M>) -> Outcome<M> {
     }
 }
 
-fn is_recorded<M: Machine>(machine: &M, handler: &Handler<M>, inputs: &Digest) -> bool {
+fn is_recorded<M: StateMachine>(machine: &M, handler: &Handler<M>, inputs: &Digest) -> bool {
     handler
         .sets
         .is_some_and(|flag| machine.recorded(flag).as_ref() == Some(inputs))
 }
 
 /// Whether the repairs put back work that somebody has undone, if it was done for these inputs.
-fn redoes_work<M: Machine>(plan: &PlanOf<M>) -> bool {
+fn redoes_work<M: StateMachine>(plan: &PlanOf<M>) -> bool {
     !plan.is_update && plan.repairs.iter().any(M::can_be_undone)
 }
 
 /// Runs handlers until none is due.
-pub fn converge<M: Machine>(actor: &mut impl Actor<M>, handlers: &[&Handler<M>]) -> Run<M> {
+pub fn converge<M: StateMachine>(actor: &mut impl Actor<M>, handlers: &[&Handler<M>]) -> Run<M> {
     let mut engine = Engine {
         run: Run::new(handlers),
         actor,
@@ -152,13 +152,13 @@ pub fn converge<M: Machine>(actor: &mut impl Actor<M>, handlers: &[&Handler<M>])
     }
 }
 
-struct Engine<'a, M: Machine> {
+struct Engine<'a, M: StateMachine> {
     actor: &'a mut dyn Actor<M>,
     run: Run<M>,
     batches: usize,
 }
 
-impl<M: Machine> Engine<'_, M> {
+impl<M: StateMachine> Engine<'_, M> {
     /// Plans and acts for one handler until its plan is empty or it cannot go on.
     fn settle(&mut self, handler: &Handler<M>, passes: &mut usize) -> Outcome<M> {
         if let Some(flag) = handler.sets {

@@ -1,4 +1,4 @@
-//! What the engine works with: flags, handlers, and the machine that they are about.
+//! What the engine works with: flags, handlers, and the state machine that they are about.
 
 use std::fmt::Display;
 
@@ -22,9 +22,9 @@ pub trait Flag: Copy + Ord + Display + 'static {
 }
 
 /// All that handlers and guards can read. It has no way to write.
-pub trait Machine: 'static {
+pub trait StateMachine: 'static {
     type Flag: Flag;
-    /// A kind of work that the machine forbids at times.
+    /// A kind of work that is forbidden at times.
     type Work: Copy;
     type Effect: Display + PartialEq;
     /// Why something cannot be done or known.
@@ -41,8 +41,8 @@ pub trait Machine: 'static {
     fn may_redo(&self, effects: &[Self::Effect]) -> Result<(), Self::Condition>;
 }
 
-/// Makes every change to a machine.
-pub trait Actor<M: Machine> {
+/// Makes every change to a state machine.
+pub trait Actor<M: StateMachine> {
     fn machine(&self) -> &M;
     fn record(&mut self, flag: M::Flag, inputs: Option<Digest>);
     fn perform(&mut self, effect: &M::Effect) -> Result<Performed, M::Condition>;
@@ -57,16 +57,16 @@ pub enum Performed {
 }
 
 /// One clause of a handler's guard.
-pub enum Need<M: Machine> {
+pub enum Need<M: StateMachine> {
     Set(M::Flag),
     Clear(M::Flag),
     AnyOf(&'static [M::Flag]),
     Permit(M::Work),
 }
 
-pub type PlanOf<M> = Plan<<M as Machine>::Effect, <M as Machine>::Condition>;
+pub type PlanOf<M> = Plan<<M as StateMachine>::Effect, <M as StateMachine>::Condition>;
 
-pub struct Handler<M: Machine> {
+pub struct Handler<M: StateMachine> {
     pub name: &'static str,
     /// The handler is due only while all of these hold.
     pub guard: &'static [Need<M>],
@@ -76,7 +76,7 @@ pub struct Handler<M: Machine> {
     pub plan: fn(&M) -> Result<PlanOf<M>, M::Condition>,
 }
 
-impl<M: Machine> Handler<M> {
+impl<M: StateMachine> Handler<M> {
     /// The first clause that does not hold. Later ones are not tested, as that can cost a request.
     pub(super) fn unmet(&self, machine: &M, is_set: impl Fn(M::Flag) -> bool) -> Option<String> {
         self.guard.iter().find_map(|need| match *need {

@@ -16,6 +16,6 @@ mod store;
 
 pub use digest::Digest;
 pub use engine::{Outcome, Run, converge, survey};
-pub use handler::{Actor, Flag, FlagKind, Handler, Machine, Need, Performed, PlanOf};
+pub use handler::{Actor, Flag, FlagKind, Handler, Need, Performed, PlanOf, StateMachine};
 pub use plan::Plan;
 pub use store::{Store, StoreError};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::machine::is_overlay;
+use super::host::is_overlay;
 use super::{Effect, Until, World};
 use crate::condition::{Reason, Seen};
 use crate::host::{Stat, archive};

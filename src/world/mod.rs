@@ -1,21 +1,22 @@
 //! All that a hook can read, and the executor that makes all of its writes.
 //!
 //! Handlers and checks get a `&World`. Its ports are private to this module and it offers only
-//! reads, so all that they can do is return an `Effect`. Only the `Executor` performs one.
+//! reads, so to change anything they return an `Effect`, which only the `Executor` performs. The
+//! world itself keeps answers: see `cached` and `memoized`.
 
 mod cache;
 mod effect;
 mod etcd;
 mod executor;
+mod host;
 mod juju;
 mod kubernetes;
-mod machine;
 mod perform;
 mod state;
 pub mod systemd;
 
 use std::any::{Any, type_name};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -69,6 +70,17 @@ pub trait Sections {
     fn sections(&self) -> Vec<&dyn Any>;
 }
 
+impl dyn Sections + '_ {
+    pub fn get<T: 'static>(&self) -> Seen<&T> {
+        let section = self
+            .sections()
+            .into_iter()
+            .find_map(<dyn Any>::downcast_ref);
+        let unknown = || format!("the charm does not read {}", type_name::<T>());
+        section.ok_or_else(|| Reason::InvalidConfig.with(unknown()))
+    }
+}
+
 /// Choosing the options takes every feature's checks, so the layer above them supplies it.
 pub type ChooseOptions = fn(&World) -> Seen<InForce>;
 
@@ -86,6 +98,7 @@ struct Facts {
     leader_data: Fact<LeaderData>,
     option_values: Fact<Values>,
     in_force: Fact<InForce>,
+    is_choosing_options: Cell<bool>,
     cni: Fact<Vec<LocalRelation>>,
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,
@@ -134,16 +147,19 @@ impl World {
     /// The first call after a change of options checks them against the cluster, which can take
     /// a list of every node.
     pub fn in_force(&self) -> Seen<&InForce> {
-        self.facts.in_force.get(|| (self.choose_options)(self))
+        if self.facts.is_choosing_options.replace(true) {
+            let cause =
+                "a feature's validate asked for the options in force, not the proposed ones";
+            return Err(Reason::InvalidConfig.with(cause));
+        }
+        let in_force = self.facts.in_force.get(|| (self.choose_options)(self));
+        self.facts.is_choosing_options.set(false);
+        in_force
     }
 
     /// One section of the options in force.
     pub fn options<T: 'static>(&self) -> Seen<&T> {
-        let mut sections = self.in_force()?.config.sections().into_iter();
-        let unknown = || format!("the charm does not read {}", type_name::<T>());
-        sections
-            .find_map(<dyn Any>::downcast_ref)
-            .ok_or_else(|| Reason::InvalidConfig.with(unknown()))
+        self.in_force()?.config.get()
     }
 
     /// The digest that a stored flag was last set for.
@@ -161,6 +177,8 @@ impl World {
     where
         F: FnOnce(&Self) -> Seen<T> + Copy + 'static,
     {
+        // A closure that captured a value would get the answer for the first such value.
+        const { assert!(size_of::<F>() == 0) };
         let cache = match until {
             Until::HookEnds => &self.facts.until_hook_ends,
             Until::KubernetesChanges => &self.facts.until_kubernetes_changes,

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::cache::{Cache, Fact};
 use super::etcd::etcd_condition;
+use super::host::file_failure;
 use super::kubernetes::api_condition;
-use super::machine::file_failure;
 use super::{Effect, Executor, Scope, World};
 use crate::condition::{Reason, Seen};
 use crate::datastore::Write;

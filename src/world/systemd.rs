@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Effect, Plan, World};
 use crate::condition::Seen;
 use crate::host::systemd::unit_path;
-use crate::host::{Command, Query};
+use crate::host::{Command, ReadOnly};
 
 /// Enough to stop a container and clear up after it.
 const JOB_DEADLINE: Duration = Duration::from_secs(15);
@@ -45,7 +45,7 @@ impl SystemdUnit {
     }
 
     pub fn property(&self, world: &World, name: &str) -> Option<String> {
-        let shown = world.query(&Query::unit_property(&self.0, name)).ok()?;
+        let shown = world.query(&ReadOnly::unit_property(&self.0, name)).ok()?;
         Some(shown.trim().split_once('=')?.1.into())
     }
 

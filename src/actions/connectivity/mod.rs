@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1 as core;
 
-use super::common::{Failure, Params, Results, results};
+use super::common::{ActionFailure, Params, Results, results};
 use crate::cluster;
 use crate::condition::Seen;
 use crate::config::text;
@@ -26,7 +26,7 @@ use crate::world::{Effect, Executor, World};
 use pods::Template;
 use probe::Findings;
 use report::Report;
-use sites::{Images, Site};
+use sites::{NodeImages, Site};
 
 /// Paths grow with its square, and a sender's findings must fit in a termination message.
 const MAX_NODES: usize = 30;
@@ -73,7 +73,7 @@ fn choose(
     named: &[String],
     size: usize,
     report: &mut Report,
-) -> Result<(Vec<Site>, usize), Failure> {
+) -> Result<(Vec<Site>, usize), ActionFailure> {
     let all = cluster::nodes(world)?;
     let nodes = Vec::from_iter(all.iter().filter(|node| node.runs_linux()));
     let is_node = |name: &&String| nodes.iter().any(|node| node.name() == *name);
@@ -82,7 +82,7 @@ fn choose(
         return Err(format!("No Linux node is named {}", name_some(unknown)).into());
     }
     if named.len() > MAX_NODES {
-        return Err(Failure(format!("Name at most {MAX_NODES} nodes")));
+        return Err(ActionFailure(format!("Name at most {MAX_NODES} nodes")));
     }
     // A machine that was given a new unit may still have the report of its old one.
     let mut reports = cluster::reports(world)?;
@@ -100,7 +100,7 @@ fn choose(
         }
     }
     if sites.is_empty() && report.untested.is_empty() {
-        return Err(Failure("The cluster has no node yet".into()));
+        return Err(ActionFailure("The cluster has no node yet".into()));
     }
     let size = if named.is_empty() { size } else { MAX_NODES };
     let own = cluster::kubernetes_node(world).ok().map(|node| node.name());
@@ -162,7 +162,7 @@ fn image_for(world: &World, site: &Site, asked: &str) -> Seen<String> {
     if !asked.is_empty() {
         return Ok(asked.into());
     }
-    let held: Option<Images> = world.view(&Kind::of::<core::Node>().named(&site.node))?;
+    let held: Option<NodeImages> = world.view(&Kind::of::<core::Node>().named(&site.node))?;
     Ok(held
         .unwrap_or_default()
         .choose(&cluster::rollout(world)?.active.images.node))
@@ -231,7 +231,7 @@ fn explain(world: &World, pod: &Pod, timeout: Duration) -> String {
     }
 }
 
-/// Also those that a killed run left.
+/// Deletes every probe pod, also those that a killed run left.
 fn remove_pods(executor: &mut Executor) -> Seen<()> {
     for kind in [Kind::of::<core::Pod>(), Kind::of::<Job>()] {
         let world = executor.world();

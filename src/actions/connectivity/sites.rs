@@ -47,13 +47,13 @@ pub fn sample(mut sites: Vec<Site>, own: Option<&str>, size: usize) -> Vec<Site>
 /// The images that a node's kubelet lists: by default, its 50 largest.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Images {
-    status: Status,
+pub struct NodeImages {
+    status: NodeStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct NodeStatus {
     images: Vec<Image>,
 }
 
@@ -63,7 +63,7 @@ struct Image {
     names: Option<Vec<String>>,
 }
 
-impl Images {
+impl NodeImages {
     /// Nothing of the image runs, so any that needs no pull will do. An agent that is a service has
     /// its image out of the kubelet's sight, but every node that runs pods has a pause image.
     pub fn choose(&self, agents: &str) -> String {
@@ -107,7 +107,7 @@ mod tests {
     fn the_image_is_one_that_the_node_has() {
         let chosen = |names: &[&str]| {
             let images = Vec::from_iter(names.iter().map(|name| json!({"names": [name]})));
-            let node = Images::deserialize(json!({"status": {"images": images}}));
+            let node = NodeImages::deserialize(json!({"status": {"images": images}}));
             node.unwrap().choose("r/node:3")
         };
         assert_eq!(chosen(&["r/app:1", "r/pause:3", "r/node:3"]), "r/node:3");

@@ -6,7 +6,7 @@ use crate::calico::stage::Stage;
 use crate::cluster;
 use crate::cluster::records::Fetch;
 use crate::condition::{Reason, Seen};
-use crate::host::Query;
+use crate::host::ReadOnly;
 use crate::host::systemd::{command_line, quoted};
 use crate::secret::Secret;
 use crate::world::systemd::{self, SystemdUnit};
@@ -73,7 +73,7 @@ pub fn preparation(world: &World, stage: &Stage) -> Seen<Fetch> {
     if exit_status.is_none_or(|status| status == "0") {
         return Ok(Fetch::Pending);
     }
-    let last_line = world.query(&Query::last_log_line(FETCH_LOG));
+    let last_line = world.query(&ReadOnly::last_log_line(FETCH_LOG));
     let mut cause = last_line.unwrap_or_default();
     for (_, proxy) in &world.context.proxy {
         cause = cause.replace(proxy.expose(), "the proxy");

@@ -8,7 +8,7 @@ use crate::cluster;
 use crate::condition::{Reason, Seen};
 use crate::config::PodNetwork;
 use crate::features::bgp;
-use crate::host::Query;
+use crate::host::ReadOnly;
 use crate::host::runtime::Runtime;
 use crate::world::World;
 
@@ -62,7 +62,7 @@ pub fn runtime(world: &World) -> Seen<Runtime> {
 }
 
 /// Whether the container runtime prints anything for this query.
-pub fn finds(world: &World, query: &Query) -> Seen<bool> {
+pub fn finds(world: &World, query: &ReadOnly) -> Seen<bool> {
     let found = world.query(query).map(|text| !text.trim().is_empty());
     found.map_err(|failure| Reason::NoRuntime.with(failure))
 }

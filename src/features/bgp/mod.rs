@@ -18,21 +18,17 @@ pub use peer::{Labels, reflector_peer_name};
 pub use peers::{configure_peers, peer_changes, peers_made_for, set_node_fields};
 
 use crate::condition::{Condition, Seen};
-use crate::config::{ImageOptions, PodNetwork, Problem};
-use crate::world::World;
+use crate::config::Problem;
+use crate::world::{Sections, World};
 
 /// What speaks against these options in this cluster.
-pub fn validate(
-    world: &World,
-    options: &Options,
-    network: &PodNetwork,
-    images: &ImageOptions,
-) -> Seen<Option<Condition>> {
-    if let Some(problem) = mesh::isolated_nodes(world, options, network)? {
+pub fn validate(world: &World, proposed: &dyn Sections) -> Seen<Option<Condition>> {
+    let options = proposed.get()?;
+    if let Some(problem) = mesh::isolated_nodes(world, options, proposed.get()?)? {
         return Ok(Some(problem.into()));
     }
     let secret_problem = |cause| Problem::new("bgp-password-secret", cause).into();
-    if let Some(cause) = passwords::agents_that_cannot_read(world, options, images)? {
+    if let Some(cause) = passwords::agents_that_cannot_read(world, options, proposed.get()?)? {
         return Ok(Some(secret_problem(cause)));
     }
     Ok(match passwords::read(world, options) {

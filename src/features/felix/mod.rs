@@ -6,7 +6,7 @@ mod settings;
 pub use options::Options;
 
 use crate::calico::field::{self, METRICS_ENABLED, METRICS_HOST};
-use crate::calico::network::Mode;
+use crate::calico::network::TunnelMode;
 use crate::calico::{Fields, Release, Resource, ResourceKind};
 use crate::cluster::records::rollout_record;
 use crate::condition::Seen;
@@ -51,8 +51,11 @@ pub fn as_planned(world: &World, defaults: Fields) -> Seen<(Resource, Fields)> {
 fn tunnels(world: &World) -> Seen<(bool, bool)> {
     let network = world.options::<PodNetwork>()?;
     let pools = || network.pools().map(|pool| pool.encapsulation);
-    let has_ipip = pools().any(|tunnel| tunnel.ipip != Mode::Never);
-    Ok((has_ipip, pools().any(|tunnel| tunnel.vxlan != Mode::Never)))
+    let has_ipip = pools().any(|tunnel| tunnel.ipip != TunnelMode::Never);
+    Ok((
+        has_ipip,
+        pools().any(|tunnel| tunnel.vxlan != TunnelMode::Never),
+    ))
 }
 
 /// Turns Felix's metrics on for a collector on the same machine, unless an operator has decided.

@@ -11,7 +11,7 @@ use super::routes::{ROUTE_TABLE, routes};
 use super::service::{PROGRAM, UNIT, Version};
 use super::subnet_file::{SUBNET_FILE, SubnetFile};
 use crate::condition::{Condition, Reason, Seen};
-use crate::host::Query;
+use crate::host::ReadOnly;
 use crate::world::World;
 
 /// The version of a flanneld, and the size of its file. `None` if there is no such file.
@@ -21,7 +21,7 @@ pub fn flanneld_at(world: &World, path: impl AsRef<Path>) -> Seen<Option<(Versio
         return Ok(None);
     };
     let version = world.about_file(&format!("version.{path}"), &stat, || {
-        match world.query(&Query::version_of(&path)) {
+        match world.query(&ReadOnly::version_of(&path)) {
             Ok(printed) => Ok(Version::parse(&printed)),
             Err(failure) => Err(Reason::HostFailure.with(failure)),
         }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::calico::ipam::{AFFINITIES, BLOCKS, range_in_key};
-use crate::calico::network::{Encapsulation, Mode};
+use crate::calico::network::{Encapsulation, TunnelMode};
 use crate::calico::{GLOBAL, Pool, ResourceKind};
 use crate::cluster::migration::V3;
 use crate::datastore::Tree;
@@ -85,11 +85,11 @@ struct V2Pool {
 impl V2Pool {
     fn encapsulation(&self) -> Encapsulation {
         let ipip = match self.ipip_mode.to_lowercase().as_str() {
-            _ if self.ipip.is_empty() => Mode::Never,
-            "cross-subnet" => Mode::CrossSubnet,
-            _ => Mode::Always,
+            _ if self.ipip.is_empty() => TunnelMode::Never,
+            "cross-subnet" => TunnelMode::CrossSubnet,
+            _ => TunnelMode::Always,
         };
-        let vxlan = Mode::Never;
+        let vxlan = TunnelMode::Never;
         Encapsulation { ipip, vxlan }
     }
 }

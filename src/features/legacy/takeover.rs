@@ -68,7 +68,8 @@ fn discover(world: &World) -> Seen<Rollout> {
     Ok(found)
 }
 
-/// The Calico nodes that an agent has run on. Under Flannel an agent gives its no BGP address.
+/// The Calico nodes that an agent has run on. An agent shows there by its BGP address, but
+/// under Flannel it has none, and every node counts.
 fn agent_nodes(world: &World) -> Seen<Vec<String>> {
     let counts = |node: &Resource| node.has(field::NODE_BGP) || !world.networking().is_calico();
     let name = |node: Resource| counts(&node).then_some(node.name);

@@ -1,8 +1,7 @@
 //! Answers one scrape. systemd starts the program for each connection, so nothing stays resident.
 
-use std::io::{self, BufRead, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
-use std::time::Duration;
+use std::io::{self, BufRead, Write};
+use std::net::{Ipv4Addr, SocketAddr};
 
 pub const OWN: &str = "/metrics";
 /// The policy controller moves between machines with no hook to tell of it. So every unit offers
@@ -10,13 +9,14 @@ pub const OWN: &str = "/metrics";
 pub const CONTROLLER: &str = "/controller";
 
 const CONTROLLER_PORT: u16 = 9094;
-const PATIENCE: Duration = Duration::from_secs(5);
+
 const LONGEST_REQUEST: u64 = 16 << 10;
 
 pub fn serve(
     request: impl BufRead,
     mut client: impl Write,
     metrics: impl FnOnce() -> Result<String, String>,
+    scrape: fn(SocketAddr) -> io::Result<Vec<u8>>,
 ) -> io::Result<()> {
     // The whole request is read, as closing a socket with unread input resets the connection.
     let lines = request.take(LONGEST_REQUEST).lines().map_while(Result::ok);
@@ -29,7 +29,7 @@ pub fn serve(
             Ok(text) => response("200 OK", &text),
             Err(cause) => response("503 Service Unavailable", &format!("{cause}\n")),
         },
-        Some(["GET", CONTROLLER]) => relay((Ipv4Addr::LOCALHOST, CONTROLLER_PORT).into()),
+        Some(["GET", CONTROLLER]) => relay(scrape),
         _ => response("404 Not Found", &format!("Try GET {OWN} or {CONTROLLER}\n")),
     };
     client.write_all(&response)?;
@@ -45,15 +45,9 @@ fn response(status: &str, body: &str) -> Vec<u8> {
     .into()
 }
 
-fn relay(controller: SocketAddr) -> Vec<u8> {
-    let fetch = || {
-        let mut stream = TcpStream::connect_timeout(&controller, PATIENCE)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-        let mut answer = Vec::new();
-        stream.read_to_end(&mut answer).map(|_| answer)
-    };
-    fetch().unwrap_or_else(|error| match error.kind() {
+fn relay(scrape: fn(SocketAddr) -> io::Result<Vec<u8>>) -> Vec<u8> {
+    let controller = (Ipv4Addr::LOCALHOST, CONTROLLER_PORT).into();
+    scrape(controller).unwrap_or_else(|error| match error.kind() {
         io::ErrorKind::ConnectionRefused => response("200 OK", ""),
         _ => response("502 Bad Gateway", &format!("{controller}: {error}\n")),
     })
@@ -65,7 +59,8 @@ mod tests {
 
     fn status_for(request: &[u8]) -> String {
         let mut response = Vec::new();
-        serve(request, &mut response, || Err("no hook has run".into())).unwrap();
+        let metrics = || Err("no hook has run".into());
+        serve(request, &mut response, metrics, |_| Ok(Vec::new())).unwrap();
         String::from_utf8(response).unwrap()[9..12].into()
     }
 

@@ -7,7 +7,7 @@ use crate::config::{PodNetwork, Problem};
 use crate::features::bgp;
 use crate::kubernetes::views::Node;
 use crate::words::name_some;
-use crate::world::{Effect, Plan, World};
+use crate::world::{Effect, Plan, Sections, World};
 
 fn own_node(world: &World) -> Seen<Resource> {
     world.calico(ResourceKind::Node, &cluster::calico_node_name(world)?)
@@ -67,13 +67,10 @@ pub fn changes_of(world: &World, members: &[Member]) -> Seen<Vec<Effect>> {
 
 /// Refuses the first pool of a family that some unit has no address of. A unit with no address at
 /// all says so itself.
-pub fn validate(world: &World, network: &PodNetwork) -> Seen<Option<Condition>> {
+pub fn validate(world: &World, proposed: &dyn Sections) -> Seen<Option<Condition>> {
+    let families = proposed.get::<PodNetwork>()?.families();
     let existing = Vec::from_iter(cluster::pools(world)?.iter().map(Pool::family));
-    for family in network
-        .families()
-        .iter()
-        .filter(|family| !existing.contains(family))
-    {
+    for family in families.iter().filter(|family| !existing.contains(family)) {
         let mut lacking = cluster::members(world)?;
         lacking.retain(|member| !member.families.is_empty() && !member.families.contains(family));
         if !lacking.is_empty() {

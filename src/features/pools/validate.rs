@@ -8,18 +8,18 @@ use k8s_openapi::api::networking::v1::ServiceCIDR;
 
 use super::changes::{self, OldPool};
 use crate::calico::Pool;
-use crate::calico::network::{Mode, overlap};
+use crate::calico::network::{TunnelMode, overlap};
 use crate::cluster::{self, migration};
-use crate::condition::Seen;
+use crate::condition::{Condition, Seen};
 use crate::config::{PodNetwork, Problem};
 use crate::kubernetes::views::ServiceCidr;
 use crate::kubernetes::{Kind, Query};
-use crate::world::World;
+use crate::world::{Sections, World};
 
-pub fn validate(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
+pub fn validate(world: &World, proposed: &dyn Sections) -> Seen<Option<Condition>> {
     for check in [first_pool_overlap, conflict, stranded_tunnel] {
-        if let Some(problem) = check(world, network)? {
-            return Ok(Some(problem));
+        if let Some(problem) = check(world, proposed.get()?)? {
+            return Ok(Some(problem.into()));
         }
     }
     Ok(None)
@@ -122,7 +122,7 @@ fn conflict(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
 /// the pods of a disabled one.
 fn stranded_tunnel(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
     let (wanted, existing) = (network.managed_pools(), cluster::pool_resources(world)?);
-    let has_vxlan = |pool: &Pool| pool.encapsulation.vxlan != Mode::Never;
+    let has_vxlan = |pool: &Pool| pool.encapsulation.vxlan != TunnelMode::Never;
     for OldPool { pool: old, .. } in changes::old_pools(&wanted, &existing, world.now()) {
         let keeps_tunnel = |new: &Pool| new.family() == old.family() && has_vxlan(new);
         let closes = network.manage_pools && has_vxlan(&old) && !wanted.iter().any(keeps_tunnel);

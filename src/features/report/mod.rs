@@ -1,12 +1,14 @@
 //! What a unit tells of itself: its report in etcd for the leader, and its version in Juju.
 
-use crate::calico::Release;
-use crate::calico::manifests::AGENT;
+mod version;
+
+pub use version::publish_version;
+
 use crate::cluster;
 use crate::cluster::records::{Fetch, Report, ServiceReport, report_record, rollout_record};
 use crate::condition::{Reason, Seen};
-use crate::features::{agent, bgp, flannel, node};
-use crate::flavor::Networking;
+use crate::features::{agent, bgp, node};
+
 use crate::juju::UnitName;
 use crate::paths;
 use crate::reactive::Digest;
@@ -82,29 +84,6 @@ fn can_do_without_mesh(world: &World) -> Seen<bool> {
     // Where no agent has ever started, the mesh has no session to lose.
     let has_started = world.has_file(paths::CALICO_NODE_NAME)?;
     Ok(is_written && (!has_started || bgp::has_sessions_outside_mesh(world)?))
-}
-
-/// The version that runs here, which during a rollout is not yet the one asked for.
-pub fn publish_version(world: &World) -> Seen<Plan> {
-    let running = match cluster::agent_service(world)? {
-        Some(service) => service.release(),
-        None => {
-            cluster::own_agent_pod(world)?.and_then(|pod| Release::of_image(pod.image_of(AGENT)?))
-        }
-    };
-    let release = match running {
-        Some(release) => release.to_string(),
-        None => cluster::manifests(world)?.release.to_string(),
-    };
-    let flanneld = match world.networking() {
-        Networking::Calico => None,
-        Networking::Flannel => flannel::flanneld_at(world, flannel::service::PROGRAM)?,
-    };
-    let version = match flanneld {
-        Some((flannel, _)) => format!("{flannel}/{}", release.trim_start_matches('v')),
-        None => release,
-    };
-    Ok(Plan::for_inputs(&version).once([Effect::SetWorkloadVersion(version)]))
 }
 
 /// A departing unit's peers and report. Its Node stays: the policy controller deletes that, and

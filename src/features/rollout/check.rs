@@ -1,10 +1,10 @@
-//! The agents of all nodes, which only the leader looks at; and the registry that they come from.
+//! The agents of all nodes, which only the leader looks at.
 
 use k8s_openapi::api::core::v1::Node;
 
 use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
-use crate::config::Registry;
+
 use crate::features::agent::daemon_set::NODE_LABEL;
 use crate::juju::State;
 use crate::kubernetes::views::Named;
@@ -70,13 +70,4 @@ fn daemon_set_shortfall(world: &World) -> Seen<Option<String>> {
     } else {
         (current < wanted).then(|| format!("{current} of {wanted} are restarted"))
     })
-}
-
-pub fn check_registry(world: &World) -> Option<Condition> {
-    let stage = cluster::rollout(world).ok()?.active;
-    let images = stage.images_in_use(world.flavor()).into_iter();
-    let is_retiring = images
-        .filter_map(Registry::of_image)
-        .any(|registry| registry.is_retiring());
-    is_retiring.then(|| Reason::RegistryRetiring.into())
 }

@@ -72,7 +72,7 @@ fn fetches(world: &World, stage: &Stage) -> Seen<Vec<(String, Fetch)>> {
     })
 }
 
-/// Whether every machine that is up has the active stage's.
+/// Whether every machine that is up has the images of the active stage.
 pub fn images_are_fetched(world: &World) -> Seen<bool> {
     let fetches = fetches(world, &cluster::rollout(world)?.active)?;
     Ok(fetches.iter().all(|(_, fetch)| *fetch == Fetch::Done))

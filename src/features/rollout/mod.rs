@@ -9,14 +9,16 @@ mod images;
 mod options;
 mod puller;
 mod step;
+mod validate;
 
 use k8s_openapi::api::core::v1::Pod;
 
 pub use agents::{NodeAgent, agents, agents_are_current};
-pub use check::{check_all_agents, check_registry};
+pub use check::check_all_agents;
 pub use images::{choose_release, fetch_images, images_are_fetched};
-pub use options::{Options, validate};
+pub use options::Options;
 pub use step::Step;
+pub use validate::{check_registry, validate};
 
 use crate::calico::Readiness;
 use crate::cluster;

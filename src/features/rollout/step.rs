@@ -129,7 +129,7 @@ impl Situation<'_> {
         due.sort_by_key(|agent| (agent.is_ready, &agent.node));
         // No agent is stopped before its replacement's images are on its node.
         if !due.iter().any(|agent| agent.has_images()) {
-            return self.await_images(&due);
+            return self.await_images(&due).unwrap_or(Step::Hold);
         }
         let size = self.turn_size(&due);
         let chosen = due.iter().filter(|agent| agent.has_images()).take(size);
@@ -180,21 +180,19 @@ impl Situation<'_> {
     }
 
     /// None of `due` has its images: waits, or passes over a node that has been silent too long.
-    fn await_images(&self, due: &[&NodeAgent]) -> Step {
+    fn await_images(&self, due: &[&NodeAgent]) -> Option<Step> {
         let failed = due.iter().find_map(|agent| match &agent.images {
             Fetch::Failed(cause) => Some((*agent, Some(cause.clone()))),
             Fetch::Done | Fetch::Pending => None,
         });
-        let Some((agent, failure)) = failed.or(due.first().map(|first| (*first, None))) else {
-            return Step::Finished;
-        };
+        let (agent, failure) = failed.unwrap_or((due.first()?, None));
         let node = agent.node.clone();
         if failure.is_none() && self.has_waited(FETCH_PATIENCE) {
             let mut next = self.progress.clone();
             next.pass_over(&node);
-            return Step::Advance(next);
+            return Some(Step::Advance(next));
         }
-        Step::AwaitImages { node, failure }
+        Some(Step::AwaitImages { node, failure })
     }
 
     /// The agents on nodes that are up and have not been passed over.

@@ -182,34 +182,35 @@ impl Pod {
         self.is_on_pod_network() && !self.is_being_deleted()
     }
 
+    /// The state of the first container. Init containers, which a webhook may add, do not count.
+    fn state(&self) -> Option<&ContainerState> {
+        Some(&self.status.container_statuses.first()?.state)
+    }
+
     pub fn is_running(&self) -> bool {
-        self.statuses().any(|status| status.state.running.is_some())
+        self.state().is_some_and(|state| state.running.is_some())
     }
 
     pub fn has_ended(&self) -> bool {
         self.termination_message().is_some() || self.status.phase == "Failed"
     }
 
-    /// The last words of the first container that has ended. They may be empty.
+    /// The container's last words, once it has ended. They may be empty.
     pub fn termination_message(&self) -> Option<&str> {
-        let ended = self
-            .statuses()
-            .find_map(|status| status.state.terminated.as_ref());
-        ended.map(|ended| ended.message.as_str())
+        Some(&self.state()?.terminated.as_ref()?.message)
     }
 
-    /// Why it does not run, if its status tells. Of a missing network it does not.
+    /// Why the pod does not run, if its status tells. A missing network does not show there.
     pub fn status_message(&self) -> Option<&str> {
         let waiting = self
-            .statuses()
-            .filter_map(|status| status.state.waiting.as_ref());
-        let messages = self
-            .termination_message()
-            .into_iter()
-            .chain(waiting.map(|state| &*state.message));
-        messages
-            .chain([&*self.status.message])
-            .find(|text| !text.is_empty())
+            .state()
+            .and_then(|state| Some(&*state.waiting.as_ref()?.message));
+        let messages = [
+            self.termination_message(),
+            waiting,
+            Some(&self.status.message),
+        ];
+        messages.into_iter().flatten().find(|text| !text.is_empty())
     }
 
     fn containers(&self) -> impl Iterator<Item = &Container> {
@@ -269,5 +270,24 @@ impl Pod {
 
     pub fn is_ready(&self) -> bool {
         !self.is_being_deleted() && condition(&self.status.conditions, "Ready") == Some("True")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_init_container_is_not_taken_for_the_pods_own() {
+        let pod = |init: &str, own: &str| -> Pod {
+            let init = format!(r#""initContainerStatuses": [{{"state": {init}}}]"#);
+            let own = format!(r#""containerStatuses": [{{"state": {own}}}]"#);
+            serde_json::from_str(&format!(r#"{{"status": {{{init}, {own}}}}}"#)).unwrap()
+        };
+        let (ended, waiting) = (r#"{"terminated": {}}"#, r#"{"waiting": {}}"#);
+        assert!(!pod(ended, waiting).has_ended());
+        assert!(!pod(r#"{"running": {}}"#, waiting).is_running());
+        let done = pod(ended, r#"{"terminated": {"message": "found"}}"#);
+        assert_eq!(done.termination_message(), Some("found"));
     }
 }

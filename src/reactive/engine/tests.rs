@@ -31,7 +31,7 @@ struct Kitchen {
     faults: Vec<Result<Performed, String>>,
 }
 
-impl Machine for Kitchen {
+impl StateMachine for Kitchen {
     type Flag = Tea;
     type Work = ();
     type Effect = &'static str;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Effect, World};
 use crate::condition::{Condition, Reason, Seen};
-use crate::host::{Architecture, Failure, Interface, Query, Stat};
+use crate::host::{Architecture, Failure, Interface, ReadOnly, Stat};
 use crate::reactive::Digest;
 
 /// Devices that hold pods' or services' addresses, which are not the machine's own.
@@ -152,7 +152,7 @@ impl World {
     }
 
     /// Gives what the program printed.
-    pub fn query(&self, query: &Query) -> Result<String, Failure> {
+    pub fn query(&self, query: &ReadOnly) -> Result<String, Failure> {
         self.host.run(query.command())
     }
 

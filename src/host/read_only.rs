@@ -2,10 +2,11 @@
 
 use super::Command;
 
-/// A command that only reads. Only `host` can make one, so a handler can run no other.
-pub struct Query(pub(super) Command);
+/// The one kind of command that a handler or a check can run. Only `host` makes them. Two run what
+/// their caller names, who must see that it only reads: `version_of` and `Runtime::probe`.
+pub struct ReadOnly(pub(super) Command);
 
-impl Query {
+impl ReadOnly {
     /// Prints `NAME=VALUE`.
     pub fn unit_property(unit: &str, name: &str) -> Self {
         Self(Command::new(

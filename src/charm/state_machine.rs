@@ -1,27 +1,18 @@
-//! The world as the engine sees it: observed flags, permitted work, and the limit on repairs.
+//! The world as the engine sees it: observed flags and permitted work.
 
-use std::collections::BTreeMap;
-
-use jiff::{SignedDuration, Timestamp};
+use super::repairs;
 
 use crate::calico::Readiness;
 use crate::cluster::{self, Obstacle, Operation, Work};
-use crate::condition::{Condition, Reason, Seen};
+use crate::condition::{Condition, Seen};
 use crate::features::{agent, lock};
 use crate::flag::Flag;
 use crate::flavor::Flavor;
-use crate::reactive::{Actor, Digest, Machine, Performed};
+use crate::reactive::{Actor, Digest, Performed, StateMachine};
 use crate::words::join;
 use crate::world::{Effect, Executor, World};
 
-const REPAIRS_MEMO: &str = "repairs";
-/// A repair that was made this often within `REMEMBERED` is next made after `PAUSE`, so that the
-/// charm does not fight with whatever undoes it.
-const REPAIR_LIMIT: usize = 4;
-const REMEMBERED: SignedDuration = SignedDuration::from_hours(1);
-const PAUSE: SignedDuration = SignedDuration::from_mins(10);
-
-impl Machine for World {
+impl StateMachine for World {
     type Flag = Flag;
     type Work = Work;
     type Effect = Effect;
@@ -75,14 +66,7 @@ impl Machine for World {
     }
 
     fn may_redo(&self, effects: &[Effect]) -> Seen<()> {
-        let repair = join(effects, ", ");
-        let times = recent_repairs(self).remove(&repair).unwrap_or_default();
-        let was_just_made = times.last().is_some_and(|&last| self.age_of(last) < PAUSE);
-        // Nothing may stand between a locked datastore and the end of its upgrade.
-        match times.len() >= REPAIR_LIMIT && was_just_made && !self.observe(Flag::DatastoreLocked) {
-            true => Err(Reason::RepairUndone.with(repair)),
-            false => Ok(()),
-        }
+        repairs::permit(self, effects)
     }
 }
 
@@ -100,19 +84,6 @@ impl Actor<World> for Executor {
     }
 
     fn will_redo(&mut self, effects: &[Effect]) {
-        let mut repairs = recent_repairs(self.world());
-        let times = repairs.entry(join(effects, ", ")).or_default();
-        times.push(self.world().now());
-        self.set_memo(REPAIRS_MEMO, &repairs);
+        repairs::count(self, effects);
     }
-}
-
-/// When each repair was made, by its effects.
-fn recent_repairs(world: &World) -> BTreeMap<String, Vec<Timestamp>> {
-    let mut repairs: BTreeMap<_, Vec<_>> = world.memo(REPAIRS_MEMO).unwrap_or_default();
-    repairs.retain(|_, times| {
-        times.retain(|&time| (SignedDuration::ZERO..REMEMBERED).contains(&world.age_of(time)));
-        !times.is_empty()
-    });
-    repairs
 }

@@ -1,0 +1,16 @@
+//! A unit's metrics, from the same verdict as its status.
+
+use super::verdict;
+use crate::condition::Condition;
+use crate::features::monitoring::metrics;
+use crate::world::World;
+
+pub fn render(world: &World) -> String {
+    let (verdict, _) = verdict::assess(world);
+    let row = |condition: &Condition| {
+        let since = verdict.since(condition.reason);
+        (condition.reason, verdict.state_of(condition), since)
+    };
+    let conditions = Vec::from_iter(verdict.ranked().into_iter().map(row));
+    metrics::render(world, verdict.health.is_ok(), &conditions)
+}
