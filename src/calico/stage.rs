@@ -166,6 +166,8 @@ mod tests {
         assert_eq!(path(None, 34, None), "v3.29.3");
         assert_eq!(path(None, 22, None), "v3.21.4");
         assert_eq!(path(from(10, 1), 34, None), "v3.27.4 v3.29.3");
+        assert_eq!(path(from(10, 1), 34, from(27, 0)), "v3.27.0");
+        assert_eq!(path(from(15, 0), 34, None), "v3.29.3");
         assert_eq!(path(from(21, 4), 34, None), "v3.29.3");
         assert_eq!(path(from(21, 4), 27, None), "v3.27.4");
         assert_eq!(path(from(10, 1), 18, None), "v3.10.1");
@@ -190,5 +192,8 @@ mod tests {
                 .unwrap_err()
                 .starts_with("v3.31.0 needs Kubernetes 1.32")
         );
+        let floor = Some(Release::v3(30, 7));
+        let refusal = UpgradePath { floor, ..upgrades }.check(Release::v3(27, 4));
+        assert!(refusal.unwrap_err().ends_with("; use v3.30.7"));
     }
 }

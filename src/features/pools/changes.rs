@@ -259,4 +259,39 @@ mod tests {
                 .starts_with("10.0.0.0/15 overlaps pool ipv4 (10.0.0.0/16); move")
         );
     }
+
+    #[test]
+    fn an_operators_pool_stays_disabled_beside_one_that_is_not_given_up() {
+        let spec = json!({"cidr": "10.1.0.0/16", "disabled": true});
+        let disabled = stored(ResourceKind::IpPool, "old", spec);
+        let pools = [existing("by-hand", "10.0.0.0/16"), disabled];
+        assert!(is_disabled(
+            &kept(&wanted("10.1.0.0/16"), &pools).unwrap()[0]
+        ));
+    }
+
+    #[test]
+    fn the_size_of_a_pools_blocks_cannot_change() {
+        let with_blocks = |size| {
+            let mut wanted = wanted("10.0.0.0/16");
+            wanted[0].block_size = Some(size);
+            kept(&wanted, &[existing("ipv4", "10.0.0.0/16")])
+        };
+        assert!(with_blocks(26).is_ok());
+        assert!(
+            with_blocks(24)
+                .unwrap_err()
+                .cause
+                .contains("has /26 blocks")
+        );
+    }
+
+    #[test]
+    fn under_flannel_only_our_pool_or_calicos_default_is_deleted_to_make_way() {
+        for (name, is_deleted) in [("ipv4", true), ("default", true), ("by-hand", false)] {
+            let pools = vec![existing(name, "10.0.0.0/16")];
+            let (deleted, _) = disposable(Networking::Flannel, &wanted("10.0.0.0/15"), pools);
+            assert_eq!(deleted.len(), usize::from(is_deleted), "{name}");
+        }
+    }
 }

@@ -350,4 +350,13 @@ mod tests {
         };
         assert_eq!(turn(&next, "doo", STEADY), ["1"]);
     }
+
+    #[test]
+    fn a_lock_replaces_every_broken_agent_at_once_and_no_ready_one() {
+        let locked = |progress, states| step(progress, &agents(states), STEADY, Mode::Locked, NOW);
+        let (fresh, begun) = (Progress::default(), after_first());
+        assert_eq!(locked(&fresh, "oo"), Step::Hold);
+        let joined = locked(&begun, "sbob");
+        assert!(matches!(joined, Step::Advance(next) if next.turn == ["0", "1", "3"]));
+    }
 }
