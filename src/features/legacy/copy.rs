@@ -166,6 +166,13 @@ mod tests {
     }
 
     #[test]
+    fn only_the_endpoints_of_pods_are_counted() {
+        let keys = ["workload/k8s/default.web/endpoint/eth0", "endpoint/eno1"];
+        let v2 = Tree::from(keys.map(|key| (format!("{V2_HOSTS}/node/{key}"), "{}".into())));
+        assert_eq!(uncopied_endpoints(&v2, &[]), 1);
+    }
+
+    #[test]
     fn options_that_would_change_bgp_are_named() {
         let live = [("as_num", "65001"), ("node_mesh", r#"{"enabled":false}"#)];
         let v2 = Tree::from(live.map(|(name, value)| (format!("{V2_BGP}/{name}"), value.into())));
