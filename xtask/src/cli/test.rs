@@ -23,18 +23,11 @@ type Archives = Vec<(String, &'static Path)>;
 /// The variants among the scenarios are `#[ignore]`d, as the conformance tests are.
 pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
     check_host()?;
-    let archives = pack_during(|| {
-        println!("{}", Components::get()?);
-        match filter {
-            Some(_) => Ok(()),
-            None => package_tests().arg("--no-run").show(),
-        }
-    })?;
     let has_real_programs = RealDir::from_environment().is_some();
     let has_real_juju = RealJuju::get()?.is_some();
 
     if let Some(filter) = filter {
-        let mut chosen = scenarios(&archives);
+        let mut chosen = scenarios(&side_by_side(pack, get_components)?);
         chosen.args([filter, "--include-ignored"]);
         if has_real_programs || has_real_juju {
             return chosen.show();
@@ -44,22 +37,23 @@ pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
         return Ok(());
     }
 
-    package_tests().show()?;
-    // The exhaustive sweeps, which plain `cargo test` leaves out.
-    package_tests()
-        .args(["--test", "scenarios", "--", "--ignored"])
-        .show()?;
-    // Optimised, from the libraries that packing has just built.
-    cargo()
-        .args(["test", "--release", "--package", SIMULATION])
-        .args(["--", "--nocapture", "--test-threads=1"])
-        .show()?;
+    let build_optimised = || {
+        let archives = pack()?;
+        simulation().arg("--no-run").show()?;
+        Ok(archives)
+    };
+    let archives = side_by_side(build_optimised, || {
+        get_components()?;
+        package_tests().show()
+    })?;
+
     let mut in_the_lab = scenarios(&archives);
     if with_variants {
         in_the_lab.args(["--include-ignored", "--skip", CONFORMANCE]);
     }
     // Some of these need faults and releases that only the stand-ins can play.
-    in_the_lab.env_remove(REAL_DIR_VARIABLE).show()?;
+    in_the_lab.env_remove(REAL_DIR_VARIABLE);
+    side_by_side(sweeps_and_simulation, || in_the_lab.show())?;
 
     if has_real_juju {
         package_tests()
@@ -79,14 +73,46 @@ pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
         .show()
 }
 
-/// Much of the release build waits for one crate at a time, which leaves a core for other work.
-fn pack_during(work: impl FnOnce() -> Result<()>) -> Result<Archives> {
-    let pack = |charm: Charm| Ok((charm.variable(), charm.archive()?));
+/// Builds and labs each leave a core idle at times, which the other job then uses.
+fn side_by_side<T: Send>(
+    first: impl FnOnce() -> Result<T> + Send,
+    second: impl FnOnce() -> Result<()>,
+) -> Result<T> {
     thread::scope(|scope| {
-        let packing = scope.spawn(|| Charm::ALL.into_iter().map(pack).collect());
-        work()?;
-        packing.join().unwrap_or_else(|panic| resume_unwind(panic))
+        let first = scope.spawn(first);
+        second()?;
+        first.join().unwrap_or_else(|panic| resume_unwind(panic))
     })
+}
+
+fn get_components() -> Result<()> {
+    println!("{}", Components::get()?);
+    Ok(())
+}
+
+fn pack() -> Result<Archives> {
+    let pack = |charm: Charm| Ok((charm.variable(), charm.archive()?));
+    Charm::ALL.into_iter().map(pack).collect()
+}
+
+/// These run on a simulated clock, so they can give way to the labs, whose deadlines are real.
+fn sweeps_and_simulation() -> Result<()> {
+    let lowest_priority = ["--config", r#"target."cfg(unix)".runner = "nice -n 19""#];
+    package_tests()
+        .args(lowest_priority)
+        .args(["--test", "scenarios", "--", "--ignored"])
+        .show()?;
+    simulation()
+        .args(lowest_priority)
+        .args(["--", "--nocapture", "--test-threads=1"])
+        .show()
+}
+
+/// Optimised, from the libraries that packing builds.
+fn simulation() -> Command {
+    let mut tests = cargo();
+    tests.args(["test", "--release", "--package", SIMULATION]);
+    tests
 }
 
 /// Always the same packages, since another choice changes the dependencies' features and builds them again.
