@@ -9,7 +9,7 @@ use super::table::{INSTALL_TIMER, Run, table_for};
 use crate::cluster::{self, records::conditions_record};
 use crate::condition::{Condition, Reason, Seen};
 use crate::deadline::Phase;
-use crate::features::{legacy, rollout};
+use crate::features::{agent, legacy, rollout};
 use crate::juju::{State, Status};
 use crate::reactive::{Digest, Outcome, survey};
 use crate::words::minute;
@@ -49,6 +49,7 @@ impl Verdict {
         conditions.extend(lock_as_last_seen(world, &clock));
         conditions.extend(options::remarks(world).unwrap_or_else(|unknown| vec![unknown]));
         conditions.extend(rollout::check_registry(world));
+        conditions.extend(agent::plugin_differs(world).unwrap_or_default());
         conditions.extend(legacy::conditions(world));
         for (name, outcome) in &run.outcomes {
             match outcome {

@@ -6,9 +6,10 @@ use calico_charm::juju::State::{Active, Blocked, Maintenance};
 use calico_charm::remote::Fault;
 use serde_json::{Value, json};
 
+use crate::model::archives::plugins;
 use crate::model::effect::{Effect, Interruption, Record};
 use crate::model::{Model, State, Unit};
-use crate::operator::{AGENT, FLAVORS, deployed, deployed_as, deployed_with};
+use crate::operator::{AGENT, FLAVORS, deployed, deployed_as, deployed_with, fresh};
 use crate::promises::trace;
 
 const ROLLOUT: &str = "/charm/calico/rollout";
@@ -403,4 +404,40 @@ fn no_image_is_rolled_out_that_no_node_has_pulled() {
     model.edit().juju.configure(&json!({"release": "v3.30.7"}));
     model.next_hook(0);
     assert!(!model.object(AGENT).to_string().contains("v3.30.7"));
+}
+
+#[test]
+fn a_service_whose_restart_failed_half_way_needs_a_new_turn() {
+    let model = deployed_as(Flavor::Canal, 3, 1);
+    let set_busy = |unit, busy| model.edit().juju.agents.get_mut(&unit).unwrap().busy = busy;
+    let reloads = |at: &Record| at.effect == Effect::Command("systemctl daemon-reload".into());
+    let options = json!({"ignore-loose-rpf": true});
+    model.edit().juju.configure(&options);
+    model.assert_untouched(&[0], || {
+        model.next_hook(1);
+        let _trap = model.after_effect(reloads, |_, _| Interruption::FalseFailure);
+        model.next_hook(0);
+        set_busy(0, true);
+        model.edit().machine(1).agent_crashes = true;
+        model.wait_minutes(6);
+        set_busy(0, false);
+    });
+    model.assert_status(1, Blocked, &["halted", "node-1"]);
+}
+
+#[test]
+fn a_node_between_its_service_and_its_pod_counts_though_the_record_is_lost() {
+    let model = fresh(3, 2, &[0, 1, 2]);
+    model.edit().juju.attach("calico", &plugins());
+    model.configure(json!({"release": "v3.21.4"}));
+    model.configure(json!({"release": "v3.27.4", "pause-after-unit-refresh": "first"}));
+    let refusal = ("Node/node-1".into(), Fault::Refused("denied".into()));
+    model.edit().api.refusals.extend([refusal]);
+    model.configure(json!({"pause-after-unit-refresh": "none"}));
+    assert!(model.state().agent_on(1).is_none());
+    model.assert_untouched(&[2], || model.edit().etcds[0].delete(ROLLOUT));
+    model.edit().api.refusals.clear();
+    model.wait_minutes(1);
+    model.assert_releases(&["v3.27.4"; 3]);
+    model.assert_active();
 }

@@ -161,3 +161,55 @@ fn a_node_with_its_own_value_is_no_proof_that_a_setting_works() {
     model.wait_minutes(6);
     assert_eq!(model.state().felix_setting(1, "logPrefix"), Value::Null);
 }
+
+#[test]
+fn a_setting_that_is_taken_back_gets_its_time_to_show_too() {
+    let model = deployed();
+    model.configure(json!({"veth-mtu": 1400, "pause-after-unit-refresh": "first"}));
+    model.assert_no_restart(|| {
+        for options in [
+            json!({"felix-settings": "{logPrefix: new}"}),
+            json!({"felix-settings": "", "pause-after-unit-refresh": "none"}),
+        ] {
+            model.edit().juju.configure(&options);
+            model.hook(0, "config-changed");
+        }
+        model.settle_kubernetes();
+    });
+    model.settle();
+    model.assert_nodes_have_no_settings_of_ours();
+    model.assert_active();
+}
+
+#[test]
+fn a_service_that_has_new_settings_is_not_passed_over_for_its_silence() {
+    let model = deployed_as(Flavor::Canal, 3, 1);
+    model.edit().juju.agents.get_mut(&0).unwrap().busy = true;
+    model.configure(json!({"felix-settings": "{logPrefix: new}", "ignore-loose-rpf": true}));
+    model.wait_minutes(6);
+    assert_eq!(model.felix("logPrefix"), json!(["new", null, null]));
+    model.assert_status(1, Blocked, &["halted", "node-0"]);
+    model.edit().juju.agents.get_mut(&0).unwrap().busy = false;
+    model.wait_minutes(1);
+    assert_eq!(model.felix("logPrefix"), json!(["new", "new", "new"]));
+    model.assert_active();
+}
+
+#[test]
+fn a_setting_reaches_no_node_while_all_seem_to_be_down() {
+    let model = deployed();
+    let set_ready = |status| {
+        for node in ["Node/node-0", "Node/node-1", "Node/node-2"] {
+            let ready = json!({"type": "Ready", "status": status});
+            model.edit().api.set_condition(node, &ready);
+        }
+    };
+    set_ready("Unknown");
+    let options = json!({"felix-settings": "{logPrefix: new}"});
+    model.edit().juju.configure(&options);
+    model.hook(0, "config-changed");
+    assert_eq!(model.felix("logPrefix"), json!([null, null, null]));
+    set_ready("True");
+    model.settle();
+    assert_eq!(model.felix("logPrefix"), json!(["new", "new", "new"]));
+}

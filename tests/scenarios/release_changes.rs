@@ -130,8 +130,25 @@ fn canal_says_when_its_plugin_is_left_behind() {
     model.edit().juju.attach("calico", &plugins_of("v3.10.1"));
     model.configure(json!({"release": "v3.29.3"}));
     model.assert_all(Active, &["CNI plugin", "it is v3.10.1", "agent v3.29.3"]);
+    let (plugin, flags) = (
+        "/opt/cni/bin/calico",
+        "/var/lib/calico-charm/calico-1/flags.json",
+    );
+    let old = model.state().machines[&1].file(plugin).unwrap().clone();
     model.edit().juju.attach("calico", &plugins_of("v3.29.1"));
     model.settle();
+    assert!(!model.status(1).message.contains("plugin"));
+
+    // Nor does a hook say so whose last act is to replace the plugin.
+    let stored = model.state().machines[&1].text(flags).unwrap();
+    let mut stored: serde_json::Value = serde_json::from_str(&stored).unwrap();
+    stored["flags"]["calico.cni.installed"] = "0".into();
+    model
+        .edit()
+        .machine(1)
+        .put(flags, stored.to_string().as_bytes(), 0o600);
+    model.edit().machine(1).restore(plugin, old);
+    model.hook(1, "update-status");
     assert!(!model.status(1).message.contains("plugin"));
 }
 

@@ -51,6 +51,9 @@ pub struct Report {
     /// From then on a BGP peer without the charm's mark is not this unit's, whatever its name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_marked_peers: bool,
+    /// So the node is missed while it has none, as between its service and its pod.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_had_agent: bool,
     /// Present while the agent here is a service, ours or an earlier charm's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceReport>,

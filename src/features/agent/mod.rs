@@ -15,7 +15,7 @@ pub use check::{check, check_host, is_ready, probe_service};
 pub use deploy::{apply, deploy, has_label, objects};
 pub use image::{fetch_image, preparation, remove_fetch};
 pub use options::Options;
-pub use plugins::{has_cni_plugins, install_cni, lost_cni_file};
+pub use plugins::{has_cni_plugins, install_cni, lost_cni_file, plugin_differs};
 pub use run::{mark_network_available, missed_turn, remove_label, remove_service, run};
 pub use service::{STAMPS, stamp};
 pub use spec::{needs_service, service_spec};

@@ -50,19 +50,17 @@ pub fn install_cni(world: &World, may_restart: fn(&World) -> Seen<bool>) -> Seen
     let cure = "attach a calico resource with the CNI plugins";
     Ok(match has_cni_plugins(world)? {
         // A resource that holds only calicoctl leaves those that are installed.
-        true => plan
-            .repair(conflist)
-            .once(plugins)
-            .note(other_series(world)?),
+        true => plan.repair(conflist).once(plugins),
         false if plugins.is_empty() => plan.hold(Reason::ImageUnavailable.with(cure)),
         false => plan.repair(plugins).repair(conflist),
     })
 }
 
 /// Calico's plugin works with a later agent, but upstream does not test that, and it gets no fixes.
-fn other_series(world: &World) -> Seen<Option<Condition>> {
+pub fn plugin_differs(world: &World) -> Seen<Option<Condition>> {
     let path = plugin_path(PLUGINS[0]);
-    let agent = cluster::agent_service(world)?.and_then(|service| service.release());
+    let ours = cluster::agent_service(world)?.filter(|service| service.is_ours);
+    let agent = ours.and_then(|service| service.release());
     let Some((agent, stat)) = agent.zip(world.stat(&path)?) else {
         return Ok(None);
     };
@@ -72,7 +70,8 @@ fn other_series(world: &World) -> Seen<Option<Condition>> {
             .ok()
             .and_then(|text| text.trim().split('-').next()?.parse().ok()))
     })?;
-    let other = plugin.filter(|plugin| plugin.minor != agent.minor);
+    let is_in_use = || cluster::local_node(world).is_ok_and(|node| node.is_some());
+    let other = plugin.filter(|plugin| plugin.minor != agent.minor && is_in_use());
     Ok(other
         .map(|plugin| Reason::PluginDiffers.with(format!("it is {plugin}, and the agent {agent}"))))
 }

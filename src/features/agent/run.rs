@@ -120,8 +120,10 @@ fn run_service(world: &World, stage: &Stage, node: Option<&Node>, has_turn: bool
     let has_pod = node.is_some() && cluster::own_agent_pod(world)?.is_some();
     let labelled = node.filter(|node| has_label(node));
     if !is_current {
+        // A turn that was cut short may have written the unit file, and left the old service running.
         let runs_another = labelled.is_some()
-            || (write_unit.is_some() && cluster::agent_service(world)?.is_some());
+            || (cluster::agent_service(world)?.is_some()
+                && (write_unit.is_some() || AGENT_UNIT.is_started(world)?));
         if runs_another && !has_turn {
             return keep_service(world);
         }

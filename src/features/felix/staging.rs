@@ -81,11 +81,12 @@ impl Staging {
         })
     }
 
-    /// Whether `finish` would restart Felix on some node.
+    /// Whether `finish` would restart Felix on some node, or forget that some node's was restarted.
     pub(super) fn is_needed(&self) -> bool {
         let mut paths = self.paths.iter().map(String::as_str).chain(CLUSTER_WIDE);
         paths.any(|path| self.global.value_at(path) != self.wanted.value_at(path))
             || self.own.keys().any(|node| self.is_outdated(node))
+            || self.last_change().is_some()
     }
 
     /// What Felix on this node goes by. `None` for a field that an operator has set for the node.

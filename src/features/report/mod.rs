@@ -51,6 +51,7 @@ pub fn publish(world: &World) -> Seen<Plan> {
         image_registry: cluster::announced_registry(world).filter(|_| is_new_cluster),
         lacks_kubelet,
         has_marked_peers: bgp::has_marked_peers(world)?,
+        has_had_agent: world.has_file(paths::CALICO_NODE_NAME)?,
         service: service(world, last.and_then(|last| last.service.as_ref()))?,
         prepared: prepared(world).unwrap_or_else(|_| last?.prepared.clone()),
         peered_for: bgp.filter(|_| is_peered).map(Digest::of),

@@ -31,6 +31,8 @@ pub struct NodeAgent {
     /// The agent is not the one wanted. False for a node with none, which has nothing to replace.
     pub needs_restart: bool,
     pub has_old_felix_settings: bool,
+    /// This rollout has given it the settings that are wanted.
+    pub has_new_felix_settings: bool,
     /// An operator has set for this node a field that is changing, so it proves nothing.
     pub overrides_change: bool,
     /// Felix has new settings, and it is too early to tell how it takes them.
@@ -112,6 +114,7 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
         let has_agent = service.is_some() || pod.is_some();
         let felix = felix.as_ref().filter(|_| has_agent);
         let felix_changed = felix.and_then(|felix| felix.changed_at(calico_node));
+        let has_old_felix_settings = felix.is_some_and(|felix| felix.is_outdated(calico_node));
         let started = pod.and_then(|pod| pod.metadata.creation_timestamp);
         Some(NodeAgent {
             node: machine.name.into(),
@@ -119,9 +122,11 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
             is_down: machine.is_down,
             is_expected: has_agent
                 || machine.node.is_some_and(agent::has_label)
+                || machine.report.is_some_and(|report| report.has_had_agent)
                 || unreported.contains(calico_node),
             needs_restart,
-            has_old_felix_settings: felix.is_some_and(|felix| felix.is_outdated(calico_node)),
+            has_old_felix_settings,
+            has_new_felix_settings: felix_changed.is_some() && !has_old_felix_settings,
             overrides_change: felix.is_some_and(|felix| felix.is_overridden(calico_node)),
             is_soaking: felix_changed.is_some_and(|then| {
                 let is_unchecked = service.is_some_and(|it| it.felix_checked != Some(then));

@@ -71,7 +71,7 @@ pub struct Situation<'a> {
 
 impl Situation<'_> {
     pub fn step(&self) -> Step {
-        self.widen_turn_under_lock()
+        self.widen_turn()
             .or_else(|| self.follow_turn())
             .unwrap_or_else(|| self.next_turn())
     }
@@ -85,14 +85,23 @@ impl Situation<'_> {
         )
     }
 
-    /// Under a lock no broken agent waits for another, which may need it as a BGP peer to get ready.
-    fn widen_turn_under_lock(&self) -> Option<Step> {
-        if self.mode != Mode::Locked || self.progress.turn.is_empty() {
+    /// An agent of the present turn may need a broken one as a BGP peer to get ready. So those that
+    /// a rollout has broken join the turn, and under an upgrade's lock all that are broken.
+    fn widen_turn(&self) -> Option<Step> {
+        if self.progress.turn.is_empty() {
             return None;
         }
         let budget = self.budget(self.progress);
+        let may_join = |agent: &NodeAgent| match self.mode {
+            Mode::Locked => true,
+            Mode::SameStage | Mode::NewStage => self.is_left_unwell(agent),
+            Mode::Superseded | Mode::LockedByOperator => false,
+        };
         let joins = |agent: &&NodeAgent| {
-            agent.is_broken() && !self.has_turn(agent) && budget.objection(agent).is_none()
+            agent.is_broken()
+                && may_join(agent)
+                && !self.has_turn(agent)
+                && budget.objection(agent).is_none()
         };
         let mut next = self.progress.clone();
         let joining = self.candidates().filter(joins);
@@ -135,13 +144,21 @@ impl Situation<'_> {
         Some(Step::Halt { node, cause })
     }
 
-    /// For a node that has not begun its turn, and so says nothing about the new agent. One that
-    /// `is_absent` is passed over, unless an earlier turn has left it unwell.
+    /// For a node that has not restarted its agent, and so says nothing about the new one. One that
+    /// `is_absent` is passed over, unless an earlier turn or new Felix settings have left it unwell.
     fn take_out_of_turn(&self, agent: &NodeAgent, is_absent: bool) -> Step {
+        if agent.has_new_felix_settings && agent.is_soaking {
+            return self.wait_for(&agent.node, Some(agent));
+        }
         let mut next = self.progress.clone();
         next.turn.retain(|node| *node != agent.node);
-        if is_absent && !self.is_left_unwell(agent) {
-            next.pass_over(&agent.node);
+        match self.is_left_unwell(agent) {
+            true => {}
+            false if agent.has_new_felix_settings && !agent.is_ready => {
+                next.unproved.push(agent.node.clone());
+            }
+            false if is_absent => next.pass_over(&agent.node),
+            false => {}
         }
         // A turn that nobody took does not count, so the first is still one node alone.
         if next.turn.is_empty() {
@@ -169,9 +186,13 @@ impl Situation<'_> {
             // A release that has rolled out cannot be gone back from, so all must be well with it.
             let is_failing = |agent: &&NodeAgent| {
                 let is_on_trial = self.mode == Mode::NewStage && !agent.is_down && !agent.is_ready;
-                let has_missed_it = agent.is_down && agent.is_outdated();
+                // A node that is down gets the change at the end, so another must have proved it.
+                let is_doubtful = match agent.is_down && agent.is_outdated() {
+                    true => replaced.is_empty(),
+                    false => self.is_left_unwell(agent),
+                };
                 agent.is_expected
-                    && (is_on_trial || (self.is_left_unwell(agent) && !has_missed_it))
+                    && (is_on_trial || is_doubtful)
                     && !self.progress.passed_over.contains(&agent.node)
             };
             return match self.agents.iter().find(is_failing) {

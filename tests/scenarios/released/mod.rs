@@ -42,7 +42,8 @@ const MAY_DIFFER: [&str; 6] = [
 ];
 
 /// The fields that reports and peers in etcd may gain.
-const GAINED: [&str; 4] = [
+const GAINED: [&str; 5] = [
+    "/has-had-agent",
     "/links/eth0",
     "/networks",
     "/has-marked-peers",

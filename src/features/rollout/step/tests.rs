@@ -144,3 +144,20 @@ fn a_lock_replaces_every_broken_agent_at_once_and_no_ready_one() {
     let joined = locked(&begun, "sbob");
     assert!(matches!(joined, Step::Advance(next) if next.turn == ["0", "1", "3"]));
 }
+
+#[test]
+fn an_agent_that_a_rollout_broke_joins_the_turn_of_one_that_may_need_it_as_a_peer() {
+    let progress = Progress {
+        unproved: vec!["1".into()],
+        ..after_first()
+    };
+    assert_eq!(turn(&progress, "sbb", STEADY), ["0", "1"]);
+}
+
+#[test]
+fn a_node_whose_new_felix_settings_failed_stays_on_record_when_its_turn_is_taken_away() {
+    let mut agents = agents("io");
+    (agents[0].has_new_felix_settings, agents[0].is_ready) = (true, false);
+    let next = step(&after_first(), &agents, STEADY, Mode::SameStage, NOW);
+    assert!(matches!(next, Step::Advance(next) if next.unproved == ["0"]));
+}
