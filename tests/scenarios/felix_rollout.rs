@@ -1,11 +1,13 @@
 //! A change of Felix's settings restarts Felix, so it goes node by node.
 
+use std::time::Duration;
+
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Blocked, Maintenance};
 use serde_json::{Value, json};
 
-use crate::model::Model;
 use crate::model::effect::Interruption;
+use crate::model::{Model, Unit};
 use crate::operator::{UNITS, deployed, deployed_as};
 use crate::promises::is_shared_write;
 
@@ -212,4 +214,36 @@ fn a_setting_reaches_no_node_while_all_seem_to_be_down() {
     set_ready("True");
     model.settle();
     assert_eq!(model.felix("logPrefix"), json!(["new", "new", "new"]));
+}
+
+#[test]
+fn an_agent_whose_runtime_hangs_is_not_taken_for_a_broken_one() {
+    let model = deployed_as(Flavor::Canal, 3, 2);
+    let change = |prefix: &str, units: &[Unit]| {
+        let options = json!({"felix-settings": format!("{{logPrefix: {prefix}}}")});
+        model.edit().juju.configure(&options);
+        for &unit in units {
+            model.hook(unit, "config-changed");
+        }
+    };
+    change("a", &[2]);
+    model.edit().delays.insert("ctr", Duration::from_hours(1));
+    change("b", &[1, 2, 0, 2]);
+    assert_eq!(model.felix("logPrefix"), json!(["a", "b", null]));
+    change("c", &[2]);
+    assert_eq!(model.felix("logPrefix"), json!(["a", "b", null]));
+    model.edit().delays.clear();
+    model.wait_minutes(1);
+    assert_eq!(model.felix("logPrefix"), json!(["c", "c", "c"]));
+}
+
+#[test]
+fn a_setting_can_be_taken_back_while_the_runtime_hangs() {
+    let model = deployed_as(Flavor::Canal, 3, 2);
+    model.edit().delays.insert("ctr", Duration::from_hours(1));
+    model.wait_minutes(1);
+    model.configure(json!({"felix-settings": "{logPrefix: a}"}));
+    assert_eq!(model.felix("logPrefix"), json!(["a", null, null]));
+    model.configure(json!({"felix-settings": ""}));
+    assert_eq!(model.felix("logPrefix"), json!([null, null, null]));
 }

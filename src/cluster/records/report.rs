@@ -92,6 +92,9 @@ pub struct ServiceReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub felix_checked: Option<Timestamp>,
     pub is_ready: bool,
+    /// The probe got no answer, as when the runtime hangs, so the agent may be well.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_silent: bool,
     /// The unit has begun its turn, and has not said since how that went.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stopping: bool,

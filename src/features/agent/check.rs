@@ -53,12 +53,17 @@ fn creation_failure(world: &World, set: &Workload) -> Option<String> {
 }
 
 /// Asks the agent itself, since systemd knows only that the runtime's client is running.
-pub fn probe_service(world: &World) -> Seen<&()> {
+pub fn probe_service(world: &World) -> Seen<()> {
+    ask_service(world)?.clone()
+}
+
+/// The inner error says that the agent is not ready, and the outer that this is not known.
+pub fn ask_service(world: &World) -> Seen<&Seen<()>> {
     world.cached(Until::CommandRuns, |world| {
         let not_ready = |why: &str| Reason::AgentNotReady.with(format!("{}: {why}", AGENT_UNIT.0));
         let agent = cluster::agent_service(world)?.ok_or(not_ready("it is not installed"))?;
         if agent.is_calico_2() {
-            return Err(not_ready("it still runs Calico 2"));
+            return Ok(Err(not_ready("it still runs Calico 2")));
         }
         let families = world
             .options()
@@ -73,8 +78,10 @@ pub fn probe_service(world: &World) -> Seen<&()> {
             (Networking::Flannel, false) => &[PROGRAM, "-v"],
         };
         let id = format!("probe-{}", world.now().as_millisecond());
-        let answer = world.query(&runtime(world)?.probe(CONTAINER, &id, words))?;
-        answer.map(drop).map_err(|error| not_ready(&error.cause))
+        match world.query(&runtime(world)?.probe(CONTAINER, &id, words))? {
+            Err(silence) if silence.timeout.is_some() => Err(not_ready(&silence.cause)),
+            answer => Ok(answer.map(drop).map_err(|error| not_ready(&error.cause))),
+        }
     })
 }
 

@@ -11,7 +11,7 @@ mod run;
 mod service;
 mod spec;
 
-pub use check::{check, check_host, is_ready, probe_service};
+pub use check::{ask_service, check, check_host, is_ready, probe_service};
 pub use deploy::{apply, deploy, has_label, objects};
 pub use image::{fetch_image, preparation, remove_fetch};
 pub use options::Options;

@@ -96,6 +96,7 @@ fn service(world: &World, last: Option<&ServiceReport>) -> Seen<Option<ServiceRe
         felix_checked: felix::own_change(world)?.filter(|then| !felix::is_too_early(world, *then)),
         is_inherited: !service.is_ours,
         is_ready: agent::probe_service(world).is_ok(),
+        is_silent: agent::ask_service(world).is_err(),
         is_stopping: false,
         has_old_credentials: service.is_ours && start_of(&world.etcd_access()?.digest()).is_none(),
     }))

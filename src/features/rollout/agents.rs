@@ -38,6 +38,8 @@ pub struct NodeAgent {
     /// Felix has new settings, and it is too early to tell how it takes them.
     pub is_soaking: bool,
     pub is_ready: bool,
+    /// It counts as not ready only because its probe got no answer.
+    pub is_silent: bool,
     /// Its unit has begun to replace it.
     pub is_stopping: bool,
     pub has_old_credentials: bool,
@@ -133,6 +135,7 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
                 is_unchecked || felix::is_too_early(world, then)
             }),
             is_ready: machine.has_ready_agent(),
+            is_silent: service.is_some_and(|service| service.is_silent),
             is_stopping: service.is_some_and(|service| service.is_stopping),
             has_old_credentials,
             images: if needs_restart {

@@ -101,8 +101,11 @@ impl<'a> Budget<'a> {
 
     /// It crashes, or is what a rollout has broken. Replacing it is how an option is set back.
     pub fn has_nothing_to_lose(&self, agent: &NodeAgent) -> bool {
-        agent.is_broken()
-            && (agent.failure.is_some() || self.progress.unproved.contains(&agent.node))
+        let Progress { unproved, turn, .. } = self.progress;
+        // A silent agent may be well, so it goes only as the one node that a rollout has touched.
+        let is_alone = || unproved.iter().chain(turn).all(|node| *node == agent.node);
+        let is_left_broken = unproved.contains(&agent.node) && (!agent.is_silent || is_alone());
+        agent.is_broken() && (agent.failure.is_some() || is_left_broken)
     }
 }
 
