@@ -167,6 +167,10 @@ options:
     type: int
     default: 1
     description: How many nodes restart their agent at once, after the first has succeeded alone.
+  prove-network:
+    type: boolean
+    default: true
+    description: Whether each unit proves its status, with a throwaway pod in the namespace calico-probe and with pings to a few other nodes. If false, the status says that it is unproved.
   grace-period:
     type: string
     default: 5m

@@ -149,7 +149,7 @@ fn serve_metrics(unit: &UnitName) -> Result<(), String> {
         let executor = between_hooks(unit).ok_or(watch::NO_HOOK_YET)?;
         Ok(metrics::render(executor.world()))
     };
-    let scrape = |address| patient_host().scrape(address);
+    let scrape = |address| patient_host().http_get(address, "/metrics");
     endpoint::serve(io::stdin().lock(), io::stdout(), metrics, scrape)
         .map_err(|error| error.to_string())
 }
@@ -160,7 +160,7 @@ fn check_datastore() -> Result<(), String> {
     let answer = nrpe::datastore_answer(|key| {
         let access = installed_access(|path| host.read(path.as_ref()).ok()?);
         let access = access.ok_or("etcd's credentials are not installed")?;
-        let etcd = GrpcEtcd::connect(&access, &Deadline::start());
+        let etcd = GrpcEtcd::connect(&access, std::process::id() as usize, &Deadline::start());
         let entry = etcd.and_then(|etcd| Datastore::new(Box::new(etcd)).get(key));
         entry.map_err(|fault| fault.to_string())
     });
@@ -185,11 +185,19 @@ struct Servers {
 
 impl Connector for Servers {
     fn etcd(&self, access: &Access) -> Result<Box<dyn Etcd>, Fault> {
-        Ok(Box::new(GrpcEtcd::connect(access, &self.deadline)?))
+        Ok(Box::new(GrpcEtcd::connect(
+            access,
+            self.unit.number as usize,
+            &self.deadline,
+        )?))
     }
 
-    fn api_server(&self, kubeconfig: &Secret) -> Result<Box<dyn ApiServer>, Fault> {
-        let client = KubeClient::new(kubeconfig, &self.unit, &self.deadline)?;
+    fn api_server(
+        &self,
+        name: &'static str,
+        kubeconfig: &Secret,
+    ) -> Result<Box<dyn ApiServer>, Fault> {
+        let client = KubeClient::new(name, kubeconfig, &self.unit, &self.deadline)?;
         Ok(Box::new(client))
     }
 }

@@ -92,6 +92,10 @@ impl Deadline {
         self.state().phase = phase;
     }
 
+    pub fn elapsed(&self) -> Duration {
+        (self.state().elapsed)()
+    }
+
     /// Whether the present phase has no time left.
     pub fn has_passed(&self) -> bool {
         self.left().is_zero()
@@ -124,10 +128,17 @@ impl Deadline {
     /// Moves the deadline back by the time that `call` takes. Only Juju's tools and
     /// `calico-upgrade` are exempt so.
     pub fn exempt<T>(&self, call: impl FnOnce() -> T) -> T {
-        let elapsed = || (self.state().elapsed)();
-        let (before, answer) = (elapsed(), call());
-        let taken = elapsed().saturating_sub(before);
+        let (before, answer) = (self.elapsed(), call());
+        let taken = self.elapsed().saturating_sub(before);
         self.state().total += taken.saturating_sub(EXEMPT_CALL);
+        answer
+    }
+
+    /// Gives `call` this much time of its own, and leaves to what follows the time that it had.
+    pub fn aside<T>(&self, time: Duration, call: impl FnOnce() -> T) -> T {
+        self.state().total += time;
+        let answer = self.exempt(call);
+        self.state().total -= time;
         answer
     }
 

@@ -14,6 +14,7 @@ pub mod condition;
 pub mod config;
 pub mod datastore;
 pub mod deadline;
+mod difference;
 pub mod dispatch;
 pub mod features;
 mod flag;

@@ -19,6 +19,9 @@ pub const CALICO_UPGRADE_DIR: &str = "/opt/calico-upgrade";
 /// Written by calico-node, which from then on goes by the name in it.
 pub const CALICO_NODE_NAME: &str = "/var/lib/calico/nodename";
 
+/// Written by Felix. The CNI plugin gives pods this MTU unless its file names another.
+pub const CALICO_MTU: &str = "/var/lib/calico/mtu";
+
 pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
 pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
 
@@ -43,6 +46,12 @@ impl UnitFiles {
         self.0.clone()
     }
 
+    /// For what the timer needs in order to follow the unit's health while the disk is full.
+    pub fn in_memory(&self) -> PathBuf {
+        let slug = self.0.file_name().unwrap_or_default().display();
+        format!("/run/calico-charm-{slug}").into()
+    }
+
     pub fn store(&self) -> PathBuf {
         self.0.join("flags.json")
     }
@@ -53,11 +62,12 @@ impl UnitFiles {
     }
 
     pub fn alarm(&self) -> PathBuf {
-        self.0.join("alarm.json")
+        self.in_memory().join("alarm.json")
     }
 
-    pub fn conditions(&self) -> PathBuf {
-        self.0.join("conditions.json")
+    /// The one in memory is current. The one on disk carries the times over a reboot.
+    pub fn conditions(&self) -> [PathBuf; 2] {
+        [self.in_memory(), self.folder()].map(|folder| folder.join("conditions.json"))
     }
 
     pub fn last_hook(&self) -> PathBuf {
@@ -69,13 +79,15 @@ impl UnitFiles {
     }
 
     pub fn last_entry(&self) -> PathBuf {
-        self.0.join("last-entry.json")
+        self.in_memory().join("last-entry.json")
     }
 
-    /// In memory, so that a full disk does not keep the timer from entering the charm.
     pub fn entry_wanted(&self) -> PathBuf {
-        let slug = self.0.file_name().unwrap_or_default().display();
-        format!("/run/calico-charm-{slug}.wanted").into()
+        self.in_memory().with_added_extension("wanted")
+    }
+
+    pub fn evidence(&self) -> PathBuf {
+        self.in_memory().join("evidence.json")
     }
 
     pub fn proxy(&self) -> PathBuf {

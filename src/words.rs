@@ -2,6 +2,9 @@
 
 use std::fmt::Display;
 
+/// How many of a kind a status names.
+pub const NAMED: usize = 3;
+
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     texts(items).join(separator)
 }
@@ -13,7 +16,7 @@ pub fn texts(items: impl IntoIterator<Item = impl Display>) -> Vec<String> {
 /// A list that fits in a status, however large the cluster.
 pub fn name_some(names: impl IntoIterator<Item = impl Display>) -> String {
     let names = texts(names);
-    match names.split_at_checked(3) {
+    match names.split_at_checked(NAMED) {
         Some((first, rest)) if !rest.is_empty() => {
             format!("{} and {} more", first.join(", "), rest.len())
         }

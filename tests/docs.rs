@@ -49,7 +49,13 @@ fn the_troubleshooting_page_has_every_reason_with_its_cure() {
         "{PAGE} is out of date; run UPDATE_DOCS=1 cargo test --test docs"
     );
     for reason in Reason::iter() {
-        assert!(reason.cure().full.len() > 20, "{reason:?} has no cure");
+        let cure = reason.cure().full;
+        assert!(cure.len() > 20, "{reason:?} has no cure");
+        // `diagnose` shows it with no page around it.
+        assert!(
+            !cure.contains("](") && !cure.starts_with("The same"),
+            "{reason:?}"
+        );
     }
 }
 

@@ -22,14 +22,22 @@ const MODULES: &[&[&str]] = &[
     &["datastore", "kubernetes"],
     &["juju"],
     &["host", "reactive"],
-    &["flavor", "image", "remote", "secret", "versioned", "words"],
+    &[
+        "difference",
+        "flavor",
+        "image",
+        "remote",
+        "secret",
+        "versioned",
+        "words",
+    ],
     &["deadline"],
 ];
 
 /// The folders of `src/features/`, by the same rule.
 const FEATURES: &[&[&str]] = &[
     &["legacy"],
-    &["pools", "report"],
+    &["pools", "proof", "report"],
     &["cni", "flannel", "rollout"],
     &["agent", "monitoring", "node"],
     &[

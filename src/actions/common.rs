@@ -5,9 +5,11 @@ use std::fmt::Display;
 use log::info;
 use serde_json::Value;
 
+use crate::charm::verdict::{Assessment, Verdict};
 use crate::features::cni;
 use crate::juju::{Bag, Values};
 use crate::reactive::Performed;
+use crate::words::texts;
 use crate::world::{Effect, Executor, World};
 
 /// Why an action failed, for the person who ran it.
@@ -44,6 +46,15 @@ pub fn results<K: ToString>(lists: impl IntoIterator<Item = (K, Vec<String>)>) -
     filled
         .map(|(key, lines)| (key.to_string(), lines.join("\n")))
         .collect()
+}
+
+/// The results that say what `juju status` does.
+pub fn statuses(assessment: &Assessment) -> [(&'static str, Vec<String>); 2] {
+    let application = assessment.application.as_ref().map(Verdict::status);
+    [
+        ("status", texts([assessment.unit.status()])),
+        ("application-status", texts(application)),
+    ]
 }
 
 pub fn require_leader(world: &World) -> Result<(), ActionFailure> {

@@ -1,7 +1,7 @@
 //! `diagnose`: every check and condition, worst first, with evidence and cure.
 
-use super::common::{Params, Results, results};
-use crate::charm::verdict::{self, Verdict};
+use super::common::{Params, Results, results, statuses};
+use crate::charm::verdict::{Assessment, Verdict};
 use crate::condition::Condition;
 use crate::juju::State;
 use crate::words::{minute, texts};
@@ -11,10 +11,15 @@ use crate::world::Executor;
 type Entry = (&'static str, Vec<(&'static str, String)>);
 
 pub fn run(executor: &mut Executor, _: &Params) -> Results {
-    let (verdict, due) = verdict::assess(executor.world());
+    let assessment = Assessment::of(executor.world());
+    let (verdict, application) = (assessment.whole(), executor.world().application());
     let mut conditions = verdict.ranked();
     conditions.sort_by_key(|condition| verdict.state_of(condition));
-    let mut entries = Vec::from_iter(conditions.iter().map(|each| entry(&verdict, each)));
+    let mut entries = Vec::from_iter(
+        conditions
+            .iter()
+            .map(|each| entry(verdict, each, application)),
+    );
 
     // One outage stops many checks, and is told in full only for the first.
     let mut rest = verdict.checks.clone();
@@ -28,7 +33,11 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
         entries.push((name, vec![("result", result), ("evidence", evidence)]));
     }
 
-    let mut all = results([("status", texts([verdict.status()])), ("due", texts(due))]);
+    let mut all = results(
+        statuses(&assessment)
+            .into_iter()
+            .chain([("due", texts(assessment.run.due()))]),
+    );
     // Juju nests dotted keys and sorts them, so the numbers keep the order in every format.
     for (place, (check, fields)) in (1..).zip(entries) {
         for (key, value) in fields.into_iter().chain([("check", check.into())]) {
@@ -38,7 +47,7 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
     Ok(all)
 }
 
-fn entry(verdict: &Verdict, condition: &Condition) -> Entry {
+fn entry(verdict: &Verdict, condition: &Condition, application: &str) -> Entry {
     let mut checks = verdict.checks.iter();
     let check = checks.find(|(_, found)| found.as_ref() == Err(condition));
     let result = match verdict.state_of(condition) {
@@ -50,7 +59,7 @@ fn entry(verdict: &Verdict, condition: &Condition) -> Entry {
         ("reason", condition.reason.name().into()),
         ("evidence", condition.summary()),
         ("since", minute(verdict.since(condition.reason)).to_string()),
-        ("cure", condition.reason.cure().full.into()),
+        ("cure", condition.reason.cure().full_for(application)),
     ];
     (check.map_or("charm", |(name, _)| name), fields)
 }

@@ -2,25 +2,32 @@
 
 use super::common::{Params, Results, perform_as_leader, results};
 use crate::calico::Release;
-use crate::calico::stage::default_release;
+use crate::calico::stage::{UpgradePath, default_release};
 use crate::charm::hook;
-use crate::charm::table::TABLE;
-use crate::charm::verdict::Verdict;
+use crate::charm::verdict::Assessment;
 use crate::cluster::records::rollout_record;
 use crate::cluster::{self, Operation};
 use crate::config::ImageOptions;
+use crate::features::report;
 use crate::features::rollout::{self, Step};
 use crate::juju::State;
-use crate::reactive::survey;
 use crate::words::{name_some, texts};
 use crate::world::Executor;
 
 /// Fails with all that would stand in a rollout's way.
 pub fn check(executor: &mut Executor, _: &Params) -> Results {
     let world = executor.world();
-    let verdict = Verdict::of(world, &survey(world, TABLE));
+    let verdict = Assessment::of(world).unit;
     let conditions = verdict.ranked().into_iter();
     let mut obstacles = texts(conditions.filter(|each| each.reason.state() != State::Active));
+    // Any unit can be asked, so it looks itself at what the leader's status has of the others.
+    let others = report::check_other_units(world).err();
+    obstacles.extend(
+        others
+            .filter(|why| !why.reason.hides_others() || obstacles.is_empty())
+            .map(|why| why.to_string()),
+    );
+    obstacles.dedup();
     match cluster::without_ready_agent(world) {
         Ok(nodes) if nodes.is_empty() => {}
         Ok(nodes) => obstacles.push(format!("calico-node is not ready on {}", name_some(nodes))),
@@ -69,10 +76,28 @@ pub fn resume(executor: &mut Executor, params: &Params) -> Results {
     Ok(results([("result", vec![result])]))
 }
 
-pub fn list_versions(_: &mut Executor, _: &Params) -> Results {
+/// It works with no cluster too, and then lacks `running` and `reachable`.
+pub fn list_versions(executor: &mut Executor, _: &Params) -> Results {
+    let world = executor.world();
+    let running = cluster::rollout(world).map(|rollout| {
+        match rollout
+            .finished
+            .map(|stage| stage.release)
+            .filter(|old| *old != rollout.active.release)
+        {
+            Some(old) => format!("{old}, being upgraded to {}", rollout.active.release),
+            None => rollout.active.release.to_string(),
+        }
+    });
+    let reachable = cluster::upgrade_path(world).map(UpgradePath::reachable);
     let others = "For any other release, set image-registry=quay.io, where Calico publishes its images, \
                   or copy from there to your own registry the images that list-images names";
     Ok(results([
+        ("running", texts(running)),
+        (
+            "reachable",
+            texts(Release::spans(&reachable.unwrap_or_default())),
+        ),
         ("calico-versions", texts(Release::supported().rev())),
         ("mirrored-by-canonical", texts(Release::MIRRORED)),
         ("other-versions", texts([others])),

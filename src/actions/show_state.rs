@@ -2,22 +2,22 @@
 
 use strum::IntoEnumIterator;
 
-use super::common::{Params, Results, results};
-use crate::charm::table::{Run, table_for};
-use crate::charm::verdict::Verdict;
+use super::common::{Params, Results, results, statuses};
+use crate::charm::table::Run;
+use crate::charm::verdict::Assessment;
 use crate::flag::Flag;
-use crate::reactive::{Flag as _, FlagKind, Outcome, survey};
+use crate::reactive::{Flag as _, FlagKind, Outcome};
 use crate::words::join;
 use crate::world::{Executor, World};
 
 pub fn run(executor: &mut Executor, _: &Params) -> Results {
     let world = executor.world();
-    let run = survey(world, table_for(world));
-    let verdict = Verdict::of(world, &run);
+    let assessment = Assessment::of(world);
+    let (run, verdict) = (&assessment.run, assessment.whole());
     let flags = [FlagKind::Observed, FlagKind::Unit, FlagKind::Leader].map(|kind| {
         let lines = Flag::iter()
             .filter(|flag| flag.kind() == kind)
-            .map(|flag| format!("{flag}: {}", state(world, &run, flag)));
+            .map(|flag| format!("{flag}: {}", state(world, run, flag)));
         (format!("flags.{kind}"), lines.collect())
     });
     let waiting = run
@@ -29,11 +29,12 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
         .into_iter()
         .map(|condition| format!("{}: {condition}", verdict.state_of(condition)));
     let rest = [
-        ("status".into(), vec![verdict.status().to_string()]),
-        ("conditions".into(), conditions.collect()),
-        ("waiting".into(), waiting.collect()),
+        ("conditions", conditions.collect()),
+        ("waiting", waiting.collect()),
     ];
-    Ok(results(flags.into_iter().chain(rest)))
+    let mut all = results(flags);
+    all.extend(results(statuses(&assessment).into_iter().chain(rest)));
+    Ok(all)
 }
 
 fn state(world: &World, run: &Run, flag: Flag) -> &'static str {

@@ -73,6 +73,78 @@ pub const PLACEHOLDERS: Places<'static> = Places {
     kubeconfig: "__KUBECONFIG_FILEPATH__",
 };
 
+/// What the installer puts in their place.
+pub const fn installed(endpoints: &str) -> Places<'_> {
+    Places {
+        endpoints,
+        ca: "/etc/cni/net.d/calico-tls/etcd-ca",
+        certificate: "/etc/cni/net.d/calico-tls/etcd-cert",
+        key: "/etc/cni/net.d/calico-tls/etcd-key",
+        kubeconfig: KUBECONFIG,
+    }
+}
+
+pub const KUBECONFIG: &str = "/etc/cni/net.d/calico-kubeconfig";
+
+impl Places<'_> {
+    fn all(&self) -> [&str; 5] {
+        [
+            self.endpoints,
+            self.ca,
+            self.certificate,
+            self.key,
+            self.kubeconfig,
+        ]
+    }
+
+    /// Does to a template what the installer does.
+    pub fn fill_in(&self, template: &str) -> String {
+        let pairs = PLACEHOLDERS.all().into_iter().zip(self.all());
+        pairs.fold(template.into(), |text, (placeholder, place)| {
+            text.replace(placeholder, place)
+        })
+    }
+}
+
+/// What a CNI configuration asks of the machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    pub plugins: Vec<String>,
+    pub files: Vec<PathBuf>,
+    pub mtu: Option<u32>,
+}
+
+impl Needs {
+    pub fn of(conflist: &[u8]) -> Result<Self, String> {
+        let conflist: Value =
+            serde_json::from_slice(conflist).map_err(|error| error.to_string())?;
+        let plugins = conflist["plugins"]
+            .as_array()
+            .filter(|list| !list.is_empty());
+        let plugins = plugins.ok_or("it lists no plugin")?;
+        let texts = |pointers: &'static [&str]| {
+            let values = plugins
+                .iter()
+                .flat_map(|plugin| pointers.iter().filter_map(|at| plugin.pointer(at)));
+            values
+                .filter_map(Value::as_str)
+                .filter(|text| !text.is_empty())
+        };
+        let files = &[
+            "/etcd_ca_cert_file",
+            "/etcd_cert_file",
+            "/etcd_key_file",
+            "/kubernetes/kubeconfig",
+        ];
+        let mtu = |plugin: &Value| plugin["mtu"].as_u64()?.try_into().ok();
+        Ok(Self {
+            plugins: texts(&["/type", "/ipam/type"]).map(Into::into).collect(),
+            files: texts(files).map(Into::into).collect(),
+            mtu: plugins.iter().find_map(mtu).filter(|mtu| *mtu != 0),
+        })
+    }
+}
+
 impl Conflist<'_> {
     pub fn render(&self, places: &Places<'_>) -> String {
         let assigns = |family| self.assigned.contains(&family).to_string();

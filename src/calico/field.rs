@@ -1,7 +1,7 @@
 //! The fields of Calico's resources that the charm reads or writes, each with its type.
 
 use std::marker::PhantomData;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -53,6 +53,8 @@ pub const NODE_IPV6: Field<String> = Field::new("bgp.ipv6Address");
 pub const NODE_AS_NUMBER: Field<u32> = Field::new("bgp.asNumber");
 pub const NODE_CLUSTER_ID: Field<Ipv4Addr> = Field::new("bgp.routeReflectorClusterID");
 pub const NODE_IPIP_ADDRESS: Field<Ipv4Addr> = Field::new("bgp.ipv4IPIPTunnelAddr");
+pub const NODE_VXLAN_ADDRESS: Field<Ipv4Addr> = Field::new("ipv4VXLANTunnelAddr");
+pub const NODE_VXLAN_ADDRESS_V6: Field<Ipv6Addr> = Field::new("ipv6VXLANTunnelAddr");
 pub const ORCHESTRATOR_REFS: Field<Vec<Value>> = Field::new("orchRefs");
 
 // BGPConfiguration
@@ -79,6 +81,9 @@ pub const BPF_CLEANS_UP_KUBE_PROXY: Field<bool> = Field::new("bpfKubeProxyIptabl
 pub const IPTABLES_BACKEND: Field<String> = Field::new("iptablesBackend");
 pub const IPIP_ENABLED: Field<bool> = Field::new("ipipEnabled");
 pub const VXLAN_ENABLED: Field<bool> = Field::new("vxlanEnabled");
+pub const VXLAN_PORT: Field<u16> = Field::new("vxlanPort");
+pub const IP_FORWARDING: Field<String> = Field::new("ipForwarding");
+pub const WIREGUARD_PORT: Field<u16> = Field::new("wireguardListeningPort");
 pub const WIREGUARD_ENABLED: Field<bool> = Field::new("wireguardEnabled");
 pub const WIREGUARD_ENABLED_V6: Field<bool> = Field::new("wireguardEnabledV6");
 pub const FEATURE_OVERRIDES: Field<String> = Field::new("featureDetectOverride");

@@ -6,12 +6,29 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::network::overlap;
+use super::network::{Family, overlap};
 use super::pool::Pool;
 use crate::datastore::Entry;
+use crate::words::NAMED;
 
 pub const BLOCKS: &str = "/calico/ipam/v2/assignment/";
 pub const AFFINITIES: &str = "/calico/ipam/v2/host/";
+pub const RESERVATIONS: &str = "/calico/resources/v3/projectcalico.org/ipreservations/";
+pub const CONFIG: &str = "/calico/ipam/v2/config";
+
+pub fn block_key(block: IpNet) -> String {
+    let family = Family::of(block.addr()).to_string().to_lowercase();
+    format!(
+        "{BLOCKS}{family}/block/{}-{}",
+        block.network(),
+        block.prefix_len()
+    )
+}
+
+/// The prefix of a node's claims to blocks.
+pub fn affinities_of(node: &str) -> String {
+    format!("{AFFINITIES}{node}/")
+}
 
 /// The range that the key of a block or an affinity ends in.
 pub fn range_in_key(key: &str) -> Option<IpNet> {
@@ -76,6 +93,11 @@ pub fn allocations(entry: &Entry) -> Option<Vec<Allocation>> {
     Some(taken.filter_map(allocation).collect())
 }
 
+pub fn is_full(entry: &Entry) -> bool {
+    let size = range_in_key(&entry.key).map(|range| parts_of(&range, range.max_prefix_len()));
+    size == allocations(entry).map(|taken| taken.len() as u128)
+}
+
 /// With the first and the last, which Calico hands out too.
 fn addresses_in(range: IpNet) -> Box<dyn Iterator<Item = IpAddr>> {
     match range {
@@ -114,6 +136,8 @@ impl PoolUse {
 pub struct Usage {
     /// Pods' addresses, and those with no recorded holder, such as all of Calico 2's.
     pub pods: usize,
+    /// The first few of those pods.
+    pub some_pods: Vec<String>,
     /// Nodes' tunnel addresses, and whatever a block that we cannot read may hold.
     pub others: usize,
     /// Blocks, and nodes' claims to them.
@@ -140,6 +164,12 @@ impl Usage {
         };
         let is_pods = |taken: &&Allocation| !matches!(taken.holder, Holder::Other(_));
         let pods = allocations.iter().filter(is_pods).count();
+        let names = allocations.iter().filter_map(|taken| match &taken.holder {
+            Holder::Pod(name) => Some(name.clone()),
+            _ => None,
+        });
+        self.some_pods
+            .extend(names.take(NAMED - self.some_pods.len()));
         self.pods += pods;
         self.others += allocations.len() - pods;
     }
@@ -175,6 +205,7 @@ mod tests {
             usage,
             Usage {
                 pods: 2,
+                some_pods: vec!["/web".into()],
                 others: 2,
                 keys: 3,
                 block_size: Some(30)

@@ -6,7 +6,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::json;
 
-use super::field::{Field, NODE_IPV4, NODE_IPV6, ORCHESTRATOR_REFS};
+use super::field::{
+    Field, NODE_IPIP_ADDRESS, NODE_IPV4, NODE_IPV6, NODE_VXLAN_ADDRESS, NODE_VXLAN_ADDRESS_V6,
+    ORCHESTRATOR_REFS,
+};
 use super::network::Family;
 use super::resource::Resource;
 
@@ -34,6 +37,13 @@ pub fn addresses(node: &Resource) -> Vec<IpNet> {
         .into_iter()
         .filter_map(|family| address(node, family))
         .collect()
+}
+
+/// The addresses, out of the pools, that the node's tunnel devices hold.
+pub fn tunnel_addresses(node: &Resource) -> impl Iterator<Item = IpAddr> {
+    let v4 = [NODE_VXLAN_ADDRESS, NODE_IPIP_ADDRESS].map(|field| node.get(field).map(IpAddr::V4));
+    let v6 = node.get(NODE_VXLAN_ADDRESS_V6).map(IpAddr::V6);
+    v4.into_iter().chain([v6]).flatten()
 }
 
 /// Gives the node its bound address. One that it has already stays, as long as the machine holds

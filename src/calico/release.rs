@@ -78,12 +78,14 @@ impl Release {
         Self::supported().any(|known| known == self)
     }
 
-    /// The supported releases, in few words.
-    pub fn choices() -> String {
-        let recent = SERIES.into_iter().filter(|last| last.has_daemon_set());
-        let series = recent.map(|last| format!("v{}.{}.0-{}", last.major, last.minor, last.patch));
-        let series = crate::words::join(series, ", ");
-        format!("{series}, or an earlier one from list-versions")
+    /// Releases in few words, such as `v3.29.3 to v3.29.7` for each series. They come oldest first.
+    pub fn spans(releases: &[Self]) -> impl Iterator<Item = String> {
+        releases
+            .chunk_by(|a, b| a.minor == b.minor)
+            .map(|series| match series {
+                [first, .., last] => format!("{first} to {last}"),
+                only => crate::words::join(only, ""),
+            })
     }
 
     /// Earlier releases have run on Charmed Kubernetes only as a service of the machine.

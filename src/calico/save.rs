@@ -1,15 +1,15 @@
 //! From an edited resource to the write that stores it.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use uuid::Uuid;
 
-use super::resource::{Resource, set_in};
+use super::resource::{Resource, ResourceKind, set_in};
 use super::validate;
 use crate::datastore::Write;
+use crate::difference::{self, Difference, Dropped};
 
 /// A resource that has changed and has passed validation.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,27 @@ impl Save {
         &self.0
     }
 
+    /// Those of its `spec`.
+    pub fn differences(&self) -> Vec<Difference> {
+        let mut all = difference::between(
+            &self.0.stored["spec"],
+            &self.0.edited["spec"],
+            Dropped::Count,
+        );
+        // Calico leaves out a pool's switches that are off.
+        for Difference { before, after, .. } in all
+            .iter_mut()
+            .filter(|_| self.0.kind == ResourceKind::IpPool)
+        {
+            match (&before, &after) {
+                (Value::Null, Value::Bool(_)) => *before = false.into(),
+                (Value::Bool(_), Value::Null) => *after = false.into(),
+                _ => {}
+            }
+        }
+        all
+    }
+
     /// Calico refuses to update a resource that has no uid or no time of creation.
     pub fn to_write(&self, now: Timestamp) -> Write {
         let mut json = self.0.edited.clone();
@@ -49,19 +70,18 @@ impl Save {
     }
 }
 
+/// With only the new values, so that a repair reads the same whatever had been put in their place.
 impl fmt::Display for Save {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (before, after) = (&self.0.stored["spec"], &self.0.edited["spec"]);
         if !self.0.exists() {
-            return write!(f, "create {} {after}", self.0);
+            return write!(f, "create {} {}", self.0, self.0.edited["spec"]);
         }
         write!(f, "change {}", self.0)?;
-        let names = [before, after]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flat_map(Map::keys);
-        let changed = names.filter(|name| before[*name] != after[*name]);
-        let mut changed = BTreeSet::from_iter(changed).into_iter();
-        changed.try_for_each(|name| write!(f, " {name}={}", after[name]))
+        self.differences()
+            .iter()
+            .try_for_each(|change| match &change.after {
+                Value::Null => write!(f, " {} unset", change.path),
+                after => write!(f, " {}={after}", change.path),
+            })
     }
 }

@@ -1,5 +1,7 @@
 //! What the agents run: a release, its images and their form. And which release comes next.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Release;
@@ -106,6 +108,15 @@ impl UpgradePath {
             || (Some(release) > self.floor && self.kubernetes >= oldest_kubernetes(release))
     }
 
+    /// Oldest first.
+    pub fn reachable(self) -> Vec<Release> {
+        let known = BTreeSet::from_iter(Release::supported().chain(self.floor));
+        known
+            .into_iter()
+            .filter(|release| self.can_reach(*release))
+            .collect()
+    }
+
     pub fn check(self, asked: Release) -> Result<(), String> {
         let why = match self.floor {
             _ if self.can_reach(asked) => return Ok(()),
@@ -114,11 +125,7 @@ impl UpgradePath {
             }
             _ => format!("{asked} needs Kubernetes 1.{}", oldest_kubernetes(asked)),
         };
-        let mut possible = Release::supported()
-            .chain(self.floor)
-            .filter(|release| self.can_reach(*release))
-            .collect::<Vec<_>>();
-        possible.sort();
+        let possible = self.reachable();
         Err(match (possible.first(), possible.last()) {
             (Some(first), Some(last)) if first != last => format!("{why}; use {first} to {last}"),
             (Some(only), _) => format!("{why}; use {only}"),

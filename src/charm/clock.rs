@@ -3,14 +3,17 @@
 //! A unit keeps the times on its disk. Those of conditions that only the leader sees are in etcd
 //! too, for its successor.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
 use crate::cluster::records::{Onsets, conditions_record};
-use crate::condition::Reason;
+use crate::condition::{Condition, Reason};
 use crate::config::{Reader, grace};
 use crate::deadline::Phase;
+use crate::juju::State;
 use crate::reactive::Digest;
 use crate::world::World;
 
@@ -21,6 +24,28 @@ pub struct Saved {
     pub onsets: Onsets,
     /// The digest of the status that Juju shows.
     pub reported: Digest,
+    /// How handlers failed in the last hook, by name. No look without a hook could tell.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failures: BTreeMap<String, Condition>,
+    /// What that hook could not save at its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsaved: Vec<Condition>,
+}
+
+impl Saved {
+    pub fn read(world: &World) -> Self {
+        let files = world.files().conditions();
+        files
+            .iter()
+            .find_map(|path| world.state(path))
+            .unwrap_or_default()
+    }
+
+    /// Whether an active status has been reported.
+    pub fn has_only_warnings(&self) -> bool {
+        let is_warning = |name: &String| name.parse().map(Reason::state) == Ok(State::Active);
+        !self.reported.is_empty() && self.onsets.since.keys().all(is_warning)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -34,7 +59,7 @@ impl Clock {
     pub fn read(world: &World) -> Self {
         // The checks may have used up their time, and without this file every clock starts again.
         world.deadline.enter(Phase::Report);
-        let mut saved: Saved = world.state(&world.files().conditions()).unwrap_or_default();
+        let mut saved = Saved::read(world);
         world.deadline.enter(Phase::Check);
         if world.is_leader() == Ok(true)
             && let Ok(record) = conditions_record(world)

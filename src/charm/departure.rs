@@ -10,7 +10,7 @@ use log::info;
 use super::removal::{self, Part};
 use crate::condition::{Reason, Seen};
 use crate::features::legacy::hand_back;
-use crate::features::{agent, monitoring, nrpe, report, timer};
+use crate::features::{agent, monitoring, nrpe, proof, report, timer};
 use crate::juju::UnitName;
 use crate::metadata::{self, Metadata};
 use crate::paths;
@@ -62,6 +62,7 @@ pub fn clear_up(executor: &mut Executor) -> Seen<bool> {
                 true => hand_back::restore_services,
                 false => agent::remove_service,
             },
+            proof::remove_pods,
         ],
     };
     for part in parts.iter().chain(&[timer::remove_files as Part]) {

@@ -2,9 +2,10 @@
 
 use log::{debug, error, warn};
 
+use super::clock::Saved;
 use super::removal;
 use super::table::{Run, table_for};
-use super::verdict::Verdict;
+use super::verdict::{Assessment, Verdict};
 use crate::condition::{Condition, Reason};
 use crate::datastore::Access;
 use crate::deadline::Phase;
@@ -66,10 +67,29 @@ pub fn run(hook: &str, executor: &mut Executor) -> juju::Result<()> {
             let (state, message) = (State::Maintenance, "Leaving this machine".into());
             return executor.set_status(Subject::Unit, &Status { state, message });
         }
+        HookKind::Converge if hook == "update-status" && confirm_status(executor)? => return Ok(()),
         HookKind::Refresh => executor.forget_resources(),
         HookKind::Converge | HookKind::LeaderDataChanged | HookKind::PeerDeparted => {}
     }
     converge_and_report(executor)
+}
+
+/// Sets an active status again if nothing has changed or is due, and says whether it has. Hook tools
+/// are most of a hook's cost, so it does not ask again for what Juju runs a hook about.
+fn confirm_status(executor: &mut Executor) -> juju::Result<bool> {
+    let world = executor.world();
+    let is_at_rest = world.has_file(world.files().alarm()) == Ok(false)
+        && Saved::read(world).has_only_warnings();
+    let look = || executor.look_with_recalled_answers(Assessment::of);
+    let Some(found) = is_at_rest.then(look).filter(Assessment::is_as_reported) else {
+        return Ok(false);
+    };
+    executor.world().deadline.enter(Phase::Report);
+    set_statuses(executor, &found.unit, found.application.as_ref())?;
+    if let Err(failure) = executor.save_store().and(executor.save_last_hook()) {
+        warn!("the timer cannot follow this unit's health: {failure}");
+    }
+    Ok(true)
 }
 
 /// Juju 4 runs a subordinate's hooks for every machine's principal, collector and nrpe.
@@ -123,16 +143,18 @@ pub fn report(executor: &mut Executor, run: &Run) -> juju::Result<()> {
     let mut unit = Verdict::of(executor.world(), run);
     let deadline = executor.world().deadline.clone();
     deadline.enter(Phase::Report);
-    unit.conditions.extend(executor.save_leader_data().err());
-    unit.conditions.extend(executor.save_store().err());
+    unit.add_unsaved(executor.save_leader_data().err());
+    unit.add_unsaved(executor.save_store().err());
     deadline.enter(Phase::Check);
-    unit.conditions
-        .extend(executor.carry_out(etcd::save_restore).err());
+    unit.add_unsaved(executor.carry_out(etcd::save_restore).err());
     // A status is soon replaced. The log keeps what needed a person.
     for condition in unit.ranked() {
         if unit.state_of(condition) == State::Blocked || condition.reason == Reason::ConfigWarning {
             warn!("{condition}");
         }
+    }
+    if let Err(failure) = executor.carry_out(|world| unit.tell_others(world)) {
+        debug!("the leader does not know how this node's pods fare: {failure}");
     }
     let application = unit.of_application(executor.world());
     let whole = application.as_ref().unwrap_or(&unit);
@@ -149,10 +171,7 @@ pub fn report(executor: &mut Executor, run: &Run) -> juju::Result<()> {
     if !pending.is_empty() {
         set_alarm(executor, &pending);
     }
-    executor.set_status(Subject::Unit, &unit.status())?;
-    if let Some(application) = &application {
-        set_application_status(executor, &application.status())?;
-    }
+    set_statuses(executor, &unit, application.as_ref())?;
     if pending.is_empty() {
         set_alarm(executor, &pending);
     }
@@ -182,7 +201,15 @@ fn log_outcomes(run: &Run) {
     }
 }
 
-fn set_application_status(executor: &mut Executor, status: &Status) -> juju::Result<()> {
+fn set_statuses(
+    executor: &mut Executor,
+    unit: &Verdict,
+    application: Option<&Verdict>,
+) -> juju::Result<()> {
+    executor.set_status(Subject::Unit, &unit.status())?;
+    let Some(application) = application else {
+        return Ok(());
+    };
     // Juju derives the application's status from the units' until one is set, and never again. An
     // earlier charm sets none, so after a refresh back to it ours would stand for good. Juju 4
     // allows no such refresh.
@@ -190,7 +217,7 @@ fn set_application_status(executor: &mut Executor, status: &Status) -> juju::Res
     if world.archive.is_for_takeover && world.context.juju_major < 4 {
         return Ok(());
     }
-    match executor.set_status(Subject::Application, status) {
+    match executor.set_status(Subject::Application, &application.status()) {
         Err(_) if executor.is_still_leader() == Ok(false) => Ok(()),
         outcome => outcome,
     }

@@ -7,6 +7,7 @@ mod entry;
 pub mod hook;
 pub mod metrics;
 pub mod options;
+pub mod prove;
 mod removal;
 mod repairs;
 mod state_machine;

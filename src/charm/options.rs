@@ -8,7 +8,7 @@ use crate::cluster::records::{LastGood, last_good_record, rollout_record};
 use crate::cluster::{self, Operation, migration};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::{ImageOptions, PodNetwork, Problem, Reader, grace};
-use crate::features::{agent, bgp, felix, flannel, legacy, node, nrpe, pools, rollout};
+use crate::features::{agent, bgp, felix, flannel, legacy, node, nrpe, pools, proof, rollout};
 use crate::flavor::Flavor;
 use crate::juju::Values;
 use crate::paths;
@@ -28,6 +28,7 @@ pub struct Config {
     pub felix: felix::Options,
     pub flannel: flannel::Options,
     pub nrpe: nrpe::Options,
+    pub proof: proof::Options,
     pub rollout: rollout::Options,
 }
 
@@ -41,10 +42,11 @@ impl Sections for Config {
             felix,
             flannel,
             nrpe,
+            proof,
             rollout,
         } = self;
         vec![
-            self, network, images, agent, bgp, felix, flannel, nrpe, rollout,
+            self, network, images, agent, bgp, felix, flannel, nrpe, proof, rollout,
         ]
     }
 }
@@ -72,6 +74,7 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
         agent: agent::Options::read(&reader)?,
         flannel: flannel::Options::read(&reader)?,
         nrpe: nrpe::Options::read(&reader)?,
+        proof: proof::Options::read(&reader)?,
         network,
         felix,
     };

@@ -7,7 +7,7 @@ use log::{info, warn};
 use crate::calico::cni::conf_file;
 use crate::condition::Seen;
 use crate::deadline::Phase;
-use crate::features::{agent, cni, etcd, flannel, monitoring, nrpe, report, timer};
+use crate::features::{agent, cni, etcd, flannel, monitoring, nrpe, proof, report, timer};
 use crate::flavor::Flavor;
 use crate::paths::*;
 use crate::world::{Effect, Executor, World};
@@ -30,7 +30,10 @@ pub fn leave_machine(executor: &mut Executor, is_last_chance: bool) -> bool {
     if cni::other_owner(executor.world()).is_some() {
         return true;
     }
-    let has_left_cluster = try_all(executor, &[report::withdraw, agent::remove_label]);
+    let has_left_cluster = try_all(
+        executor,
+        &[proof::remove_pods, report::withdraw, agent::remove_label],
+    );
     // Servers that hang must not use up the time for the machine, nor programs that for the files.
     executor.world().deadline.enter(Phase::Check);
     try_all(executor, &[agent::remove_fetch, agent::remove_service]);

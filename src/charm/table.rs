@@ -4,10 +4,11 @@
 //! `cluster::Operation` says when each kind of work is permitted.
 
 use super::options;
-use crate::cluster::Work::*;
+use crate::cluster::{self, Work::*};
+use crate::condition::Reason;
 use crate::features::{
     agent, bgp, cni, controller, etcd, felix, flannel, legacy, lock, monitoring, node, nrpe, pools,
-    report, rollout, timer,
+    proof, report, rollout, timer,
 };
 use crate::flag::Flag::*;
 use crate::reactive::{self, Need, Need::*};
@@ -29,6 +30,18 @@ const ROLL_AGENTS: &str = "roll-agents";
 /// The handlers that only carry other handlers' changes to the agents.
 pub const ROLLOUT_STEPS: [&str; 3] = [CHOOSE_RELEASE, FETCH_IMAGES, ROLL_AGENTS];
 
+const DEPLOY_PROBE_NAMESPACE: &str = "deploy-probe-namespace";
+
+/// The warning that stands for the failure of a handler which the cluster can do without.
+pub fn warning_for(handler: &str) -> Option<Reason> {
+    match handler {
+        // The charm converges without its timer, only more slowly.
+        _ if handler == INSTALL_TIMER.name => Some(Reason::NoTimer),
+        DEPLOY_PROBE_NAMESPACE => Some(Reason::Unproved),
+        _ => None,
+    }
+}
+
 pub const INSTALL_TIMER: &Handler = &Handler {
     name: "install-timer",
     plan: timer::install,
@@ -38,6 +51,7 @@ pub const INSTALL_TIMER: &Handler = &Handler {
 
 /// Beside another charm's Calico only the timer is installed, which tells when that has gone.
 pub fn table_for(world: &World) -> &'static [&'static Handler] {
+    cluster::read_ahead(world);
     match cni::other_owner(world) {
         Some(_) => &[INSTALL_TIMER],
         None => TABLE,
@@ -130,6 +144,10 @@ pub const TABLE: &[&Handler] = &[
         guard: &[LEADER, Set(NpcDeployed)],
     },
     &Handler {
+        name: DEPLOY_PROBE_NAMESPACE, plan: proof::deploy_namespace, sets: None,
+        guard: &[LEADER, Set(NpcDeployed), Permit(Configure)],
+    },
+    &Handler {
         name: "announce-rollout", plan: rollout::announce, sets: Some(RolloutAnnounced),
         guard: &[LEADER, ETCD],
     },
@@ -171,12 +189,24 @@ pub const TABLE: &[&Handler] = &[
         guard: &[NOT_CANAL, Set(AgentStarted), Set(AgentReady)],
     },
     &Handler {
-        name: "install-cni", plan: |world| agent::install_cni(world, rollout::may_restart_own_agent), sets: Some(CniInstalled),
+        name: "install-cni", plan: agent::install_cni, sets: Some(CniInstalled),
         guard: &[Set(AgentStarted)],
     },
     &Handler {
         name: "write-cni-file", plan: flannel::write_cni_file, sets: Some(CanalCniConfigured),
         guard: &[CANAL, Set(CredentialsInstalled)],
+    },
+    &Handler {
+        name: "claim-restart", plan: proof::claim_restart, sets: None,
+        guard: &[NOT_CANAL, Set(AgentStarted)],
+    },
+    &Handler {
+        name: "repair-cni", plan: proof::repair, sets: Some(CniIntact),
+        guard: &[Set(AgentStarted), Set(AgentReady)],
+    },
+    &Handler {
+        name: "free-leaked-addresses", plan: flannel::free_leaked, sets: None,
+        guard: &[CANAL, Set(CanalCniConfigured), KUBECONFIG],
     },
     &Handler {
         name: "report", plan: report::publish, sets: None,

@@ -1,17 +1,20 @@
 //! All that was found in one hook, and the one function that turns it into a status.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 
 use super::checks::{self, Finding, Healthy};
 use super::clock::{Clock, Saved};
 use super::options;
-use super::table::{INSTALL_TIMER, Run, table_for};
+use super::table::{Run, table_for, warning_for};
 use crate::cluster::{self, records::conditions_record};
 use crate::condition::{Condition, Reason, Seen};
 use crate::deadline::Phase;
-use crate::features::{agent, legacy, rollout};
+use crate::features::{agent, legacy, report, rollout};
 use crate::juju::{State, Status};
-use crate::reactive::{Digest, Outcome, survey};
+use crate::reactive::{Digest, Outcome, survey_after};
 use crate::words::minute;
 use crate::world::{Effect, World};
 
@@ -27,14 +30,44 @@ pub struct Verdict {
     /// By name: the evidence of each check that passed, or one of `conditions`.
     pub checks: Vec<Finding>,
     clock: Clock,
+    failures: BTreeMap<String, Condition>,
+    unsaved: Vec<Condition>,
 }
 
-/// With nothing changed: the verdict, which on the leader is the application's, and the handlers
-/// that have work to do.
-pub fn assess(world: &World) -> (Verdict, Vec<&'static str>) {
-    let run = survey(world, table_for(world));
-    let unit = Verdict::of(world, &run);
-    (unit.of_application(world).unwrap_or(unit), run.due())
+/// How things stand, as a hook would find them.
+pub struct Assessment {
+    pub run: Run,
+    pub unit: Verdict,
+    /// Only on the leader.
+    pub application: Option<Verdict>,
+}
+
+impl Assessment {
+    /// Changes nothing. The timer, the metrics and the actions that tell of health all ask here.
+    pub fn of(world: &World) -> Self {
+        let Saved {
+            failures, unsaved, ..
+        } = Saved::read(world);
+        let run = survey_after(world, table_for(world), |name| failures.get(name).cloned());
+        let mut unit = Verdict::of(world, &run);
+        unit.add_unsaved(unsaved);
+        let application = unit.of_application(world);
+        Self {
+            run,
+            unit,
+            application,
+        }
+    }
+
+    /// Whether a hook would find no work, and leave the status as it is.
+    pub fn is_as_reported(&self) -> bool {
+        !self.whole().is_unreported() && self.run.due().is_empty()
+    }
+
+    /// The unit's verdict, and on the leader with the application's conditions.
+    pub fn whole(&self) -> &Verdict {
+        self.application.as_ref().unwrap_or(&self.unit)
+    }
 }
 
 impl Verdict {
@@ -51,19 +84,26 @@ impl Verdict {
         conditions.extend(rollout::check_registry(world));
         conditions.extend(agent::plugin_differs(world).unwrap_or_default());
         conditions.extend(legacy::conditions(world));
+        let mut failures = BTreeMap::new();
         for (name, outcome) in &run.outcomes {
-            match outcome {
-                // The charm converges without its timer, only more slowly.
-                Outcome::Failed(Condition { detail: why, .. }) | Outcome::Unsettled(why)
-                    if *name == INSTALL_TIMER.name =>
-                {
-                    conditions.push(Reason::NoTimer.with(why))
+            let failure = match outcome {
+                Outcome::Done(notes) | Outcome::Due(_, notes) => {
+                    conditions.extend(notes.clone());
+                    continue;
                 }
-                Outcome::Done(notes) | Outcome::Due(_, notes) => conditions.extend(notes.clone()),
-                Outcome::Waiting(why) | Outcome::Failed(why) => conditions.push(why.clone()),
-                Outcome::Unsettled(what) => conditions.push(Reason::Unsettled.with(what)),
-                Outcome::Guarded(_) => {}
+                Outcome::Waiting(why) | Outcome::Failed(why) => why.clone(),
+                Outcome::Unsettled(what) => Reason::Unsettled.with(what),
+                Outcome::Guarded(_) => continue,
+            };
+            if !matches!(outcome, Outcome::Waiting(_)) {
+                failures.insert(name.to_string(), failure.clone());
             }
+            conditions.push(
+                match warning_for(name).filter(|_| !failure.reason.hides_others()) {
+                    Some(warning) => warning.with(failure.summary()),
+                    None => failure,
+                },
+            );
         }
         // A guard takes a question that Juju did not answer for a no, which would otherwise go unsaid.
         conditions.extend(world.is_leader().err());
@@ -80,6 +120,16 @@ impl Verdict {
             conditions,
             checks,
             clock,
+            failures,
+            unsaved: Vec::new(),
+        }
+    }
+
+    /// Adds the failures to save a hook's work, which come after its checks.
+    pub fn add_unsaved(&mut self, failures: impl IntoIterator<Item = Condition>) {
+        for failure in failures {
+            self.conditions.push(failure.clone());
+            self.unsaved.push(failure);
         }
     }
 
@@ -87,9 +137,29 @@ impl Verdict {
     pub fn of_application(&self, world: &World) -> Option<Self> {
         let mut whole = (world.is_leader() == Ok(true)).then(|| self.clone())?;
         let agents = rollout::check_all_agents(world, &self.conditions);
-        whole.conditions.extend(agents.clone().err());
-        whole.checks.push(("all-agents", agents));
+        for (name, found) in [
+            ("all-agents", agents),
+            ("other-units", report::check_other_units(world)),
+        ] {
+            whole.conditions.extend(found.clone().err());
+            whole.checks.push((name, found));
+        }
         Some(whole)
+    }
+
+    /// Has the unit's report say what its status says of its pods' network.
+    pub fn tell_others(&self, world: &World) -> Seen<Option<Effect>> {
+        let reasons = self.reasons();
+        if reasons
+            .iter()
+            .any(|reason| reason.hides_others() || *reason == Reason::OtherCharm)
+        {
+            return Ok(None);
+        }
+        report::tell_of(
+            world,
+            reasons.into_iter().find(|reason| reason.cuts_pods_off()),
+        )
     }
 
     pub fn since(&self, reason: Reason) -> Timestamp {
@@ -155,18 +225,14 @@ impl Verdict {
         text
     }
 
-    /// A digest that stays the same for as long as the same things are wrong.
+    /// A digest of what is wrong, and how badly.
     pub fn digest(&self) -> Digest {
-        let lasting = |condition: &Condition| {
-            let words = condition.detail.split(' ').filter(|word| is_lasting(word));
-            let state = self.state_of(condition).to_string();
-            (condition.reason, state, String::from_iter(words))
-        };
-        Digest::of(&Vec::from_iter(self.ranked().into_iter().map(lasting)))
+        let with_state = |condition| (condition, self.state_of(condition).to_string());
+        Digest::of(&Vec::from_iter(self.ranked().into_iter().map(with_state)))
     }
 
     /// Whether Juju shows something else.
-    pub fn is_unreported(&self) -> bool {
+    fn is_unreported(&self) -> bool {
         self.digest() != self.clock.saved.reported
     }
 
@@ -174,13 +240,21 @@ impl Verdict {
         Vec::from_iter(self.ranked().iter().map(|condition| condition.reason))
     }
 
-    /// Keeps on the unit's disk what was reported, and since when each condition has held.
-    pub fn save(&self, world: &World) -> Seen<Option<Effect>> {
+    /// Keeps what was reported, and since when each condition has held.
+    pub fn save(&self, world: &World) -> Seen<Vec<Effect>> {
         let saved = Saved {
             onsets: self.clock.onsets(&self.reasons(), |_| true),
             reported: self.digest(),
+            failures: self.failures.clone(),
+            unsaved: self.unsaved.clone(),
         };
-        world.ensure_state(&world.files().conditions(), &saved)
+        let write = |path: &PathBuf| world.ensure_state(path, &saved).transpose();
+        world
+            .files()
+            .conditions()
+            .iter()
+            .filter_map(write)
+            .collect()
     }
 
     /// Keeps in etcd, for the next leader, since when the conditions of the cluster have held.
@@ -206,14 +280,6 @@ fn lock_as_last_seen(world: &World, clock: &Clock) -> Option<Condition> {
     outage.reason.hides_others().then(|| lock.with(detail))
 }
 
-/// Addresses and names last. Times, counts and ids differ from one check to the next.
-fn is_lasting(word: &str) -> bool {
-    let word = word.trim_end_matches([',', ';', ':']);
-    !word.contains(|c: char| c.is_ascii_digit())
-        || word.parse::<std::net::IpAddr>().is_ok()
-        || (word.starts_with(|c: char| c.is_ascii_lowercase()) && word.contains('-'))
-}
-
 fn cut(text: &str, length: usize) -> String {
     match text.split_at(text.floor_char_boundary(length)) {
         (whole, "") => whole.into(),
@@ -233,6 +299,8 @@ mod tests {
             conditions: reasons.iter().map(|&reason| reason.into()).collect(),
             checks: Vec::new(),
             clock,
+            failures: BTreeMap::new(),
+            unsaved: Vec::new(),
         }
         .status()
     }
@@ -244,26 +312,6 @@ mod tests {
         assert_eq!(state, State::Blocked);
         assert!(message[..60].contains("datastore") && message[..60].contains("get no network"));
         assert!(message.contains("Invalid config") && !message.contains("calico-node"));
-    }
-
-    #[test]
-    fn another_peer_or_node_is_a_change_and_another_count_or_time_is_not() {
-        assert!(
-            ["10.0.0.1", "fd00::1,", "worker-3:", "default/web-1", "down"]
-                .into_iter()
-                .all(is_lasting)
-        );
-        assert!(
-            ![
-                "3",
-                "10:04:05",
-                "2026-01-02T03:04:05Z",
-                "10.0.0.1:54321",
-                "cali0f3a"
-            ]
-            .into_iter()
-            .any(is_lasting)
-        );
     }
 
     #[test]

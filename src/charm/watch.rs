@@ -8,7 +8,8 @@ use log::{info, warn};
 use serde::{Deserialize, Serialize};
 
 use super::entry::enter_charm;
-use super::verdict::{self, Verdict};
+use super::prove::gather_evidence;
+use super::verdict::Assessment;
 use crate::condition::Seen;
 use crate::deadline::Phase;
 use crate::features::etcd;
@@ -32,8 +33,9 @@ struct Unresolved {
 }
 
 /// The digest of what a hook would change: the status, or work that is due. `None` if nothing.
-fn cause_for_hook(verdict: &Verdict, due: &[&str]) -> Option<Digest> {
-    (verdict.is_unreported() || !due.is_empty()).then(|| Digest::of(&(verdict.digest(), due)))
+fn cause_for_hook(assessment: &Assessment) -> Option<Digest> {
+    let cause = || Digest::of(&(assessment.whole().digest(), assessment.run.due()));
+    (!assessment.is_as_reported()).then(cause)
 }
 
 /// One run of the timer's service. `open` gives the world afresh, or `None` before any hook.
@@ -42,9 +44,14 @@ pub fn wake(
     unit: &UnitName,
     open: impl Fn() -> Option<Executor>,
 ) -> Result<(), String> {
-    ring_alarms(host, unit)?;
-    check_health(open, || enter_charm(host, unit))?;
-    ring_alarms(host, unit)
+    let ring = || {
+        // The hook may be waiting for just this.
+        open().map(|mut executor| gather_evidence(&mut executor));
+        enter_charm(host, unit)
+    };
+    ring_alarms(host, unit, ring)?;
+    check_health(&open, || enter_charm(host, unit))?;
+    ring_alarms(host, unit, ring)
 }
 
 /// Calls `run_hook` if a hook would set another status or do some work.
@@ -55,11 +62,14 @@ pub fn check_health(
     let Some(mut executor) = open() else {
         return run_hook();
     };
-    let (verdict, due) = verdict::assess(executor.world());
+    if gather_evidence(&mut executor) {
+        executor = open().ok_or(NO_HOOK_YET)?;
+    }
+    let assessment = Assessment::of(executor.world());
     let (world, path) = (executor.world(), executor.world().files().last_entry());
     world.deadline.enter(Phase::Report);
     let log_failure = |saved: Seen<()>| saved.unwrap_or_else(|failure| warn!("{failure}"));
-    let Some(cause) = cause_for_hook(&verdict, &due) else {
+    let Some(cause) = cause_for_hook(&assessment) else {
         log_failure(executor.carry_out(etcd::save_checkpoint));
         log_failure(executor.perform_all([Effect::RemoveFile(path)]));
         return Ok(());
@@ -73,14 +83,15 @@ pub fn check_health(
     {
         return Ok(());
     }
-    info!("entering the charm: {}; due: {due:?}", verdict.status());
+    let (status, due) = (assessment.whole().status(), assessment.run.due());
+    info!("entering the charm: {status}; due: {due:?}");
     // It takes a second hook to read back what the first wrote to a relation.
     for _ in 0..2 {
         run_hook()?;
         executor = open().ok_or(NO_HOOK_YET)?;
-        let (verdict, due) = verdict::assess(executor.world());
+        let assessment = Assessment::of(executor.world());
         executor.world().deadline.enter(Phase::Report);
-        if cause_for_hook(&verdict, &due).as_ref() != Some(&cause) {
+        if cause_for_hook(&assessment).as_ref() != Some(&cause) {
             log_failure(executor.perform_all([Effect::RemoveFile(path)]));
             return Ok(());
         }
@@ -91,7 +102,11 @@ pub fn check_health(
 }
 
 /// Stays only while the alarm is due before the timer's next start.
-fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
+fn ring_alarms(
+    host: &dyn Host,
+    unit: &UnitName,
+    ring: impl Fn() -> Result<(), String>,
+) -> Result<(), String> {
     let mut last_rung = None;
     while let Some(Alarm { due, .. }) = read_state(host, &UnitFiles::of(unit).alarm()) {
         let wait = due.duration_since(host.now());
@@ -104,7 +119,7 @@ fn ring_alarms(host: &dyn Host, unit: &UnitName) -> Result<(), String> {
         } else if last_rung.replace(due) == Some(due) {
             return Err("the charm ran and left its alarm as it was".into());
         } else {
-            enter_charm(host, unit)?;
+            ring()?;
         }
     }
     Ok(())

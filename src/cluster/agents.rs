@@ -3,13 +3,14 @@
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1 as core;
 
-use super::node::kubernetes_node;
+use super::node::{all_pods_here, kubernetes_node, node_named};
+use super::records::Report;
 use crate::calico::Release;
 use crate::calico::manifests::{AGENT, CONTROLLER, POD_LABEL};
 use crate::calico::stage::AgentForm;
 use crate::condition::Seen;
 use crate::kubernetes::views::{Pod, Workload};
-use crate::kubernetes::{Kind, ObjectId, Query};
+use crate::kubernetes::{Kind, NAMESPACE, ObjectId, Query};
 use crate::world::systemd::SystemdUnit;
 use crate::world::{Until, World};
 
@@ -57,22 +58,58 @@ pub fn agent_pods(world: &World) -> Seen<&Vec<Pod>> {
 }
 
 pub fn own_agent_pod(world: &World) -> Seen<Option<&Pod>> {
-    let read = |world: &World| agent_pod_on(world, kubernetes_node(world)?.name());
+    let read = |world: &World| {
+        let is_agent = |Pod { metadata, .. }: &&Pod| {
+            metadata.namespace == NAMESPACE
+                && metadata
+                    .labels
+                    .get(POD_LABEL)
+                    .is_some_and(|name| name == AGENT)
+        };
+        let node = kubernetes_node(world)?.name();
+        current_agent_pod(world, node, all_pods_here(world)?.iter().filter(is_agent))
+    };
     Ok(world.cached(Until::KubernetesChanges, read)?.as_ref())
 }
 
-pub fn agent_pod_on(world: &World, node: &str) -> Seen<Option<Pod>> {
-    let there = pods_of(AGENT).with_fields(format!("spec.nodeName={node}"));
-    let best = |query: &Query| Seen::Ok(world.list(query)?.into_iter().max_by_key(Pod::is_ready));
-    // Only the API server's cache finds a node's pods without reading all. It may lag, so it gives
-    // no more than the name.
-    if let Some(Pod { metadata, .. }) = best(&there.clone().cached())?
+fn agent_pods_on(node: &str) -> Query {
+    pods_of(AGENT).with_fields(format!("spec.nodeName={node}"))
+}
+
+/// Only the API server's cache finds a node's pods without reading all. It may lag, so what it has
+/// `listed` gives no more than the name.
+fn current_agent_pod<'a>(
+    world: &World,
+    node: &str,
+    listed: impl Iterator<Item = &'a Pod>,
+) -> Seen<Option<Pod>> {
+    if let Some(Pod { metadata, .. }) = listed.max_by_key(|pod| pod.is_ready())
         && let Some(pod) = world.view::<Pod>(&Kind::of::<core::Pod>().named(&metadata.name))?
         && !pod.is_being_deleted()
     {
         return Ok(Some(pod));
     }
-    best(&there)
+    Ok(world
+        .list(&agent_pods_on(node))?
+        .into_iter()
+        .max_by_key(Pod::is_ready))
+}
+
+/// Whether another unit's machine is up and has a ready agent, at the same cost in any cluster.
+pub fn is_live(world: &World, report: &Report) -> Seen<bool> {
+    if let Some(name) = &report.kubernetes_node
+        && node_named(world, name)?.is_none_or(|node| node.is_down())
+    {
+        return Ok(false);
+    }
+    Ok(match (&report.service, &report.kubernetes_node) {
+        (Some(service), _) => service.is_ready,
+        (None, Some(node)) => {
+            let listed = world.list(&agent_pods_on(node).cached())?;
+            current_agent_pod(world, node, listed.iter())?.is_some_and(|pod| report.has_ready(&pod))
+        }
+        (None, None) => false,
+    })
 }
 
 /// An agent that runs on this machine as a systemd service.

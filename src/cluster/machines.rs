@@ -39,7 +39,10 @@ impl Machine<'_> {
     pub fn has_ready_agent(&self) -> bool {
         let is_ready = match self.agent_service() {
             Some(service) => service.is_ready,
-            None => self.agent_pod.is_some_and(Pod::is_ready),
+            None => self.agent_pod.is_some_and(|pod| {
+                self.report
+                    .map_or(pod.is_ready(), |report| report.has_ready(pod))
+            }),
         };
         is_ready && !self.is_down
     }

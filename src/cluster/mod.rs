@@ -10,6 +10,7 @@ mod objects;
 mod operation;
 mod ownership;
 pub mod pods;
+mod read_ahead;
 pub mod records;
 mod stages;
 
@@ -21,5 +22,6 @@ pub use node::*;
 pub use objects::*;
 pub use operation::*;
 pub use ownership::{adopt, delete};
+pub use read_ahead::read_ahead;
 pub use records::{reports, rollout};
 pub use stages::*;

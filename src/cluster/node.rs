@@ -13,6 +13,9 @@ use crate::paths;
 use crate::words::join;
 use crate::world::{Until, World};
 
+/// Not `kube-system`, where a pod that is pending turns the control plane's charm to waiting.
+pub const PROBE_NAMESPACE: &str = "calico-probe";
+
 const KUBELET_UNIT_FILES: [&str; 3] = [
     "/etc/systemd/system/snap.kubelet.daemon.service",
     "/etc/systemd/system/kubelet.service",
@@ -154,15 +157,21 @@ pub fn service_ranges(world: &World) -> Vec<IpNet> {
     ranges.filter_map(|text| text.trim().parse().ok()).collect()
 }
 
-/// The pods on this node that need the pod network.
-pub fn pods_here(world: &World) -> Seen<Vec<Pod>> {
-    let Some(node) = local_node(world)? else {
-        return Ok(Vec::new());
-    };
-    let all = Query::all(Kind::of::<core::Pod>()).everywhere().cached();
-    let mut pods = world.list(&all.with_fields(format!("spec.nodeName={}", node.name())))?;
-    pods.retain(Pod::needs_pod_network);
-    Ok(pods)
+/// Every pod on this node, from the API server's cache, which may lag.
+pub fn all_pods_here(world: &World) -> Seen<&Vec<Pod>> {
+    world.cached(Until::KubernetesChanges, |world| {
+        let Some(node) = local_node(world)? else {
+            return Ok(Vec::new());
+        };
+        let all = Query::all(Kind::of::<core::Pod>()).everywhere().cached();
+        world.list(&all.with_fields(format!("spec.nodeName={}", node.name())))
+    })
+}
+
+/// The pods on this node that need the pod network, but for the charm's own throwaway.
+pub fn pods_here(world: &World) -> Seen<impl Iterator<Item = &Pod>> {
+    let counts = |pod: &&Pod| pod.needs_pod_network() && pod.metadata.namespace != PROBE_NAMESPACE;
+    Ok(all_pods_here(world)?.iter().filter(counts))
 }
 
 #[cfg(test)]

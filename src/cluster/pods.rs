@@ -1,5 +1,6 @@
 //! Why a pod cannot be made or is not ready, in the words of whatever knows.
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 use serde_json::json;
 
@@ -7,6 +8,10 @@ use crate::condition::Seen;
 use crate::kubernetes::views::{Event, Meta, Pod, PodFault};
 use crate::kubernetes::{Kind, Object, ObjectId, Query};
 use crate::world::World;
+
+/// Kubernetes repeats a warning that still holds, and its controllers back off for less than this.
+const REPEATED_WITHIN: SignedDuration = SignedDuration::from_mins(17);
+const FAILING_PROBES: SignedDuration = SignedDuration::from_secs(45);
 
 /// Why the API server would refuse a new pod of this DaemonSet.
 pub fn admission(world: &World, daemon_set: &ObjectId) -> Seen<Option<String>> {
@@ -44,9 +49,29 @@ pub fn warnings_about(world: &World, object: &Meta) -> Seen<Vec<Event>> {
     Ok(events)
 }
 
+/// The warnings that may still hold, the newest first.
+pub fn recent_warnings(world: &World, object: &Meta) -> Vec<Event> {
+    let mut events = warnings_about(world, object).unwrap_or_default();
+    events.retain(|event| {
+        event
+            .last_seen()
+            .is_none_or(|seen| world.age_of(seen) < REPEATED_WITHIN)
+    });
+    events
+}
+
 /// Never empty: what the pod's status lacks is looked for in its log and its events.
 pub fn explain(world: &World, pod: &Pod) -> String {
-    let events = || warnings_about(world, &pod.metadata).unwrap_or_default();
+    let events = || {
+        let mut events = recent_warnings(world, &pod.metadata);
+        // Probes fail for a while before the pod turns unready. Anything earlier is another matter.
+        let is_earlier = |seen: Timestamp| {
+            pod.unready_since()
+                .is_some_and(|since| since.duration_since(seen) > FAILING_PROBES)
+        };
+        events.retain(|event| !event.last_seen().is_some_and(is_earlier));
+        events
+    };
     let newest_event = || {
         events()
             .first()
@@ -56,7 +81,7 @@ pub fn explain(world: &World, pod: &Pod) -> String {
         "" => newest_event().unwrap_or_default(),
         message => message.into(),
     };
-    let what = match pod.fault() {
+    let what = match pod.fault(world.now()) {
         Some(PodFault::Unscheduled(why)) => joined("is not scheduled", &or_event(why)),
         Some(PodFault::NoImage { image, message }) => {
             // While it backs off, the status may say only that.
@@ -133,6 +158,19 @@ fn klog_message(line: &str) -> Option<&str> {
 
 /// The newest refusal of a sandbox among a pod's warnings, if the network was its cause.
 pub fn network_failure(newest_first: &[Event]) -> Option<&str> {
+    let is_network =
+        |event: &&Event| event.reason == "NetworkNotReady" || event.message.contains("network");
+    sandbox_refusal(newest_first)
+        .filter(is_network)
+        .map(cause_of)
+}
+
+/// The newest refusal of a sandbox among a pod's warnings, for any cause.
+pub fn sandbox_failure(newest_first: &[Event]) -> Option<&str> {
+    sandbox_refusal(newest_first).map(cause_of)
+}
+
+fn sandbox_refusal(newest_first: &[Event]) -> Option<&Event> {
     let is_refusal = |event: &&Event| {
         ["FailedCreatePodSandBox", "NetworkNotReady"].contains(&event.reason.as_str())
     };
@@ -143,17 +181,20 @@ pub fn network_failure(newest_first: &[Event]) -> Option<&str> {
             .zip(event.last_seen())
             .is_none_or(|(latest, own)| latest.duration_since(own).as_secs() < 60)
     };
-    let mut current = newest_first.iter().take_while(is_current);
-    let (reason, message) = current
-        .find(is_refusal)
-        .map(|event| (&event.reason, &event.message))?;
-    let is_network = reason == "NetworkNotReady" || message.contains("network");
+    newest_first.iter().take_while(is_current).find(is_refusal)
+}
+
+fn cause_of(
+    Event {
+        reason, message, ..
+    }: &Event,
+) -> &str {
     // The sandbox's long id is new at each try, and says nothing.
     let after_id = message
         .split_once("for sandbox \"")
         .and_then(|(_, rest)| rest.split_once("\": "));
     let cause = after_id.map_or(message.as_str(), |(_, cause)| cause).trim();
-    is_network.then_some(if cause.is_empty() { reason } else { cause })
+    if cause.is_empty() { reason } else { cause }
 }
 
 #[cfg(test)]

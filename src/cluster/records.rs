@@ -16,33 +16,51 @@ pub use report::{Backend, Iptables, Report, ServiceReport};
 pub use rollout::{Fetch, Fetching, Hold, Progress, Rollout, Takeover};
 
 use crate::condition::{Reason, Seen};
-use crate::datastore::{Entry, Write};
+use crate::datastore::{Entry, Range, Write};
 use crate::juju::{UnitName, Values};
 use crate::versioned;
 use crate::world::{Effect, Scope, World};
 
 const VERSION: u32 = 1;
 
+const CONFIG: &str = "/charm/calico/config";
+const UPGRADE: &str = "/charm/calico/upgrade";
+const ROLLOUT: &str = "/charm/calico/rollout";
+const CONDITIONS: &str = "/charm/calico/conditions";
 const REPORTS: &str = "/charm/calico/units/";
+const RESTARTS: &str = "/charm/calico/restarts/";
+
+/// The keys of the cluster's records and of this unit's.
+pub fn keys(unit: &UnitName) -> impl Iterator<Item = String> {
+    let own = [REPORTS, RESTARTS].map(|prefix| format!("{prefix}{unit}"));
+    [CONFIG, UPGRADE, ROLLOUT, CONDITIONS]
+        .map(String::from)
+        .into_iter()
+        .chain(own)
+}
 
 pub fn last_good_record(world: &World) -> Seen<Stored<LastGood>> {
-    Stored::read(world, "/charm/calico/config", Scope::Cluster)
+    Stored::read(world, CONFIG, Scope::Cluster)
 }
 
 pub fn upgrade_record(world: &World) -> Seen<Stored<Upgrade>> {
-    Stored::read(world, "/charm/calico/upgrade", Scope::Cluster)
+    Stored::read(world, UPGRADE, Scope::Cluster)
 }
 
 pub fn rollout_record(world: &World) -> Seen<Stored<Rollout>> {
-    Stored::read(world, "/charm/calico/rollout", Scope::Cluster)
+    Stored::read(world, ROLLOUT, Scope::Cluster)
 }
 
 pub fn conditions_record(world: &World) -> Seen<Stored<Onsets>> {
-    Stored::read(world, "/charm/calico/conditions", Scope::Cluster)
+    Stored::read(world, CONDITIONS, Scope::Cluster)
 }
 
 pub fn report_record(world: &World, unit: &UnitName) -> Seen<Stored<Report>> {
     Stored::read(world, &format!("{REPORTS}{unit}"), Scope::Node)
+}
+
+pub fn restart_record(world: &World, unit: &UnitName) -> Seen<Stored<Restart>> {
+    Stored::read(world, &format!("{RESTARTS}{unit}"), Scope::Node)
 }
 
 pub fn rollout(world: &World) -> Seen<Rollout> {
@@ -52,11 +70,36 @@ pub fn rollout(world: &World) -> Seen<Rollout> {
 
 /// The reports of this application's units. One that cannot be read leaves its unit silent.
 pub fn reports(world: &World) -> Seen<Vec<Report>> {
-    let entries = world.entries(&format!("{REPORTS}{}/", world.application()))?;
-    Ok(entries
-        .iter()
-        .filter_map(|entry| decode(entry).ok()?)
-        .collect())
+    Ok(decode_all(
+        &world.entries(&format!("{REPORTS}{}/", world.application()))?,
+    ))
+}
+
+/// The first `count` reports after this unit's, in a ring of all.
+pub fn next_reports(world: &World, count: usize) -> Seen<Vec<Report>> {
+    let own = format!("{REPORTS}{}", world.unit());
+    let all = Range::under(&format!("{REPORTS}{}/", world.application()), count);
+    let (after, before) = (all.clone().after(&own), Range { end: own, ..all });
+    let mut reports = decode_all(&world.ranges(&[after, before])?.concat());
+    reports.truncate(count);
+    Ok(reports)
+}
+
+pub fn restarts(world: &World) -> Seen<Vec<Restart>> {
+    Ok(decode_all(&world.entries(RESTARTS)?))
+}
+
+/// A unit's claim to restart its agent's pod outside a rollout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Restart {
+    pub node: String,
+    /// The uid of the pod that is to go.
+    pub pod: String,
+    /// What the restart is to mend.
+    pub need: String,
+    /// The new pod is ready, and has not mended it.
+    pub was_in_vain: bool,
 }
 
 /// Since when each condition has held. By the name of its reason, so that a change in the detail
@@ -126,6 +169,13 @@ fn decode<T: DeserializeOwned>(entry: &Entry) -> Seen<Option<T>> {
             Ok(None)
         }
     }
+}
+
+fn decode_all<T: DeserializeOwned>(entries: &[Entry]) -> Vec<T> {
+    entries
+        .iter()
+        .filter_map(|entry| decode(entry).ok()?)
+        .collect()
 }
 
 impl<T: Serialize + DeserializeOwned + PartialEq> Stored<T> {

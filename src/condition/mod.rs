@@ -13,7 +13,7 @@ use crate::words::one_line;
 /// A fact, or the condition that keeps it from being known.
 pub type Seen<T> = Result<T, Condition>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Condition {
     pub reason: Reason,
     /// On one line.

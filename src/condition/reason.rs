@@ -13,8 +13,10 @@ use crate::juju::State;
     PartialOrd,
     Ord,
     strum::EnumIter,
+    strum::EnumString,
     strum::IntoStaticStr,
     serde::Serialize,
+    serde::Deserialize,
 )]
 pub enum Reason {
     DatastoreLocked,
@@ -24,6 +26,7 @@ pub enum Reason {
     NoEtcdRelation,
     BadEtcdData,
     EtcdRefuses,
+    EtcdAlarm,
     ApiRefuses,
     ObjectRefused,
     LaterRecord,
@@ -65,20 +68,32 @@ pub enum Reason {
     MigrationUnfinished,
     CloudProviderFault,
     AddressTaken,
+    RuntimeDown,
+    PortTaken,
     FlannelNotReady,
     AgentNotReady,
     ControllerUnavailable,
     DatastoreUnset,
     BgpDown,
+    NoPool,
+    ForwardingOff,
     PodsGetNoNetwork,
+    NodeNotReady,
+    NodesUnreachable,
     AgentsNotReady,
+    UnitsWithoutNetwork,
     NoRelease,
+    Proving,
 
     RolloutPaused,
     Upgrading,
     Restarting,
     FetchingImages,
 
+    Unproved,
+    PathInDoubt,
+    PodRefused,
+    PodsKeepOldMtu,
     CertificateEnding,
     PoolNearlyFull,
     DatastoreRestored,
@@ -98,8 +113,27 @@ pub enum Reason {
 pub struct Cure {
     /// For the status. `None` where the condition's detail gives the cure, or none is needed.
     pub brief: Option<&'static str>,
-    /// For `diagnose` and the manual, in Markdown.
+    /// For `diagnose` and the manual. It stands alone, with no markup but for code.
     pub full: &'static str,
+}
+
+impl Cure {
+    /// With this application in the commands, where the manual has `calico`.
+    pub fn full_for(&self, application: &str) -> String {
+        let commands = [
+            "juju run ",
+            "juju integrate ",
+            "juju config ",
+            "juju grant-secret SECRET ",
+        ];
+        let rename = |text: String, command| {
+            text.replace(
+                &format!("{command}calico"),
+                &format!("{command}{application}"),
+            )
+        };
+        commands.into_iter().fold(self.full.into(), rename)
+    }
 }
 
 #[derive(PartialEq)]
@@ -124,13 +158,15 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         OtherCharm => (Blocked, Stay, "Another charm runs Calico here, so nothing was touched", Some("remove one of the two applications"),
             "`calico` and `canal` share files, a service and keys in etcd, so the one that came second does nothing. `juju remove-application` the one that is not wanted. If the other is gone already, delete the file that the message names, or the keys under `/calico/` and `/charm/calico/`."),
         CannotMigrate => (Blocked, Retry, "Cannot migrate Calico 2's data", None,
-            "The message says what is missing, which option to set, or how `calico-upgrade` failed. See [From Calico 2](upgrading.md#from-calico-2)."),
+            "The message says what is missing, which option to set, or how `calico-upgrade` failed. Mend that, and the migration goes on by itself."),
         NoEtcdRelation => (Blocked, Stay, "Missing relation to etcd", Some("relate this application's etcd endpoint to etcd:db"),
-            "`juju integrate calico:etcd etcd:db`"),
+            "Calico keeps its data in etcd. Run `juju integrate calico:etcd etcd:db`."),
         BadEtcdData => (Blocked, Stay, "Unusable data on the etcd relation", Some("check the etcd charm"),
             "The connection string is not a list of `https://HOST:PORT`. Look at the etcd charm."),
         EtcdRefuses => (Blocked, Retry, "etcd refuses this unit", Some("check etcd's status and certificates"),
             "A certificate is expired or untrusted, or etcd is out of space. The message has the error. The credentials already installed stay."),
+        EtcdAlarm => (Blocked, Stay, "etcd takes no writes, new pods get no network", Some("compact and defragment etcd, then run etcdctl alarm disarm"),
+            "etcd has raised the alarm named. For `NOSPACE`, run `juju run etcd/leader compact` and `juju run etcd/leader defrag`, and then `juju run etcd/leader alarm-disarm`."),
         ApiRefuses => (Blocked, Retry, "Kubernetes API refuses this unit", None,
             "`/root/.kube/config` is unusable or lacks a permission. The message has the error."),
         ObjectRefused => (Blocked, Retry, "Kubernetes refuses an object", None,
@@ -138,7 +174,7 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         LaterRecord => (Blocked, Stay, "A later charm has written a record that this one cannot read", Some("finish the refresh, or refresh to that charm"),
             "The key named is in a later format, so it is left as it is, and what depends on it waits. If the application is to stay on this charm, delete the key with `etcdctl del`: it is worked out again from what runs."),
         NotOurs => (Blocked, Stay, "Something that the charm did not make has a name that it needs", Some("rename or delete it"),
-            "The object named has no [mark](architecture.md#ownership) of the charm's, so it is left as it is. Rename or delete it. `juju run calico/leader sync-resources` adopts any that `list-resources` shows as conflicting."),
+            "The object named has no label or annotation of the charm's, so it is left as it is. Rename or delete it. `juju run calico/leader sync-resources` adopts any that `list-resources` shows as conflicting."),
         InvalidConfig => (Blocked, Stay, "Invalid config", None,
             MEND_CONFIG),
         ConfigAheadOfUnits => (Blocked, Retry, "Invalid config", None,
@@ -146,15 +182,15 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         SecretUnreadable => (Blocked, Retry, "Cannot read bgp-password-secret", None,
             "The secret does not exist, or is not granted: `juju grant-secret SECRET calico`. The units ask again every 10 s. The installed passwords stay."),
         TakeoverDiffers => (Blocked, Stay, "The options differ from the live network", Some("set them to match, and change them after the takeover"),
-            "A [takeover](upgrading.md#from-canonicals-charms) would change what it names, so nothing was changed. Set the options to match."),
+            "Taking over from the earlier charm would change what the message names, so nothing was changed. Set the options to match."),
         HostUnfit => (Blocked, Stay, "This machine cannot run the agent", None,
             "A kernel setting or a mount is in the way, as is common in LXD containers. The message names it, and the option or command that mends it."),
         OtherCni => (Blocked, Stay, "Another CNI plugin gives pods their network", Some("remove that plugin and its file, or set the control plane's default-cni"),
             "The container runtime uses the first file in `/etc/cni/net.d`, and that is not Calico's. Remove the other plugin and its file, or set `default-cni` on the control plane. Then recreate the pods that it served."),
-        AddressesLost => (Blocked, Stay, "The datastore was restored, and lacks the addresses of pods", Some("recreate them; the ipam-report action lists all"),
-            "etcd was replaced or went back in time, and may give these pods' addresses to others. Delete the pods named so that they are made again. `juju run calico/leader ipam-report` lists those of all nodes."),
+        AddressesLost => (Blocked, Stay, "Running pods' addresses are not allocated to them", Some("recreate them; the ipam-report action lists all"),
+            "Other pods may be given the same addresses. It follows a restore of etcd, the deletion of a node, or the loss of `/var/lib/cni`. Delete the pods named so that they are made again. `juju run calico/leader ipam-report` lists those of all nodes."),
         RolloutHalted => (Blocked, Stay, "Rollout halted", None,
-            "The agent on the node named does not get ready, so no other is stopped, whatever else changes. See [where a rollout halts](upgrading.md#where-a-rollout-halts)."),
+            "The agent on the node named does not get ready, so no other is stopped, whatever else changes. Mend that agent, or undo the change. To go on without that node, run `juju run calico/leader resume-refresh check-health-of-refreshed-units=false`."),
         AgentNotAdmitted => (Blocked, Stay, "Kubernetes would refuse the new agent's pod, so none is stopped", Some("let that pod into kube-system, or set the option back"),
             "A dry run of the pod was refused, by Pod Security, a quota or a webhook. The rollout goes on once it is admitted."),
         ImageUnavailable => (Blocked, Stay, "Cannot prepare the new agent, so none was stopped", Some("mend that, or set the option back"),
@@ -182,7 +218,7 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         RepairUndone => (Blocked, Stay, "A repair keeps being undone", Some("find what undoes it; the charm tries again in 10 minutes"),
             "The charm has made the repair named four times within an hour, and now makes it only every ten minutes. Look in the audit log or the journal for what undoes it. `juju run calico/leader sync-resources` puts Kubernetes objects back at once."),
         BadResource => (Blocked, Stay, "Refused resource", Some("attach a good one, or an empty file"),
-            "The archive is corrupt, [too large](limits.md#size), for another architecture, or has paths that escape. What was installed stays. Attach a good one or an empty file."),
+            "The archive is corrupt, too large, for another architecture, or has paths that escape. What was installed stays. Attach a good one or an empty file."),
         JujuFailure => (Waiting, Retry, "A Juju hook tool failed", Some("check the Juju controller"),
             "Juju's agent could not answer, mostly because Juju's controller is away. See `juju debug-log`."),
         NoEtcdData => (Waiting, Stay, "Waiting for etcd's credentials", Some("see etcd's status"),
@@ -194,7 +230,7 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         ApiUnreachable => (Waiting, Retry, "Cannot reach the Kubernetes API", Some("see the control plane's status"),
             "The API server is down or hanging. See `juju status kubernetes-control-plane`."),
         OutOfTime => (Waiting, Retry, "Slow answers, work goes on in the next hook", Some("check the load on what it names, and the path to it"),
-            "The hook used up [its time](limits.md#time), and the next goes on from there. If it lasts, what the message names is overloaded, hanging or far away."),
+            "The hook used up its 20 s, and the next goes on from there. If it lasts, what the message names is overloaded, hanging or far away."),
         ObjectNotTaken => (Waiting, Retry, "Kubernetes does not take an object", Some("look for an admission webhook that is down"),
             "The API server fails or hangs on the object named, mostly because a webhook for its kind is down. Work that does not need that object goes on."),
         NoKubernetesNode => (Waiting, Retry, "Waiting for this machine's Kubernetes node", Some("check the kubelet"),
@@ -209,6 +245,10 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
             "Nothing can be scheduled until the cloud controller takes the `uninitialized` taint off the nodes. The message has that pod's own error. Mend it there: restarting Calico does nothing."),
         AddressTaken => (Waiting, Retry, "A stale Calico node has this machine's address", Some("delete it with kubectl delete node, or else calicoctl delete node"),
             "A machine that is gone had the same address. Run `kubectl delete node NAME` if Kubernetes still lists it, and else `sudo calicoctl delete node NAME`, which also frees its address blocks."),
+        RuntimeDown => (Waiting, Stay, "The container runtime does not run", Some("start it"),
+            "No pod can start without it. It belongs to the containerd charm, so this one leaves it alone. Run `systemctl status containerd` on the machine."),
+        PortTaken => (Waiting, Stay, "Another program holds a port of calico-node's", Some("stop that program, or move it to another port"),
+            "Felix answers the agent's health probes on TCP port 9099, and BIRD listens on 179. Stop the program named, or move it to another port."),
         FlannelNotReady => (Waiting, Retry, "Waiting for Flannel", Some("see journalctl -u flannel"),
             "flanneld is not running, or its lease, `subnet.env`, `flannel.1` and the CNI file disagree. The charm restarts it and rewrites the file. If it lasts, see `journalctl -u flannel`."),
         AgentNotReady => (Waiting, Retry, "Waiting for calico-node on this node", Some("see its log, and run the diagnose action"),
@@ -219,34 +259,54 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
             "No agent has started yet. `diagnose` says why this node's has not."),
         BgpDown => (Waiting, Retry, "BGP sessions are down", Some("check the peer, its AS number and password, and TCP port 179"),
             "Each peer is named with BIRD's last error. Check that it is up, has this node's address, AS number and password, and can be reached on TCP port 179. A mesh peer counts only while its own agent is ready and some pool needs BGP."),
+        NoPool => (Waiting, Stay, "No pool hands out addresses", Some("enable one with calicoctl, or make one"),
+            "Each pool of that family is disabled, or there is none. The charm leaves a pool that somebody has disabled as it is. Run `sudo calicoctl patch ippool NAME --patch '{\"spec\": {\"disabled\": false}}'`. With `manage-pools=false`, make a pool."),
+        ForwardingOff => (Waiting, Stay, "This machine does not forward pods' packets", Some("set that to 1, and find what clears it"),
+            "The kernel setting named is 0. The charm turns forwarding on again for the machine as a whole, as Felix does at its start, and leaves the setting of a single interface alone. Look in `/etc/sysctl.d` and in the network manager's configuration."),
         PodsGetNoNetwork => (Waiting, Retry, "Pods on this node get no network", Some("see /var/log/calico/cni, and run the diagnose action"),
-            "A pod here is still without an address, and the kubelet gave the error shown. If it names a missing file instead, the unit restarts its agent's pod to put that back, once no rollout is under way. The plugin's log is in `/var/log/calico/cni`. If addresses have run out, `juju run calico/leader ipam-report`."),
+            "The message names what the CNI plugin lacks, or gives the kubelet's error for a new pod. The charm puts back the plugin's own files and renews its token. The plugin's log is in `/var/log/calico/cni`. If addresses have run out, `juju run calico/leader ipam-report`."),
+        NodeNotReady => (Waiting, Retry, "This machine's node is not ready", Some("see the kubelet's log"),
+            "The kubelet gives the reason shown, and no pod is scheduled here meanwhile. See `journalctl -u snap.kubelet.daemon`."),
+        NodesUnreachable => (Waiting, Stay, "Pods on this node reach no other node", None,
+            "None of the live nodes that this one probes answers over the pods' path. The message names the port, protocol, route or MTU to look at. Pings must be allowed from the pod range to each machine. `juju run calico/leader check-connectivity` tries every pair with real pods."),
         AgentsNotReady => (Waiting, Retry, "Waiting for calico-node across the cluster", Some("see those nodes' units"),
             "Only on the application: the agents on the nodes named are not ready, or are being restarted. Their units say why."),
+        UnitsWithoutNetwork => (Waiting, Retry, "Pods get no working network on some units", Some("see those units"),
+            "Only on the application. The status of each unit named has the cause."),
         NoRelease => (Waiting, Retry, "Waiting for the leader to choose a release", Some("see the leader's status"),
             "The leader has yet to reach both etcd and the API server. See its status."),
         RolloutPaused => (Maintenance, Stay, "Rollout paused", Some("run the resume-refresh action on the leader"),
             "As `pause-after-unit-refresh` asks. Run `juju run calico/leader resume-refresh`."),
         Upgrading => (Maintenance, Retry, "Upgrading to", None,
-            "A new release is rolling out: `Upgrading to v3.30.7: 12 of 40 nodes`."),
+            "A new release is rolling out, a few nodes at a time. Nothing needs doing."),
         Restarting => (Maintenance, Retry, "Restarting the agents", None,
-            "The same, for a change of settings or credentials."),
+            "A change of settings or credentials is rolling out, a few nodes at a time. Nothing needs doing."),
         FetchingImages => (Maintenance, Retry, "Getting the images of", None,
             "They are being pulled onto the nodes named. No agent has been stopped for them."),
+        Proving => (Waiting, Retry, "Proving that a pod gets a network", Some("see the journal of the charm's timer"),
+            "Something that pods depend on has changed, and the charm's timer is trying a throwaway pod. It takes seconds. If it lasts, see `journalctl -u 'calico-charm-*'`."),
+        Unproved => (Active, Stay, "Unproved by a pod", None,
+            "No throwaway pod can be tried here, for the reason given, so the status rests on the checks that the message lists. A real pod that gets its network counts as proof. Let pods into the namespace `calico-probe`, or set `prove-network=true`."),
+        PathInDoubt => (Active, Stay, "A path to another node may be broken", Some("run the check-connectivity action"),
+            "Other nodes answer, or a firewall or a policy may be stopping only the probes. `juju run calico/leader check-connectivity` tries the paths with real pods."),
+        PodRefused => (Active, Stay, "A pod here gets no network, though a new one does", None,
+            "The cause lies with that pod or its namespace, such as an annotation that asks for a pool or an address which cannot be had."),
+        PodsKeepOldMtu => (Active, Stay, "Pods keep an MTU that is now too large", Some("recreate them"),
+            "A pod's MTU is set when it starts. Large packets between these pods and other nodes may be lost. Delete them so that they are made again."),
         CertificateEnding => (Active, Stay, "A certificate is near its end", Some("have etcd's certificates reissued"),
             "It has under 30 days left, or under a quarter of its life. Have etcd's certificates reissued, for example with `juju run vault/leader reissue-certificates`."),
         PoolNearlyFull => (Active, Stay, "A pool is nearly full", Some("run the ipam-report action, and add a pool"),
             "Nine tenths of its addresses are in use. `juju run calico/leader ipam-report` shows any that belong to no pod; `extra-pools` adds more."),
         DatastoreRestored => (Active, Stay, "The datastore was replaced or rewound", Some("run the ipam-report action"),
-            "The charm has put its own objects back, and this node's pods have their addresses. `juju run calico/leader ipam-report` checks the whole cluster. The note goes after an hour."),
+            "The charm has put its own objects back, and names any pod here whose address is no longer allocated. `juju run calico/leader ipam-report` checks the whole cluster. The note goes after an hour."),
         MeshStillOn => (Active, Retry, "The BGP mesh stays on", None,
-            "Some nodes have no other session yet. See [BGP](bgp.md)."),
+            "Some nodes have no other BGP session yet, and would lose their routes without the mesh. Check that their peers or route reflectors are up and accept them."),
         BgpChanging => (Active, Retry, "Changing the BGP layout", None,
             "Old sessions are kept until the mesh or the reflectors that replace them are there."),
         PoolRetiring => (Active, Retry, "Removing an old pool", None,
             "No pod is on it, and it goes shortly."),
         PoolInUse => (Active, Stay, "An old pool remains", None,
-            "Pods are still on it, or deleting it needs `calicoctl`. See [the pod range](pod-range.md)."),
+            "Delete the pods that are still on it, so that they are made again in the new range. Deleting the pool then takes `calicoctl`, from the `calico` resource."),
         RangeOverlap => (Active, Stay, "The pod range is in use elsewhere", None,
             "It overlaps a machine's network, etcd or the service range. Traffic from pods to those addresses can fail."),
         ConfigWarning => (Active, Stay, "Check config", None,
@@ -254,7 +314,7 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
         PluginDiffers => (Active, Stay, "The CNI plugin is of another release than the agent", Some("attach a calico resource with the agent's plugins"),
             "Where the agent is a service, the plugins come from the `calico` resource and not from `release`. Pods get their network, but upstream does not test the mix. Run `juju attach-resource APPLICATION calico=FILE`."),
         RegistryRetiring => (Active, Stay, "rocks.canonical.com retires in early 2027", Some("set image-registry to ghcr.io/canonical/cdk or your mirror"),
-            "The cluster runs from that registry, and a new node will not get its images. [Move to another](upgrading.md#the-registry)."),
+            "The cluster runs from that registry, and a new node will not get its images. Run `juju config calico image-registry=ghcr.io/canonical/cdk`, or name your mirror. The images are fetched before any agent restarts."),
         ResourceUnavailable => (Active, Stay, "Cannot fetch a resource", None,
             "Juju could not get it from its controller or from Charmhub. Each hook tries again."),
         NoTimer => (Active, Stay, "The charm's timer does not run", Some("pending work waits for update-status"),
@@ -295,6 +355,26 @@ impl Reason {
         )
     }
 
+    /// Whether it says that pods on the unit's node get no working network.
+    pub fn cuts_pods_off(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            EtcdAlarm
+                | OtherCni
+                | AddressesLost
+                | PodsStranded
+                | RuntimeDown
+                | FlannelNotReady
+                | BgpDown
+                | NoPool
+                | ForwardingOff
+                | PodsGetNoNetwork
+                | NodeNotReady
+                | NodesUnreachable
+        )
+    }
+
     /// Whether only the leader sees it.
     pub fn is_of_cluster(self) -> bool {
         use Reason::*;
@@ -307,6 +387,7 @@ impl Reason {
                 | BadBgpSecret
                 | SecretUnreadable
                 | AgentsNotReady
+                | UnitsWithoutNetwork
                 | RolloutPaused
                 | PoolNearlyFull
                 | MeshStillOn

@@ -155,11 +155,24 @@ fn release(text: &str) -> Result<Option<Release>, String> {
     match text.parse::<Release>() {
         _ if text.is_empty() => Ok(None),
         Ok(release) if release.is_supported() => Ok(Some(release)),
-        _ => Err(format!(
-            "{} is not a known release; use {}",
-            quote(text),
-            Release::choices()
-        )),
+        _ => {
+            // Which releases would be an upgrade is not known here.
+            let series = || {
+                text.trim_start_matches(['v', 'V'])
+                    .split('.')
+                    .take(2)
+                    .map(str::parse)
+            };
+            let of_series = |known: &Release| series().eq([Ok(known.major), Ok(known.minor)]);
+            let last = Release::supported()
+                .rfind(of_series)
+                .map(|last| format!(", and its series ends at {last}"));
+            Err(format!(
+                "{} is not a known release{}; use one that the list-versions action gives as reachable",
+                quote(text),
+                last.unwrap_or_default()
+            ))
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use tonic::Code;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Access, Entry, Epoch, Etcd, Purge, Tree, Write, range_of, tls, v2};
+use super::{Access, Entry, Epoch, Etcd, Purge, Range, Tree, Write, tls, v2};
 use crate::deadline::Deadline;
 use crate::remote::{Caller, Fault};
 
@@ -24,6 +24,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 const RANGE: &str = "/etcdserverpb.KV/Range";
 const TXN: &str = "/etcdserverpb.KV/Txn";
+const STATUS: &str = "/etcdserverpb.Maintenance/Status";
 
 pub struct GrpcEtcd {
     channel: Channel,
@@ -31,13 +32,17 @@ pub struct GrpcEtcd {
 }
 
 impl GrpcEtcd {
-    /// Settles on the first member that answers a read, which takes a quorum behind it.
-    pub fn connect(access: &Access, deadline: &Deadline) -> Result<Self, Fault> {
+    /// Settles on the first member that answers a read, which takes a quorum behind it. Clients
+    /// with different numbers begin with different members.
+    pub fn connect(access: &Access, client: usize, deadline: &Deadline) -> Result<Self, Fault> {
         let tls = TlsConnector::from(Arc::new(
             tls::client_config(access).map_err(Fault::Refused)?,
         ));
         let caller = Caller::new("etcd", deadline)?;
-        let attempts = (0..).zip(access.hosts()).map(|(place, (host, port))| {
+        let count = access.hosts().count();
+        let first = client.checked_rem(count).unwrap_or_default();
+        let hosts = access.hosts().skip(first).chain(access.hosts().take(first));
+        let attempts = (0..).zip(hosts).map(|(place, (host, port))| {
             let tls = tls.clone();
             Box::pin(async move {
                 tokio::time::sleep(HEAD_START * place).await;
@@ -121,6 +126,24 @@ where
     }
 }
 
+fn request_for(range: &Range) -> wire::RangeRequest {
+    wire::RangeRequest {
+        key: range.start.clone().into(),
+        range_end: range.end.clone().into(),
+        limit: i64::try_from(range.limit).unwrap_or(i64::MAX),
+    }
+}
+
+fn entries_of(response: wire::RangeResponse) -> Vec<Entry> {
+    let entry = |pair: wire::KeyValue| Entry {
+        key: String::from_utf8_lossy(&pair.key).into_owned(),
+        value: pair.value,
+        revision: pair.mod_revision,
+        version: pair.version,
+    };
+    response.kvs.into_iter().map(entry).collect()
+}
+
 fn fault_of(status: &tonic::Status) -> Fault {
     let message = status.message().to_owned();
     match (status.source(), status.code()) {
@@ -140,27 +163,41 @@ impl Etcd for GrpcEtcd {
         self.caller.call(read_epoch(&self.channel))
     }
 
-    fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault> {
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        let request = wire::RangeRequest {
-            key: start.into(),
-            range_end: end.into(),
-            limit,
+    /// By the member's status, since the call for alarms goes through the Raft log.
+    fn alarms(&self) -> Result<Vec<String>, Fault> {
+        let status: wire::StatusResponse = self.caller.call(unary(&self.channel, STATUS, ()))?;
+        // An alarm reads `memberID:1 alarm:NOSPACE`.
+        let name = |error: &String| Some(error.split_once("alarm:")?.1.trim().to_owned());
+        Ok(status.errors.iter().filter_map(name).collect())
+    }
+
+    fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault> {
+        // A database that is over its quota refuses every transaction, and still serves a plain read.
+        if let [range] = ranges {
+            let answer = self
+                .caller
+                .call(unary(&self.channel, RANGE, request_for(range)))?;
+            return Ok(vec![entries_of(answer)]);
+        }
+        let operation = |range| wire::RequestOp {
+            range: Some(request_for(range)),
+            ..Default::default()
         };
-        let response: wire::RangeResponse =
-            self.caller.call(unary(&self.channel, RANGE, request))?;
-        let entry = |pair: wire::KeyValue| Entry {
-            key: String::from_utf8_lossy(&pair.key).into_owned(),
-            value: pair.value,
-            revision: pair.mod_revision,
-            version: pair.version,
+        let request = wire::TxnRequest {
+            compare: Vec::new(),
+            success: ranges.iter().map(operation).collect(),
         };
-        Ok(response.kvs.into_iter().map(entry).collect())
+        let response: wire::TxnResponse = self.caller.call(unary(&self.channel, TXN, request))?;
+        let answers = response.responses.into_iter();
+        Ok(answers
+            .map(|answer| entries_of(answer.range.unwrap_or_default()))
+            .collect())
     }
 
     fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault> {
         let key = || write.key.clone().into_bytes();
         let operation = wire::RequestOp {
+            range: None,
             put: write
                 .value
                 .clone()
@@ -174,8 +211,9 @@ impl Etcd for GrpcEtcd {
     }
 
     fn purge(&self, purge: &Purge) -> Result<bool, Fault> {
-        let (start, end) = range_of(purge.prefix);
+        let Range { start, end, .. } = Range::under(purge.prefix, 0);
         let operation = wire::RequestOp {
+            range: None,
             put: None,
             delete: Some(wire::DeleteRangeRequest {
                 key: start.into(),
@@ -255,6 +293,8 @@ mod wire {
 
     #[derive(Message)]
     pub struct RequestOp {
+        #[prost(message, optional, tag = "1")]
+        pub range: Option<RangeRequest>,
         #[prost(message, optional, tag = "2")]
         pub put: Option<PutRequest>,
         #[prost(message, optional, tag = "3")]
@@ -281,5 +321,19 @@ mod wire {
     pub struct TxnResponse {
         #[prost(bool, tag = "2")]
         pub succeeded: bool,
+        #[prost(message, repeated, tag = "3")]
+        pub responses: Vec<ResponseOp>,
+    }
+
+    #[derive(Message)]
+    pub struct ResponseOp {
+        #[prost(message, optional, tag = "1")]
+        pub range: Option<RangeResponse>,
+    }
+
+    #[derive(Message)]
+    pub struct StatusResponse {
+        #[prost(string, repeated, tag = "8")]
+        pub errors: Vec<String>,
     }
 }

@@ -20,6 +20,8 @@ use crate::remote::Fault;
 
 /// The most entries in one answer. Where they are large, a page has fewer.
 const PAGE: usize = 128;
+/// The most operations that etcd takes in one transaction, by default.
+const MAX_RANGES: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -57,10 +59,43 @@ pub struct Epoch {
     pub revision: i64,
 }
 
+/// The first `limit` entries from `start` up to, and not including, `end`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub start: String,
+    pub end: String,
+    pub limit: usize,
+}
+
+impl Range {
+    pub fn key(key: &str) -> Self {
+        Self {
+            start: key.into(),
+            end: just_after(key),
+            limit: 1,
+        }
+    }
+
+    pub fn under(prefix: &str, limit: usize) -> Self {
+        Self {
+            start: prefix.into(),
+            end: format!("{prefix}{}", char::MAX),
+            limit,
+        }
+    }
+
+    pub fn after(self, key: &str) -> Self {
+        let start = just_after(key);
+        Self { start, ..self }
+    }
+}
+
 pub trait Etcd {
     fn epoch(&self) -> Result<Epoch, Fault>;
-    /// The first `limit` entries from `start` up to, and not including, `end`.
-    fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault>;
+    /// The names of the alarms that are raised, such as `NOSPACE`.
+    fn alarms(&self) -> Result<Vec<String>, Fault>;
+    /// The entries of each range, in one request and of one revision.
+    fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault>;
     /// `false` when the key had changed, and nothing was written.
     fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault>;
     /// `false` when the key had changed, and nothing was deleted.
@@ -99,13 +134,47 @@ impl Datastore {
         if let Some(entry) = self.keys.borrow().get(key) {
             return Ok(entry.clone());
         }
-        let entry = self.etcd.range(key, &just_after(key), PAGE)?.pop();
+        let entry = self.range(Range::key(key))?.pop();
         self.keys.borrow_mut().insert(key.into(), entry.clone());
         Ok(entry)
     }
 
     pub fn epoch(&self) -> Result<Epoch, Fault> {
         self.etcd.epoch()
+    }
+
+    pub fn alarms(&self) -> Result<Vec<String>, Fault> {
+        self.etcd.alarms()
+    }
+
+    /// Keeps none of what it reads.
+    pub fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault> {
+        let mut pages = Vec::new();
+        for some in ranges.chunks(MAX_RANGES) {
+            pages.extend(self.etcd.ranges(some)?);
+        }
+        Ok(pages)
+    }
+
+    fn range(&self, range: Range) -> Result<Vec<Entry>, Fault> {
+        Ok(self.etcd.ranges(&[range])?.pop().unwrap_or_default())
+    }
+
+    /// Reads in one request what `get` and `list` are about to be asked for.
+    pub fn read_ahead(&self, keys: &[String], prefixes: &[String]) -> Result<(), Fault> {
+        let lists = prefixes.iter().map(|prefix| Range::under(prefix, PAGE));
+        let ranges = Vec::from_iter(keys.iter().map(|key| Range::key(key)).chain(lists));
+        let mut pages = self.ranges(&ranges)?.into_iter();
+        for (key, mut page) in keys.iter().zip(&mut pages) {
+            self.keys.borrow_mut().insert(key.clone(), page.pop());
+        }
+        let whole = prefixes
+            .iter()
+            .zip(pages)
+            .filter(|(_, page)| page.len() < PAGE);
+        let whole = whole.map(|(prefix, page)| (prefix.clone(), page.into()));
+        self.lists.borrow_mut().extend(whole);
+        Ok(())
     }
 
     pub fn list(&self, prefix: &str) -> Result<Rc<[Entry]>, Fault> {
@@ -122,20 +191,20 @@ impl Datastore {
 
     /// Visits entries a page at a time and keeps none, for what grows with the cluster.
     pub fn scan(&self, prefix: &str, mut visit: impl FnMut(Entry)) -> Result<(), Fault> {
-        let ((mut start, end), mut size) = (range_of(prefix), PAGE);
+        let mut range = Range::under(prefix, PAGE);
         loop {
             // etcd limits a page only by count.
-            let page = match self.etcd.range(&start, &end, size) {
-                Err(Fault::TooLarge(_)) if size > 1 => {
-                    size /= 2;
+            let page = match self.range(range.clone()) {
+                Err(Fault::TooLarge(_)) if range.limit > 1 => {
+                    range.limit /= 2;
                     continue;
                 }
                 page => page?,
             };
-            let next = page.get(size - 1).map(|last| just_after(&last.key));
+            let last = page.get(range.limit - 1).map(|last| last.key.clone());
             page.into_iter().for_each(&mut visit);
-            match next {
-                Some(next) => start = next,
+            match last {
+                Some(last) => range = range.after(&last),
                 None => return Ok(()),
             }
         }
@@ -174,9 +243,4 @@ impl Datastore {
 
 fn just_after(key: &str) -> String {
     format!("{key}\0")
-}
-
-/// The start key, and an end key that is not included.
-fn range_of(prefix: &str) -> (String, String) {
-    (prefix.into(), format!("{prefix}{}", char::MAX))
 }

@@ -15,6 +15,7 @@ pub mod monitoring;
 pub mod node;
 pub mod nrpe;
 pub mod pools;
+pub mod proof;
 pub mod report;
 pub mod rollout;
 pub mod timer;

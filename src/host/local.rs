@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::worker::Worker;
-use super::{Architecture, Command, Failure, Host, Interface, MAX_FILE, Stat};
+use super::{Answer, Architecture, Command, Failure, Host, Interface, MAX_FILE, Ping, Stat, ping};
 use crate::deadline::{Deadline, PATIENCE};
 
 /// How much of a file is read or written in one go.
@@ -35,18 +35,6 @@ impl LocalHost {
         call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         self.0.call(path, PATIENCE, call)
-    }
-
-    /// The whole HTTP answer of a Prometheus endpoint, with its headers.
-    pub fn scrape(&self, address: SocketAddr) -> io::Result<Vec<u8>> {
-        self.0
-            .call(address.to_string().as_ref(), PATIENCE, move |_| {
-                let mut stream = TcpStream::connect(address)?;
-                stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-                let mut answer = Vec::new();
-                stream.take(MAX_FILE).read_to_end(&mut answer)?;
-                Ok(answer)
-            })
     }
 }
 
@@ -184,6 +172,24 @@ impl Host for LocalHost {
             }
             Err(ErrorKind::UnexpectedEof.into())
         })
+    }
+
+    fn http_get(&self, address: SocketAddr, path: &str) -> io::Result<Vec<u8>> {
+        let request = format!("GET {path} HTTP/1.0\r\n\r\n");
+        self.0
+            .call(address.to_string().as_ref(), PATIENCE, move |_| {
+                let mut stream = TcpStream::connect_timeout(&address, ping::PATIENCE)?;
+                stream.write_all(request.as_bytes())?;
+                let mut answer = Vec::new();
+                stream.take(MAX_FILE).read_to_end(&mut answer)?;
+                Ok(answer)
+            })
+    }
+
+    fn ping(&self, pod: Option<IpAddr>, pings: &[Ping]) -> io::Result<Vec<Answer>> {
+        let pings = pings.to_vec();
+        self.0
+            .call("ping".as_ref(), PATIENCE, move |_| ping::send(pod, &pings))
     }
 
     fn hostname(&self) -> io::Result<String> {

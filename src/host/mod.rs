@@ -3,12 +3,15 @@
 pub mod archive;
 mod command;
 mod local;
+mod ping;
 mod read_only;
+pub mod routes;
 pub mod runtime;
 pub mod systemd;
 mod worker;
 
 use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,6 +21,7 @@ use serde::Serialize;
 
 pub use command::{Command, Failure};
 pub use local::LocalHost;
+pub use ping::{Answer, Ping};
 pub use read_only::ReadOnly;
 
 /// The largest file that is read whole. Programs and resources are streamed.
@@ -38,6 +42,10 @@ pub trait Host {
     fn run(&self, command: &Command) -> Result<String, Failure>;
     /// Sends `question` to a Unix socket, and reads lines up to the one that `is_last` picks.
     fn ask(&self, socket: &Path, question: &str, is_last: fn(&str) -> bool) -> io::Result<String>;
+    /// The whole answer to an HTTP request, with its headers.
+    fn http_get(&self, address: SocketAddr, path: &str) -> io::Result<Vec<u8>>;
+    /// Sends pings of one family all at once, from this machine or from its pod with this address.
+    fn ping(&self, pod: Option<IpAddr>, pings: &[Ping]) -> io::Result<Vec<Answer>>;
     fn hostname(&self) -> io::Result<String>;
     fn interfaces(&self) -> io::Result<Vec<Interface>>;
     fn architecture(&self) -> Architecture;

@@ -29,6 +29,29 @@ impl ReadOnly {
         Self(Command::new(save_program, ["-t", table]))
     }
 
+    /// Prints one chain of the filter table, with its policy.
+    pub fn iptables_chain(program: &'static str, chain: &str) -> Self {
+        Self(Command::new(
+            program,
+            ["--list-rules", chain, "--wait", "1"],
+        ))
+    }
+
+    pub fn nftables_tables() -> Self {
+        Self(Command::new("nft", ["list", "tables"]))
+    }
+
+    pub fn routing_rules() -> Self {
+        Self(Command::new("ip", ["rule", "show"]))
+    }
+
+    /// Prints a line for each socket, which ends in `users:(("NAME",pid=PID,fd=FD))`.
+    pub fn tcp_listeners(port: u16) -> Self {
+        let flags = ["--no-header", "--listening", "--tcp", "--processes"];
+        let filter = format!("sport = :{port}");
+        Self(Command::new("ss", flags.into_iter().chain([&*filter])))
+    }
+
     pub fn command(&self) -> &Command {
         &self.0
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::leader_data::PEER_ENDPOINT;
 use super::{
     Address, Bag, Error, Juju, Owner, RelationId, Result, Status, Subject, UnitName, Values,
 };
@@ -193,6 +194,8 @@ pub struct Recorder {
     /// The bags that this hook has written. Juju drops that if the hook is killed, and does not run
     /// the timer's again. So the earlier answer stays, until a later hook reads the write back.
     uncommitted: RefCell<BTreeSet<(RelationId, String)>>,
+    /// Whether the earlier answers stand for what cannot change without a hook that reads it.
+    pub recalls: bool,
 }
 
 impl Recorder {
@@ -201,11 +204,16 @@ impl Recorder {
             juju,
             answers: earlier.into(),
             uncommitted: RefCell::default(),
+            recalls: false,
         }
     }
 
     pub fn answers_mut(&mut self) -> &mut Answers {
         self.answers.get_mut()
+    }
+
+    fn recall<T>(&self, ask: impl FnOnce(&Answers) -> Result<T>) -> Option<T> {
+        self.recalls.then(|| ask(&self.answers.borrow()).ok())?
     }
 
     fn record<T>(&self, answer: Result<T>, keep: impl FnOnce(&mut Answers, &T)) -> Result<T> {
@@ -242,6 +250,9 @@ impl Juju for Recorder {
     }
 
     fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
+        if let Some(known) = self.recall(|all| all.relation_ids(endpoint)) {
+            return Ok(known);
+        }
         self.record(self.juju.relation_ids(endpoint), |all, ids| {
             let relations = all.relations.entry(endpoint.into()).or_default();
             let kept =
@@ -251,6 +262,12 @@ impl Juju for Recorder {
     }
 
     fn relation_list(&self, id: &RelationId) -> Result<Vec<UnitName>> {
+        // The hooks for a peer that joins return at once.
+        if id.endpoint != PEER_ENDPOINT
+            && let Some(known) = self.recall(|all| all.relation_list(id))
+        {
+            return Ok(known);
+        }
         self.record(self.juju.relation_list(id), |all, units| {
             let relation = all.relation_mut(id);
             let earlier = relation.units.replace(units.clone()).unwrap_or_default();
@@ -262,6 +279,12 @@ impl Juju for Recorder {
     }
 
     fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
+        // On Juju 4 the application's bag is leader-data, which is always read anew.
+        if matches!(owner, Owner::Unit(_))
+            && let Some(known) = self.recall(|all| all.relation_get(id, owner))
+        {
+            return Ok(known);
+        }
         self.record(self.juju.relation_get(id, owner), |all, bag| {
             if !self
                 .uncommitted
@@ -283,6 +306,9 @@ impl Juju for Recorder {
     }
 
     fn relation_app(&self, id: &RelationId) -> Result<String> {
+        if let Some(known) = self.recall(|all| all.relation_app(id)) {
+            return Ok(known);
+        }
         self.record(self.juju.relation_app(id), |all, answer| {
             all.relation_mut(id).application = Some(answer.clone())
         })

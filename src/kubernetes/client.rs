@@ -1,12 +1,20 @@
 //! The real API server.
 
+use std::error::Error;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use http::header::{HeaderValue, USER_AGENT};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
 use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams};
+use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use serde_json::{Value, json};
+use tower::{BoxError, ServiceBuilder};
 
 use super::{ApiServer, Change, Kind, Object, ObjectId, Query};
 use crate::deadline::Deadline;
@@ -34,20 +42,22 @@ pub struct KubeClient {
 
 impl KubeClient {
     /// Sends nothing yet.
-    pub fn new(kubeconfig: &Secret, unit: &UnitName, deadline: &Deadline) -> Result<Self, Fault> {
+    pub fn new(
+        name: &'static str,
+        kubeconfig: &Secret,
+        unit: &UnitName,
+        deadline: &Deadline,
+    ) -> Result<Self, Fault> {
         let unusable = |cause: String| Fault::Refused(format!("the kubeconfig {cause}"));
         // The parser's own message shows the lines around the fault, token and all.
         let kubeconfig = Kubeconfig::from_yaml(kubeconfig.expose())
             .map_err(|_| unusable("is not valid YAML".into()))?;
-        let caller = Caller::new("the API server", deadline)?;
+        let caller = Caller::new(name, deadline)?;
         let client = caller.call(async {
             let mut config =
                 kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
                     .await
                     .map_err(|error| unusable(format!("is incomplete: {error}")))?;
-            // The model's proxy is the way out to the internet, not to the cluster.
-            config.proxy_url = None;
-            config.default_retry = false;
             let agent = format!(
                 "{}/{} ({unit})",
                 env!("CARGO_PKG_NAME"),
@@ -56,8 +66,7 @@ impl KubeClient {
             config
                 .headers
                 .extend(HeaderValue::try_from(agent).map(|agent| (USER_AGENT, agent)));
-            kube::Client::try_from(config)
-                .map_err(|error| unusable(format!("is unusable: {error}")))
+            client_for(&config).map_err(|error| unusable(format!("is unusable: {error}")))
         })?;
         let field_manager = super::field_manager(&unit.application);
         Ok(Self {
@@ -93,6 +102,29 @@ impl KubeClient {
     }
 }
 
+/// `kube`'s own speaks only HTTP/1, where requests side by side would each need a TLS handshake.
+/// This one also uses no proxy: the model's is the way out to the internet, not to the cluster.
+fn client_for(config: &kube::Config) -> Result<kube::Client, Box<dyn Error>> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let mut tls = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+    }
+    let http =
+        Client::builder(TokioExecutor::new()).build(tls.enable_all_versions().wrap_connector(tcp));
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(kube::Client::new(service, &config.default_namespace))
+}
+
 fn parse(text: &str) -> Result<Value, Fault> {
     serde_json::from_str(text).map_err(|error| Fault::Rejected(format!("it sent no JSON: {error}")))
 }
@@ -126,6 +158,10 @@ fn list_params(query: &Query, from: Option<&str>) -> ListParams {
     }
 }
 
+fn list_request(query: &Query, from: Option<&str>) -> Built {
+    collection(query.kind, query.namespace.as_deref()).list(&list_params(query, from))
+}
+
 fn collection_of(id: &ObjectId) -> Request {
     collection(id.kind, id.namespace.as_deref())
 }
@@ -151,9 +187,12 @@ impl ApiServer for KubeClient {
     }
 
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault> {
-        let request =
-            collection(query.kind, query.namespace.as_deref()).list(&list_params(query, from));
-        self.read(request, &[NOT_FOUND])
+        self.read(list_request(query, from), &[NOT_FOUND])
+    }
+
+    fn list_side_by_side(&self, queries: &[Query]) -> Result<Vec<Option<String>>, Fault> {
+        let list = |query| self.send(list_request(query, None), &[NOT_FOUND]);
+        self.caller.call(try_join_all(queries.iter().map(list)))
     }
 
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
@@ -200,6 +239,15 @@ impl ApiServer for KubeClient {
                 self.write(kind, delete, &[NOT_FOUND]).map(|_| true)
             }
         }
+    }
+
+    fn new_token(&self, account: &ObjectId, lifetime: Duration) -> Result<Secret, Fault> {
+        let body = json!({"spec": {"expirationSeconds": lifetime.as_secs()}}).to_string();
+        let (requests, params) = (collection_of(account), PostParams::default());
+        let request = requests.create_subresource("token", &account.name, &params, body.into());
+        let answer = parse(&self.read(request, &[])?.unwrap_or_default())?;
+        let token = answer["status"]["token"].as_str().map(Secret::new);
+        token.ok_or_else(|| Fault::Rejected("it sent no token".into()))
     }
 
     fn try_create(&self, object: &Object) -> Result<(), Fault> {

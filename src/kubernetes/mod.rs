@@ -7,6 +7,7 @@ pub mod views;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
@@ -17,6 +18,7 @@ pub use client::KubeClient;
 pub use object::{APPLICATION_LABEL, Kind, Object, ObjectId, adoption, field_manager};
 
 use crate::remote::Fault;
+use crate::secret::Secret;
 
 /// Where all of the charm's namespaced objects live.
 pub const NAMESPACE: &str = "kube-system";
@@ -120,10 +122,14 @@ pub trait ApiServer {
     /// One page, as the JSON that was sent: a tree of whole objects would take ten times the memory.
     /// `None` from a server that is too old for the kind.
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault>;
+    /// The first page of each, all asked for at once.
+    fn list_side_by_side(&self, queries: &[Query]) -> Result<Vec<Option<String>>, Fault>;
     /// `false` when the object has changed or gone since it was read, and nothing was written.
     fn change(&self, change: &Change) -> Result<bool, Fault>;
     /// Has the server admit a new object and store nothing, as `kubectl create --dry-run=server` does.
     fn try_create(&self, object: &Object) -> Result<(), Fault>;
+    /// A token of a service account.
+    fn new_token(&self, account: &ObjectId, lifetime: Duration) -> Result<Secret, Fault>;
     /// The end of a container's log. It comes from the kubelet, so that having none says nothing
     /// about the API server.
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String>;
@@ -152,12 +158,72 @@ impl Kubernetes {
         Ok(object)
     }
 
+    /// Reads side by side what `get` is about to be asked for. Several of one kind take one request,
+    /// for all that have `labels`. Any that this does not find are left to `get`.
+    pub fn read_ahead<'a>(
+        &self,
+        ids: impl Iterator<Item = &'a ObjectId>,
+        labels: &str,
+    ) -> Result<(), Fault> {
+        let mut unread = Vec::from_iter(ids.filter(|id| !self.objects.borrow().contains_key(id)));
+        unread.sort();
+        let query = |alike: &[&ObjectId]| {
+            let ObjectId {
+                kind,
+                namespace,
+                name,
+            } = (*alike.first()?).clone();
+            let all = Query {
+                namespace,
+                ..Query::all(kind)
+            };
+            Some(match alike.len() {
+                1 => all.with_fields(format!("metadata.name={name}")),
+                _ => all.labelled(labels),
+            })
+        };
+        let groups = unread.chunk_by(|a, b| (a.kind, &a.namespace) == (b.kind, &b.namespace));
+        let queries = Vec::from_iter(groups.filter_map(query));
+        if queries.len() < 2 {
+            return Ok(());
+        }
+        for (
+            Query {
+                kind, namespace, ..
+            },
+            page,
+        ) in queries.iter().zip(self.server.list_side_by_side(&queries)?)
+        {
+            let page = page.and_then(|text| serde_json::from_str::<Page<Value>>(&text).ok()?.items);
+            for mut object in page.into_iter().flatten().filter(Value::is_object) {
+                // Only an object that is fetched alone has these.
+                (object["apiVersion"], object["kind"]) =
+                    (kind.api_version.into(), kind.name.into());
+                let name = object["metadata"]["name"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .into();
+                let id = ObjectId {
+                    kind: *kind,
+                    namespace: namespace.clone(),
+                    name,
+                };
+                self.objects.borrow_mut().insert(id, Some(object.into()));
+            }
+        }
+        Ok(())
+    }
+
     pub fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
         self.server.log_tail(pod, container, previous)
     }
 
     pub fn try_create(&self, object: &Object) -> Result<(), Fault> {
         self.server.try_create(object)
+    }
+
+    pub fn new_token(&self, account: &ObjectId, lifetime: Duration) -> Result<Secret, Fault> {
+        self.server.new_token(account, lifetime)
     }
 
     pub fn minor_version(&self) -> Result<u16, Fault> {

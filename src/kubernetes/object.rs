@@ -55,6 +55,13 @@ pub struct ObjectId {
     pub name: String,
 }
 
+impl ObjectId {
+    pub fn within(self, namespace: &str) -> Self {
+        let namespace = Some(namespace.into());
+        Self { namespace, ..self }
+    }
+}
+
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.namespace {
@@ -82,7 +89,8 @@ impl Object {
     where
         K: Metadata<Ty = ObjectMeta, Scope: 'static> + Serialize,
     {
-        let id = Kind::of::<K>().named(object.metadata().name.as_deref().unwrap_or_default());
+        let mut id = Kind::of::<K>().named(object.metadata().name.as_deref().unwrap_or_default());
+        id.namespace = object.metadata().namespace.clone().or(id.namespace);
         object.metadata_mut().namespace.clone_from(&id.namespace);
         let mut body = json!(object);
         body["metadata"]["annotations"][DIGEST_ANNOTATION] = json!(Digest::of(&body));

@@ -33,12 +33,13 @@ pub struct Named {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
     r#type: String,
     status: String,
     reason: String,
     message: String,
+    last_transition_time: Option<Timestamp>,
 }
 
 fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a str> {
@@ -96,6 +97,13 @@ impl Node {
     /// Its kubelet has stopped reporting. A node that only lacks a network is not down.
     pub fn is_down(&self) -> bool {
         condition(&self.status.conditions, "Ready") == Some("Unknown")
+    }
+
+    /// The kubelet's words, while it reports that the node is not ready.
+    pub fn complaint(&self) -> Option<&str> {
+        let mut conditions = self.status.conditions.iter();
+        let unready = conditions.find(|each| each.r#type == "Ready" && each.status == "False");
+        unready.map(|condition| &*condition.message)
     }
 
     /// Whether an agent's pod has said, as it stopped, that the node has no network.

@@ -54,12 +54,12 @@ impl<M: StateMachine> Run<M> {
         }
     }
 
-    /// The handlers that a survey found with work to do.
+    /// The handlers that a survey found with work to do, be it work that has failed.
     pub fn due(&self) -> Vec<&'static str> {
         let due = self
             .outcomes
             .iter()
-            .filter(|(_, outcome)| matches!(outcome, Outcome::Due(..)));
+            .filter(|(_, outcome)| matches!(outcome, Outcome::Due(..) | Outcome::Failed(_)));
         due.map(|(name, _)| *name).collect()
     }
 
@@ -76,13 +76,25 @@ impl<M: StateMachine> Run<M> {
 /// Says what each handler would do, and changes nothing. Work that is due counts as done for the
 /// guards that follow, so that the answer reaches past the first step.
 pub fn survey<M: StateMachine>(machine: &M, handlers: &[&Handler<M>]) -> Run<M> {
+    survey_after(machine, handlers, |_| None)
+}
+
+/// As `survey`. Work that is still due after `last_failure` of its handler is taken to fail again.
+pub fn survey_after<M: StateMachine>(
+    machine: &M,
+    handlers: &[&Handler<M>],
+    last_failure: impl Fn(&str) -> Option<M::Condition>,
+) -> Run<M> {
     let mut run = Run::new(handlers);
     let mut assumed = BTreeSet::new();
     for (index, handler) in handlers.iter().enumerate() {
         let is_set = |flag| assumed.contains(&flag) || run.is_set(machine, flag);
         let outcome = match handler.unmet(machine, is_set) {
             Some(unmet) => Outcome::Guarded(unmet),
-            None => preview(machine, handler),
+            None => match preview(machine, handler) {
+                due @ Outcome::Due(..) => last_failure(handler.name).map_or(due, Outcome::Failed),
+                outcome => outcome,
+            },
         };
         match outcome {
             Outcome::Done(_) => run.confirmed.extend(handler.sets),

@@ -16,7 +16,7 @@ mod plan;
 mod store;
 
 pub use digest::Digest;
-pub use engine::{Bookmark, Outcome, Run, converge, resume, survey};
+pub use engine::{Bookmark, Outcome, Run, converge, resume, survey, survey_after};
 pub use handler::{Actor, Flag, FlagKind, Handler, Need, Performed, PlanOf, StateMachine};
 pub use plan::Plan;
 pub use store::{Store, StoreError};

@@ -32,6 +32,11 @@ pub enum Effect {
         to: PathBuf,
     },
     Run(Command),
+    /// Puts a new token of this service account into a kubeconfig.
+    RenewToken {
+        account: ObjectId,
+        kubeconfig: PathBuf,
+    },
 
     Publish(RelationId, Bag),
     SetWorkloadVersion(String),
@@ -67,7 +72,7 @@ pub enum Effect {
     Adopt(Object),
     /// Takes over the fields that an earlier charm set, by this patch.
     AdoptFields(ObjectId, Value),
-    /// Makes or deletes an object that lives only as long as this unit's action.
+    /// Makes or deletes an object that lives only as long as this unit's action or proof.
     Temporary(Change),
 
     /// Stops at the first failure, which is only logged.
@@ -124,7 +129,7 @@ impl Effect {
             WriteFile { .. } | RemoveFile(_) | Unpack { .. } | CopyFile { .. } => Scope::Node,
             Run(_) | Publish(..) | SetWorkloadVersion(_) | ShowMaintenance(_) => Scope::Node,
             LabelNode { .. } | ReleaseLease(_) | RestartAgent(_) | Temporary(_) => Scope::Node,
-            MarkNetworkAvailable(_) => Scope::Node,
+            MarkNetworkAvailable(_) | RenewToken { .. } => Scope::Node,
             // Each of its effects is judged as it is performed.
             Optional(_) => Scope::Node,
         }
@@ -168,6 +173,9 @@ impl fmt::Display for Effect {
         match self {
             WriteFile { path, .. } | CopyFile { to: path, .. } => {
                 write!(f, "write {}", path.display())
+            }
+            RenewToken { kubeconfig, .. } => {
+                write!(f, "renew the token in {}", kubeconfig.display())
             }
             RemoveFile(path) => write!(f, "remove {}", path.display()),
             Unpack { resource, to, .. } => {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::World;
 use crate::calico::{GLOBAL, Resource, ResourceKind};
 use crate::condition::{Condition, Reason, Seen};
-use crate::datastore::{Access, Datastore, Entry, Epoch, Tree, Validity};
+use crate::datastore::{Access, Datastore, Entry, Epoch, Range, Tree, Validity};
 use crate::juju::Juju;
 use crate::paths;
 use crate::remote::Fault;
@@ -43,6 +43,22 @@ impl World {
 
     pub fn etcd_epoch(&self) -> Seen<Epoch> {
         self.datastore()?.epoch().map_err(etcd_condition)
+    }
+
+    pub fn etcd_alarms(&self) -> Seen<Vec<String>> {
+        self.datastore()?.alarms().map_err(etcd_condition)
+    }
+
+    /// The entries of each range, in one request. They are not kept.
+    pub fn ranges(&self, ranges: &[Range]) -> Seen<Vec<Vec<Entry>>> {
+        self.datastore()?.ranges(ranges).map_err(etcd_condition)
+    }
+
+    /// Saves the requests that `entry` and `entries` would make for these.
+    pub fn read_ahead(&self, keys: &[String], prefixes: &[String]) -> Seen<()> {
+        self.datastore()?
+            .read_ahead(keys, prefixes)
+            .map_err(etcd_condition)
     }
 
     pub fn entry(&self, key: &str) -> Seen<Option<Entry>> {

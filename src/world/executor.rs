@@ -89,6 +89,17 @@ impl Executor {
         &self.world
     }
 
+    /// What `look` makes of the world with the relations as the last hook had them.
+    /// Nothing that was worked out from those is kept, so nothing can be done on their word.
+    pub fn look_with_recalled_answers<T>(&mut self, look: impl FnOnce(&World) -> T) -> T {
+        self.world.juju.recalls = true;
+        let found = look(&self.world);
+        self.world.juju.recalls = false;
+        let kubernetes = std::mem::take(&mut self.world.facts).kubernetes;
+        self.world.facts.kubernetes = kubernetes;
+        found
+    }
+
     /// Has the options checked again, once what spoke against them has been cleared away.
     pub fn reconsider_options(&mut self) {
         self.world.facts.in_force = Fact::default();

@@ -1,6 +1,9 @@
 //! This machine: its files, addresses, programs and clock.
 
+use std::cell::RefCell;
+use std::collections::hash_map::{Entry, HashMap};
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,10 +11,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Effect, World};
+use super::{Effect, Until, World};
 use crate::condition::{Condition, Reason, Seen};
 use crate::deadline::Timeout;
-use crate::host::{Architecture, Command, Failure, Interface, ReadOnly, Stat};
+use crate::host::{Answer, Architecture, Command, Failure, Interface, Ping, ReadOnly, Stat};
 use crate::reactive::Digest;
 
 /// Devices that hold pods' or services' addresses, which are not the machine's own.
@@ -54,7 +57,7 @@ impl World {
         self.now().duration_since(then)
     }
 
-    /// Only for an action. No hook waits.
+    /// Only for an action or the timer. No hook waits.
     pub fn sleep(&self, time: Duration) {
         self.host.sleep(time);
     }
@@ -156,8 +159,16 @@ impl World {
     }
 
     /// Gives what the program printed, or how it failed. The outer error is a want of time.
+    /// The answer is kept until the charm runs a command.
     pub fn query(&self, query: &ReadOnly) -> Seen<Result<String, Failure>> {
-        self.run(query.command())
+        type Printed = RefCell<HashMap<String, Result<String, Failure>>>;
+        let printed = self.cached(Until::CommandRuns, |_| Ok(Printed::default()))?;
+        Ok(
+            match printed.borrow_mut().entry(query.command().to_string()) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(place) => place.insert(self.run(query.command())?).clone(),
+            },
+        )
     }
 
     pub(super) fn run(&self, command: &Command) -> Seen<Result<String, Failure>> {
@@ -183,6 +194,17 @@ impl World {
             }
             None => Ok(answer.ok()),
         }
+    }
+
+    pub fn http_get(&self, address: SocketAddr, path: &str) -> io::Result<Vec<u8>> {
+        self.host.http_get(address, path)
+    }
+
+    /// Sends pings of one family all at once, from this machine or from its pod with this address.
+    pub fn ping(&self, pod: Option<IpAddr>, pings: &[Ping]) -> Seen<Vec<Answer>> {
+        self.host
+            .ping(pod, pings)
+            .map_err(file_failure("send", "pings".as_ref()))
     }
 
     /// The binary in the charm's folder, also when it is the timer's copy that runs.

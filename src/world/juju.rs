@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::host::is_overlay;
 use super::{Effect, Until, World};
 use crate::condition::{Reason, Seen};
-use crate::host::{Stat, archive};
+use crate::host::{Interface, Stat, archive};
 use crate::juju::leader_data::{LeaderData, PEER_ENDPOINT};
 use crate::juju::{self, Address, Bag, Juju, Owner, RelationId, UnitName, Values};
 use crate::metadata::IMAGE_RESOURCE;
@@ -104,7 +104,7 @@ impl World {
             let mut addresses = world.juju.network_get(CNI)?;
             // Juju 4 binds the tunnels too, once an agent has made them, and may list them first.
             addresses.retain(|address| !is_overlay(&address.interface));
-            Ok(addresses)
+            Ok(follow_changes(addresses, &world.interfaces()?))
         })
     }
 
@@ -184,6 +184,33 @@ impl World {
             && archive::is_placeholder(&self.read_file(&path)?.unwrap_or_default());
         Ok((!is_placeholder).then_some((path, stat)))
     }
+}
+
+/// Juju learns of a machine's new address only when its agent restarts. So where an interface has
+/// none left of its bound addresses of a family, those that it has now take their place.
+fn follow_changes(bound: Vec<Address>, on_machine: &[Interface]) -> Vec<Address> {
+    let mut followed = Vec::new();
+    for address in bound.iter().cloned() {
+        let is_alike = |own: &&Interface| {
+            own.name == address.interface && own.address.addr().is_ipv4() == address.ip.is_ipv4()
+        };
+        let is_bound = |own: &Interface| bound.iter().any(|each| each.ip == own.address.addr());
+        let is_held = on_machine
+            .iter()
+            .any(|own| own.address.addr() == address.ip);
+        let mut alike = on_machine.iter().filter(is_alike);
+        match alike.clone().next() {
+            _ if is_held => followed.push(address),
+            Some(_) if alike.any(is_bound) => {}
+            Some(new) => followed.push(Address {
+                ip: new.address.addr(),
+                subnet: Some(new.address.trunc()),
+                ..address
+            }),
+            None => followed.push(address),
+        }
+    }
+    followed
 }
 
 pub(super) fn resource_memo(base: &str) -> String {

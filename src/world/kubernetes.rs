@@ -65,6 +65,14 @@ impl World {
         self.kubernetes()?.get(id).map_err(api_condition)
     }
 
+    /// Saves the requests that `object` would make for these. See `Kubernetes::read_ahead`.
+    pub fn read_objects_ahead<'a>(&self, ids: impl Iterator<Item = &'a ObjectId>, labels: &str) {
+        // A fault shows at the object that it is about.
+        let _ = self
+            .kubernetes()
+            .map(|kubernetes| kubernetes.read_ahead(ids, labels));
+    }
+
     pub fn view<T: DeserializeOwned>(&self, id: &ObjectId) -> Seen<Option<T>> {
         self.kubernetes()?.view(id).map_err(api_condition)
     }
@@ -82,6 +90,17 @@ impl World {
         }
     }
 
+    /// What keeps a program that has this kubeconfig from reading an object.
+    pub fn fault_with(&self, kubeconfig: &Secret, id: &ObjectId) -> Seen<Option<Fault>> {
+        let server = self
+            .connector
+            .api_server("another kubeconfig's server", kubeconfig);
+        match server.and_then(|server| server.get(id)) {
+            Err(cut @ Fault::OutOfTime) => Err(api_condition(cut)),
+            answer => Ok(answer.err()),
+        }
+    }
+
     pub fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
         self.kubernetes().ok()?.log_tail(pod, container, previous)
     }
@@ -92,7 +111,7 @@ impl World {
                 .read_text(KUBECONFIG)?
                 .filter(|text| !text.trim().is_empty());
             let kubeconfig = Secret::new(text.ok_or(Reason::NoKubeconfig.with(KUBECONFIG))?);
-            let server = self.connector.api_server(&kubeconfig);
+            let server = self.connector.api_server("the API server", &kubeconfig);
             server.map(Kubernetes::new).map_err(api_condition)
         })
     }

@@ -55,7 +55,12 @@ pub struct Ports {
 
 pub trait Connector {
     fn etcd(&self, access: &Access) -> Result<Box<dyn Etcd>, Fault>;
-    fn api_server(&self, kubeconfig: &Secret) -> Result<Box<dyn ApiServer>, Fault>;
+    /// `name` tells two ways to the server apart, as one may hang while the other works.
+    fn api_server(
+        &self,
+        name: &'static str,
+        kubeconfig: &Secret,
+    ) -> Result<Box<dyn ApiServer>, Fault>;
 }
 
 /// The options that the charm goes by: Juju's if they are good, and else the last that were.
@@ -90,6 +95,7 @@ pub type ChooseOptions = fn(&World) -> Seen<InForce>;
 pub enum Until {
     HookEnds,
     KubernetesChanges,
+    /// Or a program is replaced.
     CommandRuns,
 }
 

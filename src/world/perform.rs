@@ -1,10 +1,11 @@
 //! Performs effects, and drops the cached reads that each makes stale.
 
 use std::path::Path;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use log::warn;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cache::{Cache, Fact};
 use super::etcd::etcd_condition;
@@ -15,7 +16,7 @@ use crate::condition::{Reason, Seen};
 use crate::datastore::Write;
 use crate::host::Command;
 use crate::juju::{Juju, Owner, State, Status, Subject};
-use crate::kubernetes::{Change, Kind};
+use crate::kubernetes::{Change, Kind, ObjectId};
 use crate::reactive::Performed;
 
 impl Executor {
@@ -48,6 +49,9 @@ impl Executor {
     pub fn perform_on_any_unit(&mut self, effect: &Effect) -> Seen<Performed> {
         use Effect::*;
         let world = &mut self.world;
+        if matches!(effect, Run(_) | Unpack { .. } | CopyFile { .. }) {
+            world.facts.until_command_runs = Cache::default();
+        }
         match effect {
             WriteFile {
                 path,
@@ -66,12 +70,15 @@ impl Executor {
             CopyFile { from, to } => self.copy_program(from, to)?,
             Run(command) => {
                 // A service that the command starts may have written to etcd by its end.
-                world.facts.until_command_runs = Cache::default();
                 if let Some((_, datastore)) = world.facts.etcd.get_mut() {
                     datastore.forget_reads();
                 }
                 self.run(command)?;
             }
+            RenewToken {
+                account,
+                kubeconfig,
+            } => self.renew_token(account, kubeconfig)?,
 
             Publish(relation, bag) => {
                 world.facts.cni = Fact::default();
@@ -142,6 +149,20 @@ impl Executor {
     fn run(&mut self, command: &Command) -> Seen<String> {
         let printed = self.world.run(command)?;
         printed.map_err(|failure| Reason::HostFailure.with(failure))
+    }
+
+    fn renew_token(&mut self, account: &ObjectId, path: &Path) -> Seen<()> {
+        /// As long as Calico's own, which the agent replaces several times a day.
+        const LIFETIME: Duration = Duration::from_hours(24);
+        let text = self.world.read_text(path)?.unwrap_or_default();
+        let mut kubeconfig: Value = serde_yaml::from_str(&text).unwrap_or_default();
+        let no_user = || Reason::HostFailure.with(format!("{} names no user", path.display()));
+        let user = kubeconfig
+            .pointer_mut("/users/0/user")
+            .ok_or_else(no_user)?;
+        let token = self.world.kubernetes()?.new_token(account, LIFETIME);
+        *user = json!({"token": token.map_err(|fault| change_condition(account, fault))?.expose()});
+        self.write_file(path, format!("{kubeconfig:#}\n").as_bytes(), 0o600)
     }
 
     fn migrate(&mut self, command: &Command) -> Seen<()> {

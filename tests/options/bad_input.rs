@@ -41,7 +41,7 @@ fn a_refusal_says_where_and_what_to_do() {
         ("extra-pools", "name: a\ncidr: 10.1.0.0/16\nnode-selector: !has(gpu)", "line 3", "in quotes"),
         ("extra-pools", "name: a\ncidr: 10.1.0.0/16\nnode-selector: ! has(gpu)", "line 3", "in quotes"),
         ("extra-pools", "{name: a, cidr: 192.168.1.0/24}", "overlaps 192.168.0.0/16", "choose another"),
-        ("release", "v3.29", "'v3.29'", "v3.29.0-"),
+        ("release", "v3.29", "'v3.29'", "its series ends at v3.29.7"),
     ];
     for (name, text, place, fix) in cases {
         let refusal = refusal(name, text);
@@ -198,7 +198,8 @@ fn survives(name: &str, text: &str) {
         Ok(parsed) => drop(render::everything(&parsed.config)),
         Err(problem) => {
             assert_eq!(problem.option, name);
-            assert!(problem.text.chars().count() < 300, "{problem}");
+            let mut faults = problem.text.split(". Also ");
+            assert!(faults.all(|fault| fault.chars().count() < 300), "{problem}");
             assert!(!problem.text.contains(char::is_control), "{problem:?}");
         }
     }

@@ -1,7 +1,7 @@
 //! What only canal does: Flannel's lease, device and CNI file.
 
 use calico_charm::flavor::Flavor::Canal;
-use calico_charm::juju::State::{Active, Blocked, Waiting};
+use calico_charm::juju::State::{Active, Blocked};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
@@ -169,25 +169,19 @@ fn whatever_is_lost_is_rebuilt_on_the_same_subnet() {
 }
 
 #[test]
-fn a_node_with_no_route_to_the_others_is_not_active_and_restarts_flanneld() {
-    let model = deployed();
-    let set_routes = |table: &str| {
-        model
-            .edit()
-            .machine(1)
-            .put("/proc/net/route", table.as_bytes(), 0o444)
-    };
-    set_routes("eth0\t00000000\n");
-    model.edit().now += jiff::SignedDuration::from_mins(1);
-    assert_eq!(
-        model.flannel_restarts(|| drop(model.hook(1, "update-status"))),
-        [1]
-    );
-    model.assert_status(1, Waiting, &["Flannel", "no route"]);
-
-    set_routes("eth0\t00000000\nflannel.1\t000A010A\n");
-    model.settle();
-    model.assert_active();
+fn a_node_that_has_lost_a_route_to_another_is_not_active_and_restarts_flanneld() {
+    for others in [&[2][..], &[0, 2]] {
+        let model = deployed();
+        let lost = others.iter().map(|unit| model.subnet(*unit)).collect();
+        model.edit().machine(1).lost_routes = lost;
+        let status = model.assessed(1).to_string();
+        assert!(
+            status.starts_with("waiting") && status.contains(&model.subnet(2).addr().to_string()),
+            "{status}"
+        );
+        assert_eq!(model.flannel_restarts(|| model.idle(1)), [1]);
+        model.assert_active();
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A status names the cause of trouble, from what Kubernetes, BIRD and the machine say.
 
 use calico_charm::juju::State::{Active, Blocked, Waiting};
+use calico_charm::kubernetes::views::Pod;
 use serde_json::{Value, json};
 
 use crate::model::calico::key;
@@ -14,16 +15,21 @@ const SANDBOX: &str =
 impl Model {
     pub fn add_pod(&self, name: &str, unit: Unit, status: Value) {
         let pod = json!({"metadata": {"namespace": "default"}, "spec": {"nodeName": format!("node-{unit}")}, "status": status});
+        let link = serde_json::from_value::<Pod>(
+            json!({"metadata": {"namespace": "default", "name": name}}),
+        );
+        let mtu = format!("/sys/class/net/{}/mtu", link.unwrap().host_interface());
+        self.edit().machine(unit).put(mtu, b"1500\n", 0o644);
         self.edit().api.merge(&format!("Pod/{name}"), &pod);
     }
 
-    fn warn_about(&self, path: &str, reason: &str, message: &str) {
+    pub fn warn_about(&self, path: &str, reason: &str, message: &str) {
         let uid = self.object(path)["metadata"]["uid"].clone();
         let event = json!({"involvedObject": {"uid": uid}, "type": "Warning", "reason": reason, "message": message});
         self.edit().api.merge(&format!("Event/{reason}"), &event);
     }
 
-    fn pod_named(&self, start: &str, unit: Option<Unit>) -> String {
+    pub fn pod_named(&self, start: &str, unit: Option<Unit>) -> String {
         let state = self.state();
         let mut pods = state.pods.running.iter();
         let found = pods
@@ -58,7 +64,11 @@ fn a_running_pod_that_lost_its_sandbox_counts_behind_any_number_of_older_ones() 
     model.edit().api.merge("Pod/web", &made);
     model.warn_about("Pod/web", "FailedCreatePodSandBox", SANDBOX);
     model.idle(0);
-    model.assert_status(1, Waiting, &["default/web", "no IPs"]);
+    model.assert_status(
+        1,
+        Active,
+        &["though a new one does", "default/web", "no IPs"],
+    );
 }
 
 #[test]
@@ -135,9 +145,10 @@ fn the_cloud_controller_is_named_where_calico_only_stands_by() {
 }
 
 #[test]
-fn a_pod_that_gets_no_network_counts_until_it_starts_or_goes() {
+fn unproved_a_pod_that_gets_no_network_counts_until_it_starts_or_goes() {
     for has_started in [true, false] {
         let model = deployed();
+        model.configure(json!({"prove-network": false}));
         model.add_pod("web", 1, json!({"phase": "Pending"}));
         model.warn_about("Pod/web", "FailedCreatePodSandBox", SANDBOX);
         model.idle(0);

@@ -23,6 +23,7 @@ impl Model {
     fn tick_until(&self, rounds: usize, is_done: impl Fn(&Self) -> bool) {
         let ends = (0..rounds).any(|_| {
             for unit in self.live_units() {
+                self.gather_evidence(unit);
                 self.next_hook(unit)
                     .unwrap_or_else(|| self.hook(unit, "tick"));
             }

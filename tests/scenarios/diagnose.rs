@@ -31,7 +31,7 @@ fn diagnose_lists_every_check_worst_first_and_changes_nothing() {
                 .map_or("", String::as_str)
         })
     };
-    assert_eq!(column("result"), ["blocked", "waiting", "ok"]);
+    assert_eq!(column("result"), ["blocked", "waiting", "unknown"]);
     assert_eq!(column("reason"), ["DatastoreLocked", "AgentNotReady", ""]);
     assert!(column("cure")[0].contains("juju run calico/leader upgrade-complete"));
     assert!(column("evidence")[1].contains("CrashLoopBackOff"));

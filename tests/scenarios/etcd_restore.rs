@@ -19,7 +19,8 @@ fn a_restored_datastore_blocks_until_the_pods_that_it_lacks_are_gone() {
     model.idle(0);
     model.edit().etcds[0] = snapshot;
     model.idle(0);
-    model.assert_status(1, Blocked, &["restored", "default/web", "went back"]);
+    model.idle(1);
+    model.assert_status(1, Blocked, &["not allocated", "default/web"]);
     model.assert_status(2, Active, &["replaced or rewound"]);
 
     model.idle(61);

@@ -4,8 +4,10 @@
 
 mod both_charms;
 mod model;
+mod one_account;
 mod operator;
 mod promises;
+mod proof;
 mod sweep;
 
 mod actions;
@@ -17,6 +19,7 @@ mod canal;
 mod canal_range;
 mod canal_takeover;
 mod conditions;
+mod cost;
 mod deadlines;
 mod departure;
 mod deployment;
@@ -36,6 +39,7 @@ mod nrpe;
 mod operator_lock;
 mod option_cases;
 mod ownership;
+mod paths;
 mod pinned;
 mod placement;
 mod plan;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use calico_charm::charm::verdict::Assessment;
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::{State as Workload, Status};
 use jiff::SignedDuration;
@@ -201,6 +202,13 @@ impl Model {
     pub fn status(&self, unit: Unit) -> Status {
         let status = self.state().juju.agents[&unit].status.clone();
         status.expect("the unit has set no status")
+    }
+
+    /// The status that a hook would set if it repaired nothing.
+    pub fn assessed(&self, unit: Unit) -> Status {
+        Assessment::of(self.open(unit).unwrap().world())
+            .unit
+            .status()
     }
 
     pub fn live_units(&self) -> Vec<Unit> {

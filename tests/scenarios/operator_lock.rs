@@ -1,7 +1,7 @@
 //! A lock that no upgrade accounts for stays, until the `upgrade-complete` action lifts it.
 
 use calico_charm::flavor::Flavor;
-use calico_charm::juju::State::{Active, Blocked};
+use calico_charm::juju::State::{Blocked, Waiting};
 use serde_json::json;
 
 use crate::both_charms::for_both_charms;
@@ -31,8 +31,9 @@ fn a_lock_with_no_record_stays_until_the_action_is_run(flavor: Flavor) {
 
         assert_eq!(model.action(1, "upgrade-complete", json!({})).failure, None);
         model.assert_completed();
-        model.assert_status(1, Active, &[]);
-        model.update_status();
+        // No pod has been tried for as long as the lock lasted.
+        model.assert_status(1, Waiting, &["Proving"]);
+        model.settle();
         model.assert_active();
         model.assert_a_later_lock_stays();
     }

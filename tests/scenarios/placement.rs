@@ -19,7 +19,7 @@ pub fn end_state(model: &Model) -> BTreeMap<String, Value> {
         .state()
         .api
         .paths()
-        .filter(|at| !at.starts_with("Pod/"))
+        .filter(|at| !at.starts_with("Pod/") && !at.starts_with("Event"))
     {
         let mut object = model.object(path);
         for field in ["resourceVersion", "uid", "generation"] {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use calico_charm::flavor::Flavor;
 use serde_json::{Value, json};
 
 use crate::model::calico::RESOURCES;
 use crate::model::effect::Effect;
 use crate::model::{ActionResult, Model, Unit};
-use crate::operator::{PULLER, deployed};
+use crate::operator::{PULLER, deployed, deployed_as};
 
 const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
 
@@ -28,6 +29,10 @@ fn outcome_of(start: &Model, options: &Value) -> BTreeSet<(&'static str, String,
         let (impact, subject) = match effect {
             // These take a change of the global resource to one node at a time.
             Effect::EtcdPut(key) if key.contains("felixconfigurations/node.") => return None,
+            Effect::Command(line) if line.starts_with("systemctl restart ") => {
+                let name = line.rsplit(' ').next()?.strip_suffix(".service")?;
+                ("restart", format!("service/{name}"))
+            }
             Effect::EtcdPut(key) | Effect::EtcdDelete(key) => {
                 let exists = |model: &Model| model.state().etcds[0].entries.contains_key(key);
                 let impact = match (exists(start), exists(&model)) {
@@ -50,7 +55,12 @@ fn outcome_of(start: &Model, options: &Value) -> BTreeSet<(&'static str, String,
         let (kind, name) = subject.split_once('/')?;
         Some((impact, kind.to_lowercase(), name.to_owned()))
     };
-    writes.iter().filter_map(describe).collect()
+    let mut done = BTreeSet::from_iter(writes.iter().filter_map(describe));
+    done.retain(|(.., name)| name != "calico-image-fetch");
+    if done.iter().any(|(_, kind, _)| kind == "felixconfiguration") {
+        done.insert(("restart", "felix".into(), "agent".into()));
+    }
+    done
 }
 
 #[track_caller]
@@ -119,6 +129,60 @@ fn it_foretells_restarts() {
         &model,
         json!({"felix-settings": "{bpfEnabled: true, bpfKubeProxyIptablesCleanupEnabled: false}"}),
     );
+}
+
+#[test]
+fn it_foretells_the_restarts_of_services() {
+    let canal = deployed_as(Flavor::Canal, 3, 0);
+    assert_foretold(
+        &canal,
+        json!({"calico-node-image": "registry.example/node:v3.10.1"}),
+    );
+    assert_foretold(&canal, json!({"release": "v3.29.3"}));
+    assert_foretold(&crate::service::with_a_service(), json!({"veth-mtu": 1400}));
+    let result = plan(&canal, 1, "release=v3.29.3");
+    assert_eq!(result.lines("release"), ["v3.10.1 -> v3.27.4 -> v3.29.3"]);
+    assert!(
+        result.values["restart"].contains("node:v3.27.4, and again for"),
+        "{result:#?}"
+    );
+    let result = plan(&canal, 1, "iface=lxdbr0");
+    assert!(
+        result.values["restart"].contains("flannel on every node"),
+        "{result:#?}"
+    );
+    assert!(result.values["interruption"].contains("new interface"));
+}
+
+#[test]
+fn it_gives_the_values_before_and_after_and_warns_of_lost_traffic() {
+    let said = |options, key: &str| {
+        plan(&deployed(), 1, options)
+            .values
+            .remove(key)
+            .unwrap_or_default()
+    };
+    for (options, key, words) in [
+        ("veth-mtu=1400", "change", "data.veth_mtu: 0 -> 1400"),
+        (
+            "veth-mtu=1400",
+            "restart",
+            "FELIX_VXLANMTU.value: 0 -> 1400",
+        ),
+        ("nat-outgoing=false", "change", "natOutgoing: true -> false"),
+        ("release=v3.30.7", "release", "v3.29.3 -> v3.30.7"),
+        ("vxlan=Always", "interruption", "new tunnel"),
+        ("global-as-number=65001", "interruption", "BGP sessions"),
+    ] {
+        assert!(
+            said(options, key).contains(words),
+            "{options}: {}",
+            said(options, key)
+        );
+    }
+    for options in ["nat-outgoing=false", "release=v3.30.7", "cidr=10.42.0.0/16"] {
+        assert_eq!(said(options, "interruption"), "");
+    }
 }
 
 #[test]

@@ -4,12 +4,18 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::{Event, State::Active, State::Blocked, Subject};
 
 use crate::model::calico::{key, range_of};
+use crate::model::cni::THROWAWAY;
 use crate::model::effect::{BETWEEN_HOOKS, Effect, Record};
 use crate::model::{Outcome, State, Unit, api, etcd};
 
 /// Every BGP password in the scenarios begins with this.
 pub const PASSWORD_MARK: &str = "bgp-password-value";
-const SECRETS: [&str; 3] = [PASSWORD_MARK, etcd::KEY_MARK, api::TOKEN];
+const SECRETS: [&str; 4] = [
+    PASSWORD_MARK,
+    etcd::KEY_MARK,
+    api::TOKEN,
+    api::ACCOUNT_TOKEN,
+];
 
 /// How the command begins with which a hook has its timer run pending work.
 pub const TIMER_START: &str = "systemctl start --no-block calico-charm-";
@@ -30,14 +36,17 @@ pub fn trace(state: &State) -> String {
     lines.join("\n")
 }
 
-/// Any effect but a status, the times kept for statuses, the unit's private files and a start of its timer.
+/// Any effect but a status, the times kept for statuses, the unit's private files, a start of its
+/// timer and a throwaway pod.
 pub fn is_write(record: &Record) -> bool {
     match &record.effect {
         Effect::Status(..) => false,
         Effect::EtcdPut(key) | Effect::EtcdDelete(key) => key != "/charm/calico/conditions",
         Effect::WriteFile(path) | Effect::RemoveFile(path) => {
             !path.starts_with("/var/lib/calico-charm/")
+                && !path.starts_with("/run/calico-charm-calico-")
         }
+        Effect::Apply(path) | Effect::Delete(path) => !path.starts_with(THROWAWAY),
         Effect::Command(command) => !command.starts_with(TIMER_START),
         _ => true,
     }
@@ -74,6 +83,7 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
                     &format!("node.{}", state.calico_name(unit)),
                 ),
                 format!("/charm/calico/units/calico/{unit}"),
+                format!("/charm/calico/restarts/calico/{unit}"),
             ];
             let own_peers = key("BGPPeer", &format!("calico-{unit}-"));
             let is_of_own_node = || {
@@ -89,7 +99,8 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
                 .strip_prefix("Pod/")
                 .and_then(|name| state.pods.running.get(name));
             let is_own_agent = pod.is_some_and(|pod| pod.is_agent() && pod.machine == unit);
-            *path != format!("Node/{}", machine.node_name) && !is_own_agent
+            let is_own_throwaway = path.starts_with(&format!("{THROWAWAY}/calico-{unit}-"));
+            *path != format!("Node/{}", machine.node_name) && !is_own_agent && !is_own_throwaway
         }
         Effect::Command(command) => command.starts_with("/opt/calico"),
         _ => false,
@@ -225,6 +236,27 @@ fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
     state.etcds[etcd.ok()?].datastore_ready()
 }
 
+/// An agent that is not ready only for want of BGP sessions serves its pods, if VXLAN carries their
+/// traffic or there is nobody to peer with.
+pub fn agent_serves(state: &State, unit: Unit) -> bool {
+    let pools = state
+        .etcds
+        .iter()
+        .flat_map(|etcd| etcd.resources("IPPool").into_values());
+    let mut modes = pools.map(|pool| pool["spec"]["vxlanMode"].clone());
+    let is_alone = || {
+        state
+            .machines
+            .iter()
+            .all(|(other, machine)| *other == unit || !machine.up)
+    };
+    state.agent_on(unit).is_some_and(|agent| {
+        let has_felix = agent.env.is_some() && state.felix_is_ready(agent);
+        agent.ready
+            || (has_felix && (is_alone() || modes.all(|mode| mode.is_string() && mode != "Never")))
+    })
+}
+
 /// Every reason why the unit must not be active.
 #[rustfmt::skip]
 pub fn reasons_not_to_be_active(state: &State, unit: Unit) -> Vec<&'static str> {
@@ -232,7 +264,7 @@ pub fn reasons_not_to_be_active(state: &State, unit: Unit) -> Vec<&'static str> 
     let needs = [
         (datastore_ready(state, unit) == Some(true), "the datastore is not known to be ready"),
         (state.api.outage.is_none(), "the API server is out"),
-        (state.agent_on(unit).is_some_and(|agent| agent.ready), "the node's agent is not ready"),
+        (agent_serves(state, unit), "the node's agent is not ready"),
         (pods.any(|pod| pod.workload == CONTROLLER && pod.ready), "no policy controller is available"),
         (state.flavor() == Flavor::Calico || state.flannel_works(unit), "Flannel does not carry the node's traffic"),
     ];

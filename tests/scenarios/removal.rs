@@ -38,6 +38,7 @@ impl Model {
     pub fn assert_no_file_of(&self, unit: Unit) {
         let machine = &self.state().machines[&unit];
         let others = [
+            "/run/containerd",
             "/var/lib/juju",
             "/var/lib/calico",
             "/opt/cni",

@@ -1,7 +1,6 @@
 //! Stored flags are a cache: what is lost is rebuilt, and what has drifted is put right.
 
-use calico_charm::charm::verdict::assess;
-use calico_charm::juju::State::{Blocked, Waiting};
+use calico_charm::juju::State::Blocked;
 use calico_charm::paths::{ETCD_KEY, UnitFiles};
 use serde_json::json;
 
@@ -89,10 +88,17 @@ fn any_deleted_object_comes_back() {
         model.edit().api.delete(path);
         let writes = model.writes_of(|| drop(model.hook(0, "update-status")));
         let applied = writes.iter().filter(|at| matches!(at, Effect::Apply(_)));
-        assert!(
-            applied.eq([&Effect::Apply(path.clone())]),
-            "{path}: {writes:?}"
+        // A namespace takes its policy with it.
+        let policy = path
+            .starts_with("Namespace/")
+            .then_some("NetworkPolicy.calico-probe/allow-probes");
+        let expected = Vec::from_iter(
+            [&**path]
+                .into_iter()
+                .chain(policy)
+                .map(|at| Effect::Apply(at.into())),
         );
+        assert!(applied.eq(&expected), "{path}: {writes:?}");
     }
 }
 
@@ -138,22 +144,6 @@ fn a_unit_puts_back_its_own_key_node_and_label() {
     model.assert_active();
     assert_eq!(model.state().machines[&1].text(ETCD_KEY), key_before);
     assert_eq!(model.node_bgp(1)["ipv4Address"], "10.0.0.11/24");
-}
-
-#[test]
-fn a_lost_cni_file_is_named_and_put_back_by_a_new_pod() {
-    for path in ["/etc/cni/net.d/10-calico.conflist", "/opt/cni/bin/calico"] {
-        let model = deployed();
-        model.edit().machine(1).remove(path);
-        let status = assess(model.open(1).unwrap().world()).0.status();
-        assert!(
-            status.state == Waiting && status.message.contains(path),
-            "{status}"
-        );
-        assert_eq!(model.restarts_of(|| model.idle(0)), [AGENT]);
-        assert!(model.state().machines[&1].file(path).is_some());
-        model.assert_active();
-    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Where no DaemonSet can run the agent, systemd does.
 
-use calico_charm::juju::State::Blocked;
+use calico_charm::juju::State::{Active, Blocked};
 use serde_json::json;
 
 use crate::model::Model;
@@ -36,7 +36,8 @@ fn a_machine_with_no_kubelet_runs_a_service_that_starts_at_boot() {
     assert!(!model.state().agent_on(0).unwrap().ready);
     model.settle_kubernetes();
     assert!(model.state().agent_on(0).unwrap().ready);
-    model.assert_settled();
+    assert_eq!(model.writes_of(|| model.update_status()), []);
+    model.assert_status(0, Active, &["Unproved", "no kubelet"]);
 }
 
 #[test]

@@ -32,7 +32,11 @@ fn main() -> Result<()> {
 fn connect_to_etcd() -> Result<GrpcEtcd> {
     let access =
         installed_access(|path| fs::read(path).ok()).ok_or("no credentials are installed")?;
-    Ok(GrpcEtcd::connect(&access, Deadline::start().allow(TIME))?)
+    Ok(GrpcEtcd::connect(
+        &access,
+        0,
+        Deadline::start().allow(TIME),
+    )?)
 }
 
 /// The least that a hook must do to know anything: one read from each server.
@@ -40,6 +44,7 @@ fn floor() -> Result<()> {
     connect_to_etcd()?;
     let kubeconfig = Secret::new(fs::read_to_string(paths::KUBECONFIG)?);
     let api = KubeClient::new(
+        "the API server",
         &kubeconfig,
         &"floor/0".parse()?,
         Deadline::start().allow(TIME),

@@ -4,7 +4,6 @@ mod audit;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::path::Path;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -134,15 +133,14 @@ fn flannel(world: &World) -> Seen<Comparison> {
     let leases = flannel::leases(world)?;
     let subnets = Vec::from_iter(leases.iter().map(|lease| IpNet::from(lease.subnet)));
     let own = flannel::subnet_file(world)?.map(|file| IpNet::from(file.gateway.trunc()));
-    let mut allocations = Vec::new();
-    for address in own.iter().flat_map(IpNet::hosts) {
-        if world.has_file(Path::new(ALLOCATIONS).join(address.to_string()))? {
-            allocations.push(Allocation {
-                address,
-                holder: Holder::Unknown,
-            });
-        }
-    }
+    let mut allocated = flannel::allocated(world)?;
+    allocated.retain(|address| own.is_some_and(|own| own.contains(address)));
+    let holder = Holder::Unknown;
+    let allocation = |address| Allocation {
+        address,
+        holder: holder.clone(),
+    };
+    let allocations = Vec::from_iter(allocated.into_iter().map(allocation));
     let pods = pods(world)?;
     let in_use = BTreeSet::from_iter(pods.iter().flat_map(|pod| pod.addresses.iter().copied()));
     let describe = |subnet: &IpNet| {

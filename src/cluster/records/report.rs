@@ -1,6 +1,7 @@
 //! A unit's report.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -10,6 +11,7 @@ use super::Fetch;
 use crate::calico::network::Family;
 use crate::config::Registry;
 use crate::juju::UnitName;
+use crate::kubernetes::views::Pod;
 use crate::reactive::Digest;
 
 /// What a unit knows and the leader cannot see from where it sits.
@@ -60,6 +62,24 @@ pub struct Report {
     /// Whether a service could start here, for the stage with this digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepared: Option<(Digest, Fetch)>,
+    /// The uid of the agent's pod, while that is not ready only for want of BGP sessions that the
+    /// node's pods do not need.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_but_for_bgp: Option<String>,
+    /// Under canal: the address of `flannel.1`, which other nodes probe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flannel_address: Option<IpAddr>,
+    /// While the unit's status says that its pods get no working network: that reason's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
+}
+
+impl Report {
+    /// Whether this pod of the unit's agent is ready, or is as good as that by the unit's word.
+    pub fn has_ready(&self, pod: &Pod) -> bool {
+        let is_vouched_for = self.ready_but_for_bgp.as_ref() == Some(&pod.metadata.uid);
+        pod.is_ready() || (is_vouched_for && pod.is_running() && !pod.is_being_deleted())
+    }
 }
 
 /// The iptables backends that hold Felix's rules and the kubelet's, on one machine.

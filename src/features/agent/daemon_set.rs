@@ -26,7 +26,10 @@ pub const NODE_LABEL: &str = "calico.charm/agent";
 pub const NODE_LABEL_VALUE: &str = "daemonset";
 /// On an agent's pod: the digest of the etcd credentials that it was made for.
 pub const CREDENTIALS_ANNOTATION: &str = "calico.charm/etcd";
-const CNI_PLUGIN: &str = "calico-cni-plugin";
+/// The service account that the CNI plugin has a token of.
+pub const CNI_PLUGIN: &str = "calico-cni-plugin";
+/// In the environment of the CNI installer: the template of its configuration.
+pub const CNI_TEMPLATE: &str = "CNI_NETWORK_CONFIG";
 
 /// A path of the node that a container mounts.
 #[derive(Clone, Copy)]
@@ -178,7 +181,7 @@ fn cni_installer(manifests: &Manifests<'_>) -> Container {
         env: Some(vec![
             env("CNI_CONF_NAME", cni::conf_file(manifests.networking)),
             // Not through the ConfigMap, or a container that restarts would take a change out of turn.
-            env("CNI_NETWORK_CONFIG", &settings::cni_template(manifests)),
+            env(CNI_TEMPLATE, &settings::cni_template(manifests)),
             env_from_config("ETCD_ENDPOINTS", "etcd_endpoints"),
             env("SLEEP", "false"),
         ]),

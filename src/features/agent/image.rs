@@ -40,11 +40,12 @@ pub fn fetch_image(world: &World) -> Seen<Plan> {
          Restart=on-failure\nRestartSec=30\n",
         proxy_file.display()
     );
-    let plan = Plan::for_inputs(&unit)
-        .repair(world.ensure_file(proxy_file, proxy, 0o600)?)
-        .repair(FETCH_UNIT.install(world, &unit)?)
-        .note([Reason::FetchingImages.with(format!("{} on this node", stage.release))]);
-    FETCH_UNIT.keep_started(world, plan, &["restart"])
+    let plan = Plan::of(world.ensure_file(proxy_file, proxy, 0o600)?)
+        .repair(FETCH_UNIT.install(world, &unit)?);
+    let must_start = !plan.repairs.is_empty() || !FETCH_UNIT.is_started(world)?;
+    let start = must_start.then(|| FETCH_UNIT.reload_and(&["restart"]));
+    let fetching = Reason::FetchingImages.with(format!("{} on this node", stage.release));
+    Ok(plan.repair(start.into_iter().flatten()).hold(fetching))
 }
 
 pub fn remove_fetch(world: &World) -> Seen<Vec<Effect>> {

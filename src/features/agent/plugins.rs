@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::check::is_ready;
 use crate::calico::{Release, cni};
 use crate::cluster::{self, records::Rollout};
 use crate::condition::{Condition, Reason, Seen};
@@ -13,9 +12,9 @@ use crate::metadata::CALICO_RESOURCE;
 use crate::paths::{CNI_BIN_DIR, CNI_CONFIG_DIR};
 use crate::world::{Effect, Plan, World};
 
-const PLUGINS: [&str; 2] = ["calico", "calico-ipam"];
+pub const PLUGINS: [&str; 2] = ["calico", "calico-ipam"];
 
-fn plugin_path(name: &str) -> PathBuf {
+pub fn plugin_path(name: &str) -> PathBuf {
     Path::new(CNI_BIN_DIR).join(name)
 }
 
@@ -25,13 +24,8 @@ pub fn has_cni_plugins(world: &World) -> Seen<bool> {
 }
 
 /// Installs the plugins once our own service runs: they and the agent must be of one generation.
-/// A pod's installer is run again by restarting the pod, if `may_restart` allows.
-pub fn install_cni(world: &World, may_restart: fn(&World) -> Seen<bool>) -> Seen<Plan> {
+pub fn install_cni(world: &World) -> Seen<Plan> {
     let rollout = cluster::rollout(world)?;
-    if lost_cni_file(world)?.is_some() && may_restart(world)? {
-        let pod = cluster::own_agent_pod(world)?.map(|pod| pod.metadata.name.clone());
-        return Ok(Plan::of(pod.map(Effect::RestartAgent)));
-    }
     if cluster::local_node(world)?.is_none()
         || !cluster::agent_service(world)?.is_some_and(|agent| agent.is_ours)
     {
@@ -120,18 +114,4 @@ fn resource_with_plugins(world: &World) -> Seen<Option<(PathBuf, Stat)>> {
         Ok(holds(PLUGINS[0])? && holds(PLUGINS[1])?)
     })?;
     Ok(holds_them.then_some((path, stat)))
-}
-
-/// A file that the installer in the agent's pod has written, and that has gone since.
-pub fn lost_cni_file(world: &World) -> Seen<Option<PathBuf>> {
-    if cluster::agent_service(world)?.is_some() || !is_ready(world) {
-        return Ok(None);
-    }
-    let [plugin, ipam] = PLUGINS.map(plugin_path);
-    for path in [plugin, ipam, cni::conf_path(Networking::Calico)] {
-        if !world.has_file(&path)? {
-            return Ok(Some(path));
-        }
-    }
-    Ok(None)
 }

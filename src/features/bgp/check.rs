@@ -8,10 +8,12 @@ use super::mesh::bgp_families;
 use crate::calico::network::Family;
 use crate::cluster;
 use crate::cluster::records::{Report, report_record};
-use crate::condition::{Reason, Seen};
+use crate::condition::{Condition, Reason, Seen};
 use crate::juju::UnitName;
 use crate::words::name_some;
 use crate::world::World;
+
+pub const PORT: u16 = 179;
 
 /// A BIRD that does not run has none.
 fn sessions(world: &World) -> Seen<Vec<Session>> {
@@ -36,38 +38,77 @@ pub fn check_sessions(world: &World) -> Seen<String> {
     let (sessions, mut down) = (sessions(world)?, Vec::new());
     for session in sessions.iter().filter(|session| !session.established) {
         if !session.in_mesh || mesh_peer_should_answer(world, session.peer)? {
-            down.push(format!("{} ({})", session.peer, session.info));
+            down.push(session);
         }
     }
-    let established = sessions.iter().filter(|session| session.established);
-    let count = format!("{} of {} established", established.count(), sessions.len());
-    match down.as_slice() {
-        [] if sessions.is_empty() => Ok("BIRD shows no session".into()),
-        [] => Ok(count),
-        down => Err(Reason::BgpDown.with(format!("{}; {count}", name_some(down)))),
+    match (&down[..], &sessions[..]) {
+        ([], []) => Ok("BIRD shows no session".into()),
+        ([], _) => Ok(
+            match name_some(
+                sessions
+                    .iter()
+                    .filter(|each| !each.established)
+                    .map(|each| each.peer),
+            ) {
+                idle if idle.is_empty() => count(&sessions),
+                idle if is_needed(world)? => {
+                    format!("{}; the agent at {idle} is down", count(&sessions))
+                }
+                idle => format!("{}; no route depends on that with {idle}", count(&sessions)),
+            },
+        ),
+        _ => Err(are_down(&down, &sessions)),
     }
 }
 
-/// A node whose agent is down says so itself, and under VXLAN no route depends on the mesh.
+fn count(sessions: &[Session]) -> String {
+    let established = sessions.iter().filter(|session| session.established);
+    format!("{} of {} established", established.count(), sessions.len())
+}
+
+fn are_down(down: &[&Session], all: &[Session]) -> Condition {
+    let peers = name_some(
+        down.iter()
+            .map(|session| format!("{} ({})", session.peer, session.info)),
+    );
+    Reason::BgpDown.with(format!("{peers}; {}; BGP uses TCP port {PORT}", count(all)))
+}
+
+/// Under VXLAN no route between nodes depends on BGP.
+pub fn is_needed(world: &World) -> Seen<bool> {
+    Ok(!bgp_families(world, world.options()?)?.is_empty())
+}
+
+/// A node whose agent is down says so itself.
 fn mesh_peer_should_answer(world: &World, peer: IpAddr) -> Seen<bool> {
-    if bgp_families(world, world.options()?)?.is_empty() {
-        return Ok(false);
+    Ok(is_needed(world)?
+        && report_of(world, peer)?.map_or(Ok(false), |report| cluster::is_live(world, &report))?)
+}
+
+/// Sessions that are down, which keep Calico's agent from being ready.
+#[derive(Clone, PartialEq)]
+pub enum Outage {
+    /// No route between nodes comes by BGP.
+    Harmless,
+    /// The machine at each far end is down, so this node has nobody to reach.
+    PeersAreDown,
+    Harmful(Condition),
+}
+
+pub fn outage(world: &World) -> Seen<Option<Outage>> {
+    let sessions = sessions(world)?;
+    let down = Vec::from_iter(sessions.iter().filter(|session| !session.established));
+    if down.is_empty() || !is_needed(world)? {
+        return Ok((!down.is_empty()).then_some(Outage::Harmless));
     }
-    let Some(report) = report_of(world, peer)? else {
-        return Ok(false);
-    };
-    if let Some(name) = &report.kubernetes_node
-        && cluster::node_named(world, name)?.is_none_or(|node| node.is_down())
-    {
-        return Ok(false);
-    }
-    Ok(match (report.service, report.kubernetes_node) {
-        (Some(service), _) => service.is_ready,
-        (None, Some(node)) => {
-            cluster::agent_pod_on(world, &node)?.is_some_and(|pod| pod.is_ready())
+    for session in &down {
+        let node = report_of(world, session.peer)?.and_then(|report| report.kubernetes_node);
+        let node = node.map_or(Ok(None), |name| cluster::node_named(world, &name))?;
+        if !node.is_some_and(|node| node.is_down()) {
+            return Ok(Some(Outage::Harmful(are_down(&down, &sessions))));
         }
-        (None, None) => false,
-    })
+    }
+    Ok(Some(Outage::PeersAreDown))
 }
 
 /// The report of the unit that has this address. Which unit that is gets remembered, or one dead

@@ -12,7 +12,7 @@ mod peers;
 mod resources;
 
 pub use advertised::objections;
-pub use check::{check_sessions, has_sessions_outside_mesh};
+pub use check::{Outage, PORT, check_sessions, has_sessions_outside_mesh, is_needed, outage};
 pub use global::configure;
 pub use mesh::mesh_is_on;
 pub use options::Options;

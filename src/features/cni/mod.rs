@@ -1,20 +1,27 @@
 //! The `cni` relation, and whether it is Calico that gives this node's new pods their network.
 
+mod files;
+
 use std::path::Path;
+
+pub use files::{DEFAULT_MTU, Defect, check_files, check_mtus, defect, needs, pod_mtu};
 
 use crate::calico::cni::{conf_file, conf_path};
 use crate::cluster::{self, pods};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::PodNetwork;
-use crate::features::agent;
 use crate::flavor::{Flavor, Networking};
 use crate::juju::Bag;
-use crate::kubernetes::views::Pod;
 use crate::paths::CNI_CONFIG_DIR;
-use crate::world::{Plan, World};
+use crate::world::{Plan, Until, World};
 
 /// Each costs a request, and a fault of the network shows in any of them.
 const PODS_LOOKED_INTO: usize = 5;
+
+pub struct RefusedPod {
+    pub path: String,
+    pub cause: String,
+}
 
 /// The principal writes no kubeconfig until it has this data, so that waits for nothing else.
 pub fn publish(world: &World) -> Seen<Plan> {
@@ -75,19 +82,24 @@ pub fn check_configuration(world: &World) -> Seen<String> {
     ))
 }
 
-/// A pod that has started or gone is not listed, so its old events do not count.
-pub fn check_new_pods(world: &World) -> Seen<String> {
-    if let Some(path) = agent::lost_cni_file(world)? {
-        return Err(Reason::PodsGetNoNetwork.with(format!("{} is missing", path.display())));
-    }
-    let mut waiting = cluster::pods_here(world)?;
-    waiting.retain(Pod::lacks_sandbox);
-    // The newest first: those that have waited long may be stuck on something else.
-    waiting.sort_by_key(|pod| std::cmp::Reverse(pod.metadata.creation_timestamp));
-    for pod in waiting.iter().take(PODS_LOOKED_INTO) {
-        if let Some(cause) = pods::network_failure(&pods::warnings_about(world, &pod.metadata)?) {
-            return Err(Reason::PodsGetNoNetwork.with(format!("{}: {cause}", pod.path())));
+/// A pod that the kubelet has refused a network, with the cause. One that has started or gone is
+/// not listed, so its old events do not count.
+pub fn refused_pod(world: &World) -> Seen<Option<&RefusedPod>> {
+    let find = |world: &World| {
+        let mut waiting =
+            Vec::from_iter(cluster::pods_here(world)?.filter(|pod| pod.lacks_sandbox()));
+        // The newest first: those that have waited long may be stuck on something else.
+        waiting.sort_by_key(|pod| std::cmp::Reverse(pod.metadata.creation_timestamp));
+        for pod in waiting.iter().take(PODS_LOOKED_INTO) {
+            if let Some(cause) = pods::network_failure(&pods::warnings_about(world, &pod.metadata)?)
+            {
+                return Ok(Some(RefusedPod {
+                    path: pod.path(),
+                    cause: cause.into(),
+                }));
+            }
         }
-    }
-    Ok("no pod on this node has been refused a network and still lacks one".into())
+        Ok(None)
+    };
+    Ok(world.cached(Until::KubernetesChanges, find)?.as_ref())
 }

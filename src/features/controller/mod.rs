@@ -51,18 +51,28 @@ pub fn check(world: &World) -> Seen<String> {
     }
     let pods: Vec<Pod> = world.list(&cluster::pods_of(CONTROLLER))?;
     let unready = pods.iter().filter(|pod| !pod.is_ready());
-    let worst = unready.max_by_key(|pod| pod.fault().is_some());
+    let worst = unready.max_by_key(|pod| pod.fault(world.now()).is_some());
     match (worst, deployment.replica_failure()) {
         (Some(pod), _) if awaits_cloud_provider(world, pod) => Err(blame_cloud_provider(world)),
+        (Some(pod), _) if is_on_dead_node(world, pod) => unavailable(&format!(
+            "pod {} is on {}, which is down; Kubernetes moves it after five minutes",
+            pod.path(),
+            pod.node()
+        )),
         (Some(pod), _) => unavailable(&explain(world, pod)),
         (None, Some(failure)) => unavailable(&format!("its pod cannot be made: {failure}")),
         (None, None) => unavailable(&format!("no pod of {NAMESPACE}/{CONTROLLER} is available")),
     }
 }
 
+fn is_on_dead_node(world: &World, pod: &Pod) -> bool {
+    !pod.node().is_empty()
+        && matches!(cluster::node_named(world, pod.node()), Ok(Some(node)) if node.is_down())
+}
+
 /// Not every scheduler names the taint, and a unit that has a node does not list all for it.
 fn awaits_cloud_provider(world: &World, pod: &Pod) -> bool {
-    let Some(PodFault::Unscheduled(why)) = pod.fault() else {
+    let Some(PodFault::Unscheduled(why)) = pod.fault(world.now()) else {
         return false;
     };
     let has_taint = |node: &Node| node.has_taint(UNINITIALIZED);

@@ -1,18 +1,13 @@
 //! Notices that etcd was replaced, or restored from a snapshot.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::calico::ipam::{self, Allocation, Holder};
-use crate::cluster;
 use crate::condition::{Reason, Seen};
 use crate::datastore::Epoch;
-use crate::words::name_some;
 use crate::world::{Effect, Until, World};
 
-/// For how long the status mentions a restore that has done this node no harm.
+/// For how long the status mentions a restore.
 const MENTIONED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 /// etcd as this unit last saw it.
@@ -46,8 +41,6 @@ impl Checkpoint {
 struct History {
     saved: Option<Checkpoint>,
     now: Checkpoint,
-    /// After a restore: this node's pods whose addresses the datastore does not hold for them.
-    unallocated: BTreeSet<String>,
 }
 
 fn history(world: &World) -> Seen<&History> {
@@ -56,47 +49,20 @@ fn history(world: &World) -> Seen<&History> {
         let saved: Option<Checkpoint> = world.state(&world.files().etcd_checkpoint());
         let epoch = world.etcd_epoch()?;
         let restore = saved.and_then(|saved| saved.restore_since(epoch, world.now()));
-        let unallocated = restore.map_or(Ok(BTreeSet::new()), |_| unallocated_pods(world))?;
-        let is_recent = |restore: &Restore| world.age_of(restore.noticed) < MENTIONED_FOR;
-        let restore = restore.filter(|restore| !unallocated.is_empty() || is_recent(restore));
-        Ok(History {
-            saved,
-            now: Checkpoint { epoch, restore },
-            unallocated,
-        })
+        let restore = restore.filter(|restore| world.age_of(restore.noticed) < MENTIONED_FOR);
+        let now = Checkpoint { epoch, restore };
+        Ok(History { saved, now })
     })
-}
-
-fn unallocated_pods(world: &World) -> Seen<BTreeSet<String>> {
-    // Flannel's addresses are not kept in etcd.
-    if !world.networking().is_calico() {
-        return Ok(BTreeSet::new());
-    }
-    let mut unmatched = BTreeMap::new();
-    for pod in cluster::pods_here(world)? {
-        unmatched.extend(pod.addresses().map(|address| (address, pod.path())));
-    }
-    world.scan(ipam::BLOCKS, |block| {
-        for Allocation { address, holder } in ipam::allocations(&block).unwrap_or_default() {
-            if matches!(holder, Holder::Pod(pod) if unmatched.get(&address) == Some(&pod)) {
-                unmatched.remove(&address);
-            }
-        }
-    })?;
-    Ok(unmatched.into_values().collect())
 }
 
 pub fn check_history(world: &World) -> Seen<String> {
-    let history = history(world)?;
-    let what = match history.now.restore {
-        None => return Ok("etcd is the one that this unit knew, and has not gone back".into()),
-        Some(restore) if restore.was_replaced => "it is another etcd cluster",
-        Some(_) => "its revision went back",
-    };
-    Err(match &history.unallocated {
-        pods if pods.is_empty() => Reason::DatastoreRestored.with(what),
-        pods => Reason::AddressesLost.with(format!("{}; {what}", name_some(pods))),
-    })
+    match history(world)?.now.restore {
+        None => Ok("etcd is the one that this unit knew, and has not gone back".into()),
+        Some(restore) if restore.was_replaced => {
+            Err(Reason::DatastoreRestored.with("it is another etcd cluster"))
+        }
+        Some(_) => Err(Reason::DatastoreRestored.with("its revision went back")),
+    }
 }
 
 /// Saves etcd's present revision. The timer does this in each quiet round.

@@ -87,20 +87,29 @@ const SETTINGS: &[(Type, &[&str])] = &[
 const RESERVED: &[(&str, &[&str])] = &[
     ("use the option veth-mtu", &["ipipMTU", "vxlanMTU", "vxlanMTUV6", "wireguardMTU"]),
     ("use the options ipip and vxlan", &["ipipEnabled", "vxlanEnabled"]),
+    ("use the option disable-vxlan-tx-checksumming", &["featureDetectOverride"]),
     ("use the option cidr", &["ipv6Support"]),
     ("remove it", &["defaultEndpointToHostAction", "healthEnabled", "healthHost", "healthPort"]),
 ];
 
+/// A refusal names every entry that is wrong, since these are often pasted by the block.
 pub fn read(text: &str) -> Result<Fields, String> {
-    let mut fields = Fields::new();
+    const MAX_FAULTS: usize = 20;
+    let (mut fields, mut faults) = (Fields::new(), Vec::new());
     for (key, value) in yaml::parse(text)?.entries()? {
-        let (name, kind) = key.read(look_up)?;
-        let value = read_value(value, kind)?;
-        if fields.insert(name.into(), value).is_some() {
-            return Err(key.fault(format!("{name} is given twice; keep one")));
-        }
+        let mut add = || {
+            let (name, kind) = key.read(look_up)?;
+            match fields.insert(name.into(), read_value(value, kind)?) {
+                Some(_) => Err(key.fault(format!("{name} is given twice; keep one"))),
+                None => Ok(()),
+            }
+        };
+        faults.extend(add().err().filter(|_| faults.len() < MAX_FAULTS));
     }
-    Ok(fields)
+    faults
+        .is_empty()
+        .then_some(fields)
+        .ok_or_else(|| faults.join(". Also "))
 }
 
 /// Takes a setting's name from the resource, the config file or the environment alike.

@@ -18,8 +18,6 @@ use crate::words::name_some;
 use crate::world::{Plan, World};
 
 const NETWORK_NAME: &str = "cdk-canal";
-/// Where the `host-local` plugin keeps a file for each address that it has handed out.
-pub const ALLOCATIONS: &str = "/var/lib/cni/networks/cdk-canal";
 
 /// Pods get their addresses from the node's subnet, and Calico's plugin only wires them up. It
 /// waits for Calico 3, as the plugin and the agent must be of one generation.
@@ -70,9 +68,8 @@ pub fn check_pods(world: &World) -> Seen<String> {
         return Ok("this node has no subnet to compare with".into());
     };
     let is_outside = |address| matches!(address, IpAddr::V4(address) if !subnet.contains(&address));
-    let mut stranded = cluster::pods_here(world)?;
-    stranded.retain(|pod| pod.addresses().any(is_outside));
-    match name_some(stranded.iter().map(Pod::path)) {
+    let stranded = cluster::pods_here(world)?.filter(|pod| pod.addresses().any(is_outside));
+    match name_some(stranded.map(Pod::path)) {
         pods if pods.is_empty() => Ok(format!("no pod here has an address outside {subnet}")),
         pods => Err(Reason::PodsStranded.with(format!("{pods} (not in {subnet})"))),
     }

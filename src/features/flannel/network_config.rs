@@ -52,6 +52,15 @@ impl NetworkConfig {
             && subnet.network() != self.range.network()
     }
 
+    /// The UDP port of its VXLAN.
+    pub fn port(&self) -> u64 {
+        let set = self
+            .fields
+            .get("Backend")
+            .and_then(|backend| backend["Port"].as_u64());
+        set.filter(|port| *port != 0).unwrap_or(8472)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         json!(self.fields).to_string().into()
     }

@@ -1,17 +1,19 @@
 //! What flanneld has made of this machine: its subnet, its lease, its device and its routes.
 
-use std::net::IpAddr;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use ipnet::Ipv4Net;
 
 use super::etcd;
 use super::lease::Lease;
-use super::routes::{ROUTE_TABLE, routes};
 use super::service::{PROGRAM, UNIT, Version};
 use super::subnet_file::{SUBNET_FILE, SubnetFile};
 use crate::condition::{Condition, Reason, Seen};
 use crate::host::ReadOnly;
+use crate::host::routes::{NEIGHBOUR_TABLE, ROUTE_TABLE, permanent_neighbours, routes};
+use crate::words::name_some;
 use crate::world::World;
 
 /// The version of a flanneld, and the size of its file. `None` if there is no such file.
@@ -97,26 +99,34 @@ pub fn working_subnet(world: &World) -> Seen<SubnetFile> {
         None => "is missing",
         Some(found) if !found.eq_ignore_ascii_case(mac) => "has another MAC than its lease",
         Some(_) if device(world, &name, "operstate")?.as_deref() == Some("down") => "is down",
-        Some(_) if has_lost_routes(world, &name, &lease)? => "has no route to any other node",
-        Some(_) => return Ok(file),
+        Some(_) => match name_some(unrouted(world, &name, &lease)?) {
+            subnets if subnets.is_empty() => return Ok(file),
+            subnets => &format!("has lost its route to {subnets}"),
+        },
     };
     Err(not_ready(format!("{name} {fault}")))
 }
 
-/// A device's routes all go when it is down for a moment. While it has one, no lease is listed.
-fn has_lost_routes(world: &World, device: &str, own: &Lease) -> Seen<bool> {
+/// The first addresses of other nodes' subnets that the kernel has no way to. flanneld adds a
+/// neighbour and a route for each, and never looks at them again. So one without the other shows
+/// a loss, and the leases need listing only if the device has neither.
+fn unrouted(world: &World, device: &str, own: &Lease) -> Seen<BTreeSet<Ipv4Addr>> {
     let Some(table) = world.read_text(ROUTE_TABLE)? else {
-        return Ok(false);
+        return Ok(BTreeSet::new());
     };
-    let routes = routes(&table);
-    if routes.iter().any(|(through, _)| *through == device) {
-        return Ok(false);
+    let neighbours = world.read_text(NEIGHBOUR_TABLE)?.unwrap_or_default();
+    let neighbours = permanent_neighbours(&neighbours).filter(|(on, _)| *on == device);
+    let neighbours = BTreeSet::from_iter(neighbours.map(|(_, address)| address));
+    let through_device = routes(&table).filter(|(on, _)| *on == device);
+    let through_device = BTreeSet::from_iter(through_device.map(|(_, to)| to.addr()));
+    if !through_device.is_empty() {
+        return Ok(&neighbours ^ &through_device);
     }
+    // With `DirectRouting`, nodes on the same link are reached without the device.
+    let routed = BTreeSet::from_iter(routes(&table).map(|(_, to)| to.addr()));
     let mut others = etcd::leases(world)?;
     others.retain(|lease| lease.subnet != own.subnet && lease.tunnel().is_some());
-    // With `DirectRouting`, neighbours are reached without the device.
-    let is_routed = |lease: &Lease| routes.iter().any(|(_, to)| *to == lease.subnet.network());
-    Ok(!others.is_empty() && !others.iter().any(is_routed))
+    Ok(&BTreeSet::from_iter(others.iter().map(|lease| lease.subnet.addr())) - &routed)
 }
 
 pub fn not_ready(why: impl std::fmt::Display) -> Condition {

@@ -13,13 +13,6 @@ use crate::juju::State;
 use crate::words::join;
 use crate::world::World;
 
-const CUTTING_PODS_OFF: [Reason; 4] = [
-    Reason::PodsGetNoNetwork,
-    Reason::OtherCni,
-    Reason::BgpDown,
-    Reason::PodsStranded,
-];
-
 type Labels = Vec<(&'static str, String)>;
 
 /// `conditions` are the status's: each reason with its state, and since when it has held.
@@ -38,7 +31,7 @@ pub fn render(
         ("release", release.unwrap_or_default()),
     ];
     let mut reasons = conditions.iter().map(|(reason, ..)| reason);
-    let is_cut_off = reasons.any(|reason| CUTTING_PODS_OFF.contains(reason));
+    let is_cut_off = reasons.any(|reason| reason.cuts_pods_off());
     let conditions = BTreeSet::from_iter(conditions.iter().map(|(reason, state, since)| {
         let labels = [
             ("reason", reason.name().into()),

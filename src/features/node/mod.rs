@@ -1,6 +1,10 @@
 //! This machine's Calico Node: its addresses, and its link to the Kubernetes node.
 
+mod forwarding;
+
 use std::collections::BTreeMap;
+
+pub use forwarding::{check_forwarding, turn_forwarding_on};
 
 use crate::calico::{Pool, Resource, ResourceKind, field, node};
 use crate::cluster::{self, Member, Operation};
@@ -12,7 +16,7 @@ use crate::kubernetes::views::Node;
 use crate::words::name_some;
 use crate::world::{Effect, Plan, Sections, World};
 
-fn own_node(world: &World) -> Seen<Resource> {
+pub fn own_node(world: &World) -> Seen<Resource> {
     world.calico(ResourceKind::Node, &cluster::calico_node_name(world)?)
 }
 

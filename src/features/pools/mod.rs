@@ -88,7 +88,14 @@ fn delete_once_empty(world: &World, old: OldPool, plan: Plan) -> Seen<Plan> {
     let (pods, others) = (usage.pods, usage.others);
     let note = if pods > 0 {
         let are = if pods == 1 { "pod is" } else { "pods are" };
-        Reason::PoolInUse.with(format!("{pods} {are} still on {cidr}; recreate them"))
+        let names = match usage.some_pods.join(", ") {
+            names if names.is_empty() => names,
+            names if pods > usage.some_pods.len() => format!(", {names} among them"),
+            names => format!(" ({names})"),
+        };
+        Reason::PoolInUse.with(format!(
+            "{pods} {are} still on {cidr}{names}; recreate them"
+        ))
     } else if others > 0 {
         let why = format!("nodes still hold {others} of the addresses of {cidr}");
         Reason::PoolRetiring.with(why)

@@ -5,13 +5,16 @@ mod version;
 pub use version::publish_version;
 
 use crate::cluster;
-use crate::cluster::records::{Fetch, Report, ServiceReport, report_record, rollout_record};
+use crate::cluster::records::{
+    Fetch, Report, ServiceReport, report_record, restart_record, rollout_record,
+};
 use crate::condition::{Reason, Seen};
-use crate::features::{agent, bgp, felix, node};
-
+use crate::features::{agent, bgp, felix, flannel, node};
+use crate::flavor::Networking;
 use crate::juju::UnitName;
 use crate::paths;
 use crate::reactive::Digest;
+use crate::words::name_some;
 use crate::world::{Effect, Plan, World};
 
 pub fn publish(world: &World) -> Seen<Plan> {
@@ -55,6 +58,14 @@ pub fn publish(world: &World) -> Seen<Plan> {
         service: service(world, last.and_then(|last| last.service.as_ref()))?,
         prepared: prepared(world).unwrap_or_else(|_| last?.prepared.clone()),
         peered_for: bgp.filter(|_| is_peered).map(Digest::of),
+        ready_but_for_bgp: agent::pod_ready_but_for_bgp(world),
+        flannel_address: match world.networking() {
+            Networking::Calico => None,
+            Networking::Flannel => {
+                flannel::subnet_file(world)?.map(|file| file.subnet().addr().into())
+            }
+        },
+        trouble: last.and_then(|last| last.trouble.clone()),
     };
     // The leader's own note on the mesh says more.
     let is_waiting = is_leaving_mesh && !world.is_leader()?;
@@ -68,6 +79,34 @@ pub fn publish(world: &World) -> Seen<Plan> {
     Ok(Plan::of(record.put(&report))
         .note(is_waiting.then(|| Reason::MeshStillOn.with(why)))
         .note(awaits_felix.then(|| Reason::Restarting.with("Felix has new settings"))))
+}
+
+/// Tells the leader and the nodes that probe this one whether its pods get no working network.
+pub fn tell_of(world: &World, trouble: Option<Reason>) -> Seen<Option<Effect>> {
+    let record = report_record(world, world.unit())?;
+    let trouble = trouble.map(|reason| reason.name().into());
+    Ok(record
+        .contents
+        .clone()
+        .and_then(|report| record.put(&Report { trouble, ..report })))
+}
+
+/// What the application's status says of the other units' trouble.
+pub fn check_other_units(world: &World) -> Seen<String> {
+    let mut reports = cluster::reports(world)?;
+    reports.retain(|report| report.unit != *world.unit());
+    let troubled = reports.iter().filter_map(|report| {
+        let headline = report.trouble.as_ref()?.parse().map(Reason::headline);
+        Some(format!(
+            "{} ({})",
+            report.unit,
+            headline.unwrap_or("see its status")
+        ))
+    });
+    match name_some(troubled) {
+        units if units.is_empty() => Ok("no other unit says that its pods get no network".into()),
+        units => Err(Reason::UnitsWithoutNetwork.with(units)),
+    }
 }
 
 fn service(world: &World, last: Option<&ServiceReport>) -> Seen<Option<ServiceReport>> {
@@ -95,7 +134,7 @@ fn service(world: &World, last: Option<&ServiceReport>) -> Seen<Option<ServiceRe
         asks_for_turn: agent::missed_turn(world).unwrap_or_default(),
         felix_checked: felix::own_change(world)?.filter(|then| !felix::is_too_early(world, *then)),
         is_inherited: !service.is_ours,
-        is_ready: agent::probe_service(world).is_ok(),
+        is_ready: agent::is_ready(world),
         is_silent: agent::ask_service(world).is_err(),
         is_stopping: false,
         has_old_credentials: service.is_ours && start_of(&world.etcd_access()?.digest()).is_none(),
@@ -149,5 +188,10 @@ pub fn clear_departed(world: &World) -> Seen<Plan> {
 fn remove_keys_of(world: &World, unit: &UnitName) -> Seen<Vec<Effect>> {
     let report = report_record(world, unit)?.delete();
     let peers = bgp::peers_made_for(world, unit)?.into_iter();
-    Ok(peers.map(Effect::Delete).chain(report).collect())
+    let claim = restart_record(world, unit)?.delete();
+    Ok(peers
+        .map(Effect::Delete)
+        .chain(claim)
+        .chain(report)
+        .collect())
 }

@@ -1,13 +1,9 @@
-//! The budget for disruption: whether an agent may be stopped now. Nothing else decides that.
+//! The budget for disruption: whether a rollout may stop an agent now.
 //!
 //! It goes by what runs, so a halt holds through any change of options, leader or record.
 
 use super::agents::NodeAgent;
-use crate::cluster::pods::admission;
 use crate::cluster::records::Progress;
-use crate::cluster::{self, Operation};
-use crate::condition::Seen;
-use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Objection<'a> {
@@ -107,11 +103,4 @@ impl<'a> Budget<'a> {
         let is_left_broken = unproved.contains(&agent.node) && (!agent.is_silent || is_alone());
         agent.is_broken() && (agent.failure.is_some() || is_left_broken)
     }
-}
-
-/// For a unit whose node gives no pod a network until its agent's pod restarts. Outside a rollout
-/// the new pod is the same as the old.
-pub fn may_restart_own_agent(world: &World) -> Seen<bool> {
-    Ok(!Operation::Rollout.is_under_way(world)?
-        && admission(world, &cluster::daemon_set_id())?.is_none())
 }

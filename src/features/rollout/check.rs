@@ -28,9 +28,9 @@ pub fn check_all_agents(world: &World, known: &[Condition]) -> Seen<String> {
         return Ok("a takeover or a rollout is under way".into());
     }
     let only_pods = cluster::uses_daemon_set(world, rollout.active.release)
-        && cluster::reports(world)?
-            .iter()
-            .all(|unit| unit.service.is_none() && !unit.lacks_kubelet);
+        && cluster::reports(world)?.iter().all(|unit| {
+            unit.service.is_none() && !unit.lacks_kubelet && unit.ready_but_for_bgp.is_none()
+        });
     let shortfall = match only_pods {
         true => daemon_set_shortfall(world)?,
         false => not_ready(world)?,

@@ -9,6 +9,7 @@ mod check;
 pub mod first_record;
 mod images;
 mod options;
+mod own_restart;
 mod progress;
 mod puller;
 mod step;
@@ -17,10 +18,10 @@ mod validate;
 use k8s_openapi::api::core::v1::Pod;
 
 pub use agents::{NodeAgent, agents, agents_are_current};
-pub use budget::may_restart_own_agent;
 pub use check::check_all_agents;
 pub use images::{choose_release, fetch_images, images_are_fetched};
 pub use options::Options;
+pub use own_restart::{claim_restart, restart_own_agent};
 pub use progress::progress;
 pub use step::Step;
 pub use validate::{check_registry, validate};
@@ -31,6 +32,7 @@ use crate::cluster::{self, Operation};
 use crate::condition::{Reason, Seen};
 use crate::features::felix;
 use crate::kubernetes::Kind;
+use crate::words::name_some;
 use crate::world::{Effect, Plan, World};
 use step::{Mode, Situation};
 
@@ -79,7 +81,14 @@ pub fn roll(world: &World) -> Seen<Plan> {
             plan = plan.hold(Reason::RolloutHalted.with(format!("{node}: {cause}; {back}")));
         }
         Step::Paused => {
-            let mut so_far = format!("{count} run the new agent, {release}");
+            let done = agents.iter().filter(|agent| agent.is_replaced());
+            let mut so_far = match upgrading_from {
+                Some(_) => format!("{count} run {release}"),
+                None => format!("{count} have the change"),
+            };
+            if replaced > 0 {
+                so_far += &format!(" ({})", name_some(done.map(|agent| &agent.node)));
+            }
             if progress.held_by == Some(Hold::LostRecord) {
                 so_far += ", and the record of how they fared was lost";
             }

@@ -14,6 +14,8 @@ use crate::world::systemd::{self, SystemdUnit};
 use crate::world::{Effect, Plan, World};
 
 pub const PERIOD: SignedDuration = SignedDuration::from_secs(30);
+/// In seconds, around `PERIOD`. Units that were deployed together would otherwise read together.
+const JITTER: i64 = 4;
 
 fn service_and_timer(world: &World) -> [SystemdUnit; 2] {
     let name = |suffix| format!("calico-charm-{}.{suffix}", world.unit().slug());
@@ -30,9 +32,9 @@ pub fn install(world: &World) -> Seen<Plan> {
     );
     let timer_text = format!(
         "[Unit]\nDescription=Check the health of the Juju unit {unit}\n\n\
-         [Timer]\nOnActiveSec={period}\nOnUnitInactiveSec={period}\nAccuracySec=1\n\n\
+         [Timer]\nOnActiveSec={period}\nOnUnitInactiveSec={period}\nRandomizedDelaySec={JITTER}\nAccuracySec=1\n\n\
          [Install]\nWantedBy=timers.target\n",
-        period = PERIOD.as_secs()
+        period = PERIOD.as_secs() - JITTER / 2
     );
     let original = world.charm_program()?;
     let plan = Plan::for_inputs(&(world.stat(&original)?, &service_text, &timer_text));
@@ -49,6 +51,11 @@ pub fn install(world: &World) -> Seen<Plan> {
     let may_be_running = world.has_file(world.files().last_hook())?;
     let plan = timer.keep_started(world, plan, &["enable --now"])?;
     Ok(plan.once(may_be_running.then(|| service.systemctl("restart --no-block"))))
+}
+
+pub fn is_started(world: &World) -> Seen<bool> {
+    let [_, timer] = service_and_timer(world);
+    timer.is_started(world)
 }
 
 /// What sets the alarm for these conditions, or clears it if there are none.
@@ -88,6 +95,7 @@ pub fn remove_files(world: &World) -> Seen<Vec<Effect>> {
     let mut effects = Vec::from_iter(timer.is_installed(world)?.then_some(disable));
     effects.extend(world.removals([timer.path(), service.path()])?);
     effects.push(systemd::reload());
-    effects.extend(world.removals([world.files().entry_wanted(), world.files().folder()])?);
+    let files = world.files();
+    effects.extend(world.removals([files.entry_wanted(), files.in_memory(), files.folder()])?);
     Ok(effects)
 }

@@ -2,10 +2,13 @@
 
 use std::net::IpAddr;
 
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::{Condition, Meta, condition};
+
+/// Longer than a container lasts that fails its liveness probe.
+const RECOVERED_AFTER: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -35,7 +38,9 @@ struct Container {
 #[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     phase: String,
+    reason: String,
     message: String,
+    start_time: Option<Timestamp>,
     #[serde(rename = "podIP")]
     pod_ip: String,
     /// Absent before Kubernetes 1.16.
@@ -67,7 +72,7 @@ struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Waiting>,
-    running: Option<IgnoredAny>,
+    running: Option<Running>,
     terminated: Option<Box<Terminated>>,
 }
 
@@ -77,6 +82,12 @@ struct Terminated {
     exit_code: i32,
     reason: String,
     message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -111,7 +122,7 @@ pub enum PodFault<'a> {
 }
 
 impl Pod {
-    pub fn fault(&self) -> Option<PodFault<'_>> {
+    pub fn fault(&self, now: Timestamp) -> Option<PodFault<'_>> {
         let mut conditions = self.status.conditions.iter();
         if let Some(unmet) = conditions
             .find(|condition| condition.r#type == "PodScheduled" && condition.status == "False")
@@ -119,19 +130,29 @@ impl Pod {
             return Some(PodFault::Unscheduled(&unmet.message));
         }
         let mut unready = self.statuses().filter(|status| !status.ready);
-        unready.find_map(|status| self.fault_of(status))
+        unready.find_map(|status| self.fault_of(status, now))
     }
 
-    fn fault_of<'a>(&'a self, status: &'a ContainerStatus) -> Option<PodFault<'a>> {
+    fn fault_of<'a>(&'a self, status: &'a ContainerStatus, now: Timestamp) -> Option<PodFault<'a>> {
         let (container, state) = (status.name.as_str(), &status.state);
         // These two reasons only say that something else comes first.
         let waiting = state.waiting.as_ref().filter(|waiting| {
             !["PodInitializing", "ContainerCreating"].contains(&waiting.reason.as_str())
         });
-        let ended = state
+        // A crash is over once the next run has been ready, or has lasted.
+        let started = state
+            .running
+            .as_ref()
+            .and_then(|running| running.started_at);
+        let has_recovered = started.is_some_and(|started| {
+            self.unready_since() > Some(started) || now.duration_since(started) > RECOVERED_AFTER
+        });
+        let last_crash = status
+            .last_state
             .terminated
             .as_ref()
-            .or(status.last_state.terminated.as_ref());
+            .filter(|_| !has_recovered);
+        let ended = state.terminated.as_ref().or(last_crash);
         let is_looping = waiting.is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
         match (waiting, ended) {
             (Some(Waiting { reason, message }), _) if reason.contains("Image") => {
@@ -154,6 +175,13 @@ impl Pod {
             }),
             (None, _) => None,
         }
+    }
+
+    pub fn unready_since(&self) -> Option<Timestamp> {
+        let mut conditions = self.status.conditions.iter();
+        conditions
+            .find(|each| each.r#type == "Ready" && each.status == "False")?
+            .last_transition_time
     }
 
     /// `namespace/name`
@@ -189,6 +217,36 @@ impl Pod {
 
     pub fn is_running(&self) -> bool {
         self.state().is_some_and(|state| state.running.is_some())
+    }
+
+    /// Since when its first container has run.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        self.state()?.running.as_ref()?.started_at
+    }
+
+    /// When the kubelet took it on, by the node's clock. Its network is set up after that.
+    pub fn start_time(&self) -> Option<Timestamp> {
+        self.status.start_time
+    }
+
+    /// The kubelet's reason and message, if it has turned the pod away or ended it.
+    pub fn rejection(&self) -> Option<(&str, &str)> {
+        let PodStatus {
+            phase,
+            reason,
+            message,
+            ..
+        } = &self.status;
+        (phase == "Failed").then_some((reason, message))
+    }
+
+    /// The name that Calico gives the host's end of its link.
+    pub fn host_interface(&self) -> String {
+        let Meta {
+            namespace, name, ..
+        } = &self.metadata;
+        let digest = sha1_smol::Sha1::from(format!("{namespace}.{name}")).digest();
+        format!("cali{:.11}", digest.to_string())
     }
 
     pub fn has_ended(&self) -> bool {

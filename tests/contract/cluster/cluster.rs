@@ -1,6 +1,6 @@
 //! What a case can do to a cluster of one machine.
 
-use calico_charm::datastore::{Entry, Etcd, Purge, Write};
+use calico_charm::datastore::{Entry, Etcd, Purge, Range, Write};
 use calico_charm::kubernetes::{ApiServer, Change, Kind, Object, ObjectId, Query};
 use serde_json::Value;
 
@@ -37,8 +37,10 @@ pub trait Cluster {
 
 impl dyn Cluster + '_ {
     pub fn entries(&self, prefix: &str) -> Vec<Entry> {
-        let end = format!("{prefix}{}", char::MAX);
-        self.etcd().range(prefix, &end, 100).unwrap()
+        self.etcd()
+            .ranges(&[Range::under(prefix, 100)])
+            .unwrap()
+            .concat()
     }
 
     pub fn entry(&self, key: &str) -> Option<Entry> {

@@ -1,5 +1,7 @@
 //! Compare-and-swap, revisions and versions.
 
+use calico_charm::datastore::Range;
+
 use crate::cluster::Cluster;
 
 pub fn a_write_needs_the_revision_that_was_read(cluster: &dyn Cluster) {
@@ -48,12 +50,20 @@ pub fn a_range_is_sorted_bounded_and_limited(cluster: &dyn Cluster) {
     for name in ["d", "b", "a", "c"] {
         cluster.put(&format!("/range/{name}"), name);
     }
-    let keys = |limit| {
-        let entries = cluster.etcd().range("/range/b", "/range/d", limit).unwrap();
-        Vec::from_iter(entries.into_iter().map(|entry| entry.key))
+    let range = |limit| Range {
+        start: "/range/b".into(),
+        end: "/range/d".into(),
+        limit,
     };
-    assert_eq!(keys(9), ["/range/b", "/range/c"]);
-    assert_eq!(keys(1), ["/range/b"]);
+    let keys = |ranges: &[Range]| {
+        let pages = cluster.etcd().ranges(ranges).unwrap().into_iter();
+        Vec::from_iter(pages.map(|page| Vec::from_iter(page.into_iter().map(|entry| entry.key))))
+    };
+    assert_eq!(keys(&[range(9)]), [["/range/b", "/range/c"]]);
+    assert_eq!(keys(&[range(1)]), [["/range/b"]]);
+    let several = [Range::key("/range/d"), Range::key("/range/e"), range(1)];
+    assert_eq!(keys(&several), [&["/range/d"][..], &[], &["/range/b"]]);
+    assert_eq!(cluster.etcd().alarms().unwrap(), [""; 0]);
 }
 
 pub fn a_purge_is_guarded_and_keeps_to_its_prefix(cluster: &dyn Cluster) {

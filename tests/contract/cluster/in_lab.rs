@@ -72,8 +72,9 @@ impl InLab {
 
         enter_network(machine)?;
         Ok(Self {
-            etcd: GrpcEtcd::connect(&access, Deadline::start().allow(TIME))?,
+            etcd: GrpcEtcd::connect(&access, 0, Deadline::start().allow(TIME))?,
             api: KubeClient::new(
+                "the API server",
                 &kubeconfig,
                 &"calico/0".parse().unwrap(),
                 Deadline::start().allow(TIME),

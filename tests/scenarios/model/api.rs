@@ -1,10 +1,13 @@
-//! A stand-in for the Kubernetes API server. Its namespaced objects are all in `kube-system`.
+//! A stand-in for the Kubernetes API server. An object is `Kind/name`, or outside `kube-system`
+//! `Kind.namespace/name`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use calico_charm::kubernetes::{ApiServer, Change, Object, ObjectId, Query};
 use calico_charm::remote::Fault;
+use calico_charm::secret::Secret;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,6 +17,10 @@ use super::recording::record;
 use super::{fail_during, lost_answer, merge};
 
 pub const TOKEN: &str = "admin::kubeconfig-token";
+/// Every service account's token begins with this.
+pub const ACCOUNT_TOKEN: &str = "account-token-of-";
+
+const PROBE_NAMESPACE: &str = "calico-probe";
 
 /// A server may send fewer objects than were asked for. Pages this small exercise paging.
 const PAGE: usize = 2;
@@ -41,7 +48,34 @@ impl Server {
         self.objects.get(path).cloned()
     }
 
+    /// A token is void once its account has been deleted, even if another of that name is made.
+    pub fn token_of(&self, account: &str) -> String {
+        let account = self
+            .get(&format!("ServiceAccount/{account}"))
+            .unwrap_or_default();
+        format!(
+            "{ACCOUNT_TOKEN}{}.",
+            account["metadata"]["uid"].as_str().unwrap_or_default()
+        )
+    }
+
+    pub fn authenticate(&self, kubeconfig: &str) -> Result<(), Fault> {
+        if kubeconfig.contains(TOKEN) || kubeconfig.contains(&self.token_of(super::cni::ACCOUNT)) {
+            return Ok(());
+        }
+        Err(Fault::Refused(match kubeconfig.contains("token") {
+            true => "Unauthorized".into(),
+            false => "the kubeconfig is not valid YAML".into(),
+        }))
+    }
+
     pub fn admit(&self, path: &str) -> Result<(), Fault> {
+        let namespace = path.split('/').next().and_then(|kind| kind.split_once('.'));
+        if let Some((_, name)) =
+            namespace.filter(|(_, name)| self.get(&format!("Namespace/{name}")).is_none())
+        {
+            return Err(Fault::Rejected(format!("namespaces {name:?} not found")));
+        }
         let mut refusals = self.refusals.iter();
         let refusal = refusals.find(|(start, _)| path.starts_with(*start));
         refusal.map_or(Ok(()), |(_, fault)| Err(fault.clone()))
@@ -89,7 +123,11 @@ impl Server {
         let (kind, name) = path.split_once('/').expect("a path is Kind/name");
         let generation = before["metadata"]["generation"].as_i64().unwrap_or(0)
             + i64::from(object["spec"] != before["spec"]);
+        let (kind, namespace) = kind.split_once('.').unwrap_or((kind, ""));
         object["kind"] = kind.into();
+        if !namespace.is_empty() {
+            object["metadata"]["namespace"] = namespace.into();
+        }
         let metadata = &mut object["metadata"];
         metadata["name"] = name.into();
         metadata["generation"] = generation.into();
@@ -121,6 +159,11 @@ impl Server {
     }
 
     pub fn delete(&mut self, path: &str) {
+        if let Some(namespace) = path.strip_prefix("Namespace/") {
+            let mut inside = Vec::from_iter(self.paths().cloned());
+            inside.retain(|at| at.contains(&format!(".{namespace}/")));
+            inside.iter().for_each(|at| self.delete(at));
+        }
         self.applied.remove(path);
         self.revision += u64::from(self.objects.remove(path).is_some());
     }
@@ -181,6 +224,44 @@ fn path_of(id: &ObjectId) -> String {
 }
 
 impl Run {
+    fn page(&self, query: &Query, from: Option<&str>, size: usize) -> Option<String> {
+        record(|| {
+            let filters = json!([
+                query.namespace,
+                query.labels,
+                query.fields,
+                query.is_cached,
+                from
+            ]);
+            format!("read kubernetes list {} = {filters}", query.kind.name)
+        });
+        let name = |object: &Value| object["metadata"]["name"].as_str().map(str::to_owned);
+        let (kind, namespace) = (query.kind.name, query.namespace.as_deref());
+        let of_kind = |kind: &str| self.model.state().api.of_kind(kind);
+        let mut all = of_kind(&format!("{kind}.{PROBE_NAMESPACE}"));
+        match namespace {
+            Some(PROBE_NAMESPACE) => {}
+            Some(_) => all = of_kind(kind),
+            None => all.extend(of_kind(kind)),
+        }
+        all.sort_by_key(|object| name(object));
+        let mut found = all.iter().filter(|object| {
+            let field = |path: &str| path.split('.').fold(&***object, |at, part| &at[part]);
+            name(object).as_deref() > from
+                && selects(query.labels.as_deref(), |key| {
+                    &object["metadata"]["labels"][key]
+                })
+                && selects(query.fields.as_deref(), field)
+        });
+        let limit = if query.is_cached { usize::MAX } else { size };
+        let page = Vec::from_iter(found.by_ref().take(limit));
+        let next = json!(found.next().and(page.last()).and_then(|at| name(at)));
+        let items = Vec::from_iter(page.iter().map(|at| at.to_string())).join(",");
+        Some(format!(
+            r#"{{"metadata":{{"continue":{next}}},"items":[{items}]}}"#
+        ))
+    }
+
     fn reach_api(&self) -> Result<(), Fault> {
         self.send_request("api")?;
         fail_during(&self.model.state().api.outage)
@@ -197,39 +278,26 @@ impl ApiServer for Run {
     fn get(&self, id: &ObjectId) -> Result<Option<Value>, Fault> {
         record(|| format!("read kubernetes {}", path_of(id)));
         self.reach_api()?;
+        if id.kind.name == "Lease" {
+            return Ok(self.model.state().heartbeat_of(&id.name));
+        }
         let object = self.model.state().api.get(&path_of(id));
         Ok(object.map(Arc::unwrap_or_clone))
     }
 
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault> {
-        record(|| {
-            let filters = json!([
-                query.namespace,
-                query.labels,
-                query.fields,
-                query.is_cached,
-                from
-            ]);
-            format!("read kubernetes list {} = {filters}", query.kind.name)
-        });
         self.reach_api()?;
-        let name = |object: &Value| object["metadata"]["name"].as_str().map(str::to_owned);
-        let all = self.model.state().api.of_kind(query.kind.name);
-        let mut found = all.iter().filter(|object| {
-            let field = |path: &str| path.split('.').fold(&***object, |at, part| &at[part]);
-            name(object).as_deref() > from
-                && selects(query.labels.as_deref(), |key| {
-                    &object["metadata"]["labels"][key]
-                })
-                && selects(query.fields.as_deref(), field)
-        });
-        let limit = if query.is_cached { usize::MAX } else { PAGE };
-        let page = Vec::from_iter(found.by_ref().take(limit));
-        let next = json!(found.next().and(page.last()).and_then(|at| name(at)));
-        let items = Vec::from_iter(page.iter().map(|at| at.to_string())).join(",");
-        Ok(Some(format!(
-            r#"{{"metadata":{{"continue":{next}}},"items":[{items}]}}"#
-        )))
+        Ok(self.page(query, from, PAGE))
+    }
+
+    /// They take the time of one.
+    fn list_side_by_side(&self, queries: &[Query]) -> Result<Vec<Option<String>>, Fault> {
+        self.reach_api()?;
+        Ok(Vec::from_iter(
+            queries
+                .iter()
+                .map(|query| self.page(query, None, usize::MAX)),
+        ))
     }
 
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
@@ -244,6 +312,12 @@ impl ApiServer for Run {
         let mut logs = state.api.logs.iter();
         logs.find(|(start, _)| pod.name.starts_with(*start))
             .map(|(_, log)| log.clone())
+    }
+
+    fn new_token(&self, account: &ObjectId, _: Duration) -> Result<Secret, Fault> {
+        record(|| format!("read kubernetes token of {}", path_of(account)));
+        self.reach_api()?;
+        Ok(Secret::new(self.model.state().api.token_of(&account.name)))
     }
 
     fn try_create(&self, object: &Object) -> Result<(), Fault> {

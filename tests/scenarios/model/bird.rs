@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::Value;
 
 use super::calico::range_of;
+use super::network::Traffic;
 use super::{State, Unit};
 
 #[derive(Clone, Debug)]
@@ -108,7 +109,9 @@ impl State {
                 origin,
                 peer,
                 established: !self.silent_routers.contains(&peer)
-                    && far.is_none_or(|(far, _)| self.runs_bird(*far)),
+                    && far.is_none_or(|(far, _)| {
+                        self.runs_bird(*far) && !self.is_dropped([machine, *far], Traffic::Bgp)
+                    }),
             }
         };
         let peers = topology.peers_of(&self.calico_name(machine));

@@ -92,7 +92,7 @@ impl Server {
         }
     }
 
-    fn blocks_in(&self, range: IpNet) -> Vec<(String, Value)> {
+    pub(super) fn blocks_in(&self, range: IpNet) -> Vec<(String, Value)> {
         let blocks = self.under(BLOCKS);
         let blocks = blocks.filter_map(|at| Some((at.key.clone(), self.json(&at.key)?)));
         let inside = |block: &Value| range_of(&block["cidr"]).is_some_and(|at| range.contains(&at));
@@ -214,15 +214,9 @@ impl State {
         etcd.fill("FelixConfiguration", &format!("node.{name}"), own);
 
         machine.put(NODE_NAME_FILE, name.as_bytes(), 0o644);
-        // The rest is the work of the pod's init container.
-        if pod.workload == super::services::HOST {
-            return;
-        }
-        machine.put("/etc/cni/net.d/10-calico.conflist", b"{}", 0o600);
-        let copy = pod.certificate.as_bytes();
-        machine.put("/etc/cni/net.d/calico-tls/etcd-cert", copy, 0o400);
-        for plugin in ["/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam"] {
-            machine.put(plugin, b"plugin", 0o755);
+        machine.forwards = true;
+        if pod.workload != super::services::HOST {
+            self.install_cni(pod);
         }
     }
 

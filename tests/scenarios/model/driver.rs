@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use calico_charm::charm::{departure, options, watch};
-use calico_charm::condition::Seen;
+use calico_charm::charm::{departure, options, prove, watch};
+use calico_charm::condition::{Reason, Seen};
 use calico_charm::deadline::Deadline;
 use calico_charm::dispatch::dispatch;
 use calico_charm::juju::{Bag, Context, Event, Juju, RelationId, Values};
@@ -79,7 +79,6 @@ impl Model {
     }
 
     /// Takes the next hook that Juju owes a unit as done, without running the charm.
-    #[allow(dead_code, reason = "only the contract tests use it")]
     pub fn skip_next_hook(&self, unit: Unit) -> Option<Hook> {
         self.begin_next_hook(unit)
             .inspect(|hook| self.finish_hook(unit, hook))
@@ -123,7 +122,8 @@ impl Model {
                 || self.run_pending_work()
                 || self.edit().step_cluster()
                 || self.check_health()
-                || self.felix_has_just_changed())
+                || self.felix_has_just_changed()
+                || self.any_is_proving())
             {
                 return;
             }
@@ -145,6 +145,14 @@ impl Model {
         })
     }
 
+    /// A finding takes a while to be confirmed, which is not yet the end either.
+    fn any_is_proving(&self) -> bool {
+        self.free_units().iter().any(|unit| {
+            let status = self.state().juju.agents[unit].status.clone();
+            status.is_some_and(|status| status.message.starts_with(Reason::Proving.headline()))
+        })
+    }
+
     /// Lets Kubernetes come to rest while no hook runs.
     pub fn settle_kubernetes(&self) {
         while self.edit().step_cluster() {}
@@ -154,8 +162,27 @@ impl Model {
     pub fn wait_minutes(&self, minutes: i64) {
         self.settle_kubernetes();
         self.edit().now += SignedDuration::from_mins(minutes);
+        self.free_units()
+            .into_iter()
+            .for_each(|unit| self.gather_evidence(unit));
         self.edit().juju.queue_for_all("update-status");
         self.settle();
+    }
+
+    /// The part of the timer's round that enters no hook.
+    pub fn gather_evidence(&self, unit: Unit) {
+        if self.has_timer(unit)
+            && let Some(mut executor) = self.open(unit)
+        {
+            prove::gather_evidence(&mut executor);
+        }
+    }
+
+    fn has_timer(&self, unit: Unit) -> bool {
+        let timer = format!("calico-charm-calico-{unit}.timer");
+        self.state().machines[&unit]
+            .active_services
+            .contains(&timer)
     }
 
     pub fn alarm_is_set(&self, unit: Unit) -> bool {
@@ -198,17 +225,12 @@ impl Model {
     /// One round of the timer on every unit that has it. Says whether any entered the charm.
     pub fn check_health(&self) -> bool {
         let units = self.free_units().into_iter();
-        let entries = units.filter_map(|unit| {
-            self.check_health_of(unit)
-                .filter(|_| !self.state().machines[&unit].disk_is_full)
-        });
-        entries.count() > 0
+        units.filter_map(|unit| self.check_health_of(unit)).count() > 0
     }
 
     /// One round of a unit's timer. Gives the hook that the timer ran, if it ran one.
     pub fn check_health_of(&self, unit: Unit) -> Option<Outcome> {
-        let timer = format!("calico-charm-calico-{unit}.timer");
-        self.state().machines[&unit].active_services.get(&timer)?;
+        self.has_timer(unit).then_some(())?;
         assert_eq!(self.clear_up(unit), Ok(false), "the unit has not gone");
         let mut outcome = None;
         let enter = || {
@@ -226,7 +248,10 @@ impl Model {
         let start = self.state().journal.len();
         let mut failed = false;
         for unit in self.free_units() {
-            failed |= self.alarm_is_set(unit) && self.hook(unit, "tick").error.is_some();
+            if self.alarm_is_set(unit) {
+                self.gather_evidence(unit);
+                failed |= self.hook(unit, "tick").error.is_some();
+            }
         }
         failed || self.state().journal[start..].iter().any(promises::is_write)
     }

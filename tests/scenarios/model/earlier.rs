@@ -63,6 +63,7 @@ impl Model {
                 let address = state.lease_of(last).unwrap().hosts().nth(1).unwrap();
                 let path = format!("/var/lib/cni/networks/cdk-canal/{address}");
                 state.machine(last).put(path, b"5ca1ab1e", 0o644);
+                state.machine(last).pod_routes.insert(address);
             }
         }
         state.juju.refresh_from_another_charm();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use calico_charm::datastore::{Access, Entry, Epoch, Etcd, Purge, Tree, Write};
+use calico_charm::datastore::{Access, Entry, Epoch, Etcd, Purge, Range, Tree, Write};
 use calico_charm::juju::Bag;
 use calico_charm::remote::Fault;
 use serde_json::Value;
@@ -13,6 +13,7 @@ use super::{State, fail_during, lost_answer};
 
 /// Every client key begins with this.
 pub const KEY_MARK: &str = "etcd-private-key";
+pub const NO_SPACE: &str = "etcdserver: mvcc: database space exceeded";
 
 #[derive(Clone)]
 pub struct Server {
@@ -22,6 +23,8 @@ pub struct Server {
     pub issue: u32,
     pub revoked: BTreeSet<u32>,
     pub outage: Option<Fault>,
+    /// The alarm `NOSPACE` is raised: it still reads and deletes.
+    pub is_full: bool,
     pub revision: i64,
     pub entries: BTreeMap<String, Entry>,
     /// The v2 keyspace, which outlasts its API.
@@ -37,6 +40,7 @@ impl Server {
             issue: 1,
             revoked: BTreeSet::new(),
             outage: None,
+            is_full: false,
             revision: 1,
             entries: BTreeMap::new(),
             v2: Tree::new(),
@@ -154,16 +158,39 @@ impl Etcd for Client {
         })
     }
 
-    fn range(&self, start: &str, end: &str, limit: usize) -> Result<Vec<Entry>, Fault> {
-        record(|| format!("read etcd {start} to {end}, at most {limit}"));
+    fn alarms(&self) -> Result<Vec<String>, Fault> {
+        record(|| "read etcd alarms".into());
+        let index = self.dial()?;
+        let is_full = self.run.model.state().etcds[index].is_full;
+        Ok(Vec::from_iter(is_full.then(|| "NOSPACE".into())))
+    }
+
+    fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault> {
+        record(|| {
+            let one =
+                |Range { start, end, limit }: &Range| format!("{start} to {end}, at most {limit}");
+            format!(
+                "read etcd {}",
+                Vec::from_iter(ranges.iter().map(one)).join("; ")
+            )
+        });
         let index = self.dial()?;
         let state = self.run.model.state();
-        let onwards = state.etcds[index].entries.range(start.to_owned()..);
-        let within = onwards.take_while(|(key, _)| key.as_str() < end);
-        let page = Vec::from_iter(within.take(limit).map(|(_, at)| at.clone()));
-        match page.iter().map(|at| at.value.len()).sum::<usize>() > 4 << 20 {
+        let page = |range: &Range| {
+            let onwards = state.etcds[index].entries.range(range.start.clone()..);
+            let within = onwards.take_while(|(key, _)| **key < range.end);
+            Vec::from_iter(within.take(range.limit).map(|(_, at)| at.clone()))
+        };
+        let pages = Vec::from_iter(ranges.iter().map(page));
+        match pages
+            .iter()
+            .flatten()
+            .map(|at| at.value.len())
+            .sum::<usize>()
+            > 4 << 20
+        {
             true => Err(Fault::TooLarge("message length too large".into())),
-            false => Ok(page),
+            false => Ok(pages),
         }
     }
 
@@ -176,6 +203,9 @@ impl Etcd for Client {
             }
         });
         let index = self.dial()?;
+        if write.value.is_some() && self.run.model.state().etcds[index].is_full {
+            return Err(Fault::Rejected(NO_SPACE.into()));
+        }
         let effect = match write.value {
             Some(_) => Effect::EtcdPut(write.key.clone()),
             None => Effect::EtcdDelete(write.key.clone()),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::Path;
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -195,6 +196,7 @@ impl State {
             daemon.flag("ip-masq") == "true",
         );
         machine.put(SUBNET_FILE, text.as_bytes(), 0o644);
+        machine.lost_routes.clear();
         machine.flanneld.as_mut()?.subnet = Some(subnet);
         Some(())
     }
@@ -237,6 +239,46 @@ impl State {
         machine.flanneld.as_ref().and_then(agrees) == Some(true)
     }
 
+    /// The kernel's routes or neighbours, as flanneld and the CNI plugin leave them.
+    pub(super) fn flannels_table(&self, unit: Unit, path: &Path) -> Option<String> {
+        let machine = &self.machines[&unit];
+        let uses_v2 = machine.flanneld.as_ref()?.uses_v2;
+        let others = || {
+            self.etcds[0]
+                .leases(uses_v2)
+                .into_keys()
+                .filter(|at| Some(*at) != self.lease_of(unit))
+        };
+        let number = |address| match address {
+            IpAddr::V4(address) => u32::from_ne_bytes(address.octets()),
+            IpAddr::V6(_) => panic!("the stand-in lacks IPv6"),
+        };
+        let route = |device, to: IpNet| {
+            format!(
+                "{device} {:08X} 0 0 0 0 0 {:08X}\n",
+                number(to.addr()),
+                number(to.netmask())
+            )
+        };
+        Some(match path.to_str()? {
+            "/proc/net/arp" => others()
+                .map(|at| format!("{} 0x1 0x6 ee * flannel.1\n", at.addr()))
+                .collect(),
+            "/proc/net/route" => {
+                let to_nodes = others().filter(|at| !machine.lost_routes.contains(at));
+                let to_pods = machine
+                    .pod_routes
+                    .iter()
+                    .map(|at| route("cali0", (*at).into()));
+                to_nodes
+                    .map(|at| route("flannel.1", at))
+                    .chain(to_pods)
+                    .collect()
+            }
+            _ => return None,
+        })
+    }
+
     /// Canal's way to a pod's address: all from the CNI file, and nothing from flanneld.
     pub(super) fn network_a_canal_pod(&mut self, unit: Unit) -> Result<IpAddr, &'static str> {
         let machine = &self.machines[&unit];
@@ -264,6 +306,7 @@ impl State {
         let address = address.ok_or("no IP addresses available")?;
         self.machine(unit)
             .put(path(address), b"5ca1ab1e\r\neth0", 0o644);
+        self.machine(unit).pod_routes.insert(address);
         Ok(address)
     }
 }

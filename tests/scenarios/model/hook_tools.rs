@@ -194,7 +194,12 @@ impl Juju for Run {
 
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
         record(|| format!("read juju network-get {endpoint}"));
-        let (tunnel, bound) = self.on_machine(|it| (it.tunnel, it.addresses.clone()));
+        let (tunnel, bound) = self.on_machine(|it| {
+            (
+                it.tunnel,
+                it.known_to_juju.as_ref().unwrap_or(&it.addresses).clone(),
+            )
+        });
         let address = |(interface, at): (&str, ipnet::IpNet)| Address {
             interface: interface.into(),
             ip: at.addr(),

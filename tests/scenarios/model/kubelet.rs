@@ -148,11 +148,18 @@ impl State {
         }
     }
 
+    pub fn felix_is_ready(&self, agent: &Pod) -> bool {
+        !(self.crashes(agent)
+            || names_any(&self.pods.unready_images, agent.image())
+            || self.felix_fails(agent.machine)
+            || self.machines[&agent.machine].listeners.contains_key(&9099))
+    }
+
     /// Pods ride out an outage of etcd for a while, so that the charm cannot lean on their probes.
     pub(super) fn probe(&mut self, pod: &Pod) -> bool {
         match self.etcd_of(pod) {
             _ if names_any(&self.pods.unready_images, pod.image()) => false,
-            Some(_) if pod.is_agent() && self.felix_fails(pod.machine) => false,
+            Some(_) if pod.is_agent() && !self.felix_is_ready(pod) => false,
             Some(_) if pod.is_agent() && !pod.runs_bird() => true,
             Some(_) if pod.is_agent() => {
                 let sessions = self.bgp_sessions(pod.machine);

@@ -2,23 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Bound::{Included, Unbounded};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use calico_charm::host::{Architecture, Command, Failure, Host, Interface, Stat};
+use calico_charm::host::{Answer, Architecture, Command, Failure, Host, Interface, Ping, Stat};
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::effect::{Effect, Run};
+use super::effect::{BETWEEN_HOOKS, Effect, Run};
+use super::network::Traffic;
 use super::recording::record;
 use super::services::{CTR, Services};
-use super::{Unit, api, flannel};
+use super::{Unit, api, cni, flannel};
 
 pub const KUBECONFIG: &str = "/root/.kube/config";
 /// Every machine has this address too, and an agent that has to guess picks it.
 pub const BRIDGE: &str = "172.29.99.1/24";
+/// containerd runs for as long as this is there.
+pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 const KUBELET_UNIT: &str = "/etc/systemd/system/snap.kubelet.daemon.service";
 const CHARM_PROGRAM: &str = "/var/lib/juju/charm/bin/calico-charm";
 
@@ -45,6 +49,8 @@ pub struct Machine {
     pub node_name: String,
     /// What its `cni` endpoint is bound to.
     pub addresses: Vec<IpNet>,
+    /// What Juju still gives for them, after they have changed under its agent.
+    pub known_to_juju: Option<Vec<IpNet>>,
     /// A tunnel device whose address Juju 4 has noticed, and lists before `addresses`.
     pub tunnel: Option<(&'static str, IpNet)>,
     /// Of `eth0`.
@@ -60,6 +66,15 @@ pub struct Machine {
     pub pod_images: BTreeSet<String>,
     pub agent_crashes: bool,
     pub disk_is_full: bool,
+    pub forwards: bool,
+    /// The addresses of its pods under canal.
+    pub pod_routes: BTreeSet<IpAddr>,
+    /// Other nodes' subnets whose routes have been deleted since flanneld started.
+    pub lost_routes: BTreeSet<IpNet>,
+    /// What its firewall drops.
+    pub drops: BTreeSet<Traffic>,
+    /// A program that is not the agent's, by the port that it listens on.
+    pub listeners: BTreeMap<u16, &'static str>,
     pub files: BTreeMap<PathBuf, File>,
     /// The folders that were made empty, each with its time. Others exist through their files.
     pub folders: BTreeMap<PathBuf, Timestamp>,
@@ -78,6 +93,7 @@ impl Machine {
             hostname: name.clone(),
             node_name: name,
             addresses: vec![format!("10.0.0.{}/24", 10 + number).parse().unwrap()],
+            known_to_juju: None,
             tunnel: None,
             mtu: 1500,
             chains: BTreeSet::new(),
@@ -88,6 +104,11 @@ impl Machine {
             pod_images: BTreeSet::new(),
             agent_crashes: false,
             disk_is_full: false,
+            forwards: true,
+            pod_routes: BTreeSet::new(),
+            lost_routes: BTreeSet::new(),
+            drops: BTreeSet::new(),
+            listeners: BTreeMap::new(),
             files: BTreeMap::new(),
             active_services: BTreeSet::new(),
             folders: BTreeMap::new(),
@@ -97,11 +118,18 @@ impl Machine {
             writes: 0,
         };
         machine.put(CHARM_PROGRAM, b"the charm", 0o755);
-        machine.put("/opt/cni/bin/portmap", b"the principal's", 0o755);
+        machine.install_runtime();
         machine.put(KUBELET_UNIT, b"[Service]", 0o644);
         machine.put(CTR, b"containerd's", 0o755);
         machine.write_kubeconfig();
         machine
+    }
+
+    pub fn install_runtime(&mut self) {
+        for plugin in cni::STANDARD_PLUGINS {
+            self.put(format!("/opt/cni/bin/{plugin}"), b"the principal's", 0o755);
+        }
+        self.put(CONTAINERD_SOCKET, b"", 0o660);
     }
 
     pub(super) fn interfaces(&self) -> Vec<Interface> {
@@ -117,6 +145,8 @@ impl Machine {
     fn told_by_kernel(&self, path: &Path) -> Option<String> {
         match path.to_str()? {
             "/sys/class/net/eth0/mtu" => Some(format!("{}\n", self.mtu)),
+            "/proc/sys/net/ipv4/ip_forward" => Some(format!("{}\n", u8::from(self.forwards))),
+            "/proc/4242/environ" => Some("HOME=/root\0".into()),
             "/proc/net/ip_tables_names" => {
                 let legacy = self
                     .chains
@@ -198,9 +228,10 @@ impl Host for Run {
     fn open(&self, path: &Path) -> io::Result<Option<Box<dyn io::Read + '_>>> {
         self.wait_for_disk()?;
         let contents = self.on_machine(|machine| {
-            let by_kernel = machine
-                .told_by_kernel(path)
-                .map(|text| text.as_bytes().into());
+            let by_kernel = machine.told_by_kernel(path);
+            let by_kernel =
+                by_kernel.or_else(|| self.model.state().flannels_table(self.unit, path));
+            let by_kernel = by_kernel.map(|text| text.as_bytes().into());
             by_kernel.or_else(|| Some(machine.file(path)?.contents.clone()))
         });
         Ok(contents.map(|contents| Box::new(io::Cursor::new(contents)) as _))
@@ -248,7 +279,7 @@ impl Host for Run {
                 String::from_utf8_lossy(contents)
             )
         });
-        if self.on_machine(|machine| machine.disk_is_full) {
+        if self.on_machine(|machine| machine.disk_is_full) && !path.starts_with("/run") {
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.perform(Effect::WriteFile(path.display().to_string()), |state| {
@@ -287,6 +318,22 @@ impl Host for Run {
         Ok(lines.take_while(|line| !is_last(line)).collect())
     }
 
+    fn http_get(&self, address: SocketAddr, path: &str) -> io::Result<Vec<u8>> {
+        record(|| format!("read http {address}{path}"));
+        let status = self.model.state().http_status(self.unit, address)?;
+        Ok(format!("HTTP/1.0 {status}\r\n\r\n").into())
+    }
+
+    fn ping(&self, pod: Option<IpAddr>, pings: &[Ping]) -> io::Result<Vec<Answer>> {
+        record(|| format!("read {} pings from {pod:?}", pings.len()));
+        let state = self.model.state();
+        Ok(Vec::from_iter(
+            pings
+                .iter()
+                .map(|ping| state.answer(self.unit, pod.is_some(), ping)),
+        ))
+    }
+
     fn hostname(&self) -> io::Result<String> {
         Ok(self.on_machine(|machine| machine.hostname.clone()))
     }
@@ -307,6 +354,13 @@ impl Host for Run {
         self.model.state().now
     }
 
-    /// Nothing else runs during an action, so there is nothing to wait for.
-    fn sleep(&self, _: Duration) {}
+    /// Only the kubelet's work on a throwaway pod goes on meanwhile.
+    fn sleep(&self, time: Duration) {
+        if self.event == BETWEEN_HOOKS {
+            let mut state = self.model.edit();
+            state.now += time;
+            *self.waited.lock().unwrap() += time;
+            state.run_throwaway_pods();
+        }
+    }
 }

@@ -9,6 +9,7 @@ pub mod api;
 pub mod archives;
 mod bird;
 pub mod calico;
+pub mod cni;
 mod driver;
 pub mod earlier;
 pub mod effect;
@@ -21,6 +22,7 @@ mod log_capture;
 pub mod machine;
 mod merge;
 pub mod migration;
+pub mod network;
 mod programs;
 pub mod recording;
 pub mod schema;
@@ -152,11 +154,10 @@ impl calico_charm::world::Connector for Run {
 
     fn api_server(
         &self,
+        _: &'static str,
         kubeconfig: &calico_charm::secret::Secret,
     ) -> Result<Box<dyn calico_charm::kubernetes::ApiServer>, Fault> {
-        if !kubeconfig.expose().contains(api::TOKEN) {
-            return Err(Fault::Refused("the kubeconfig is not valid YAML".into()));
-        }
+        self.model.state().api.authenticate(kubeconfig.expose())?;
         Ok(Box::new(self.clone()))
     }
 }

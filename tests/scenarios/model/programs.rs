@@ -1,11 +1,14 @@
 //! Stand-ins for the programs on a machine: calicoctl and calico-upgrade, and the way to the rest.
 
+use std::path::Path;
+
 use calico_charm::calico::Release;
 use calico_charm::host::{Command, Failure};
 use serde_json::{Value, json};
 
 use super::effect::{Effect, Run};
 use super::flannel::DEVICE;
+use super::network::Traffic;
 use super::recording::record;
 use super::{State, Unit};
 
@@ -55,6 +58,43 @@ impl Run {
                 |state, unit, command| state.flanneld_version(unit, &command.program)
             }
             Some("iptables-legacy-save" | "iptables-nft-save") => State::iptables_save,
+            Some("iptables-nft") => |state, unit, _| {
+                let drops = state.machines[&unit].drops.contains(&Traffic::Forwarded);
+                Ok(format!(
+                    "-P FORWARD {}\n",
+                    if drops { "DROP" } else { "ACCEPT" }
+                ))
+            },
+            Some("ss") => |state, unit, command| {
+                let port = command
+                    .args
+                    .last()
+                    .and_then(|at| at.rsplit(':').next()?.parse().ok());
+                let holder = state.machines[&unit]
+                    .listeners
+                    .get(&port.unwrap_or_default());
+                Ok(String::from_iter(holder.map(|name| {
+                    format!("LISTEN users:(({name:?},pid=4242,fd=3))\n")
+                })))
+            },
+            Some("sysctl") => |state, unit, command| {
+                assert_eq!(
+                    command.args,
+                    ["net.ipv4.ip_forward=1"],
+                    "the stand-in lacks this"
+                );
+                state.machine(unit).forwards = true;
+                Ok(String::new())
+            },
+            Some("chmod") => |state, unit, command| {
+                let file = state
+                    .machine(unit)
+                    .files
+                    .get_mut(Path::new(&command.args[1]));
+                file.ok_or("No such file or directory")?.mode =
+                    u32::from_str_radix(&command.args[0], 8).unwrap();
+                Ok(String::new())
+            },
             Some("calico") if is_installed => State::plugin_version,
             Some("calicoctl") if is_installed => State::calicoctl,
             Some("calico-upgrade") if is_installed => State::calico_upgrade,
@@ -81,11 +121,14 @@ impl Run {
 
 fn only_reads(command: &Command) -> bool {
     match words(command).as_slice() {
-        [] | ["filter" | "mangle"] => true,
+        [] | ["filter" | "mangle"] | ["FORWARD", _] | ["rule", "show"] | ["list", "tables"] => true,
         ["is-active" | "show", ..]
         | ["images" | "containers", "list", ..]
         | ["tasks", "exec", ..] => true,
-        _ => command.program == "journalctl" || command.program.ends_with("/flanneld"),
+        _ => {
+            ["journalctl", "ss"].contains(&&*command.program)
+                || command.program.ends_with("/flanneld")
+        }
     }
 }
 
@@ -119,6 +162,9 @@ impl State {
     }
 
     fn ip(&mut self, unit: Unit, args: &[&str]) -> Exit {
+        if args == ["rule", "show"] {
+            return Ok("32766: from all lookup main\n".into());
+        }
         let ["link", "delete", .., "flannel.1"] = args else {
             panic!("the stand-in lacks ip {args:?}");
         };

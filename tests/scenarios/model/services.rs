@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::machine::Machine;
+use super::machine::{CONTAINERD_SOCKET, Machine};
 use super::programs::Exit;
 use super::workloads::Pod;
 use super::{State, Unit, flannel};
@@ -71,7 +71,10 @@ impl State {
         let now = args.contains(&"--now");
         let words = Vec::from_iter(args.iter().copied().filter(|arg| !arg.starts_with('-')));
         let machine = self.machine(unit);
-        let is_active = |name: &str| machine.active_services.contains(name);
+        let is_active = |name: &str| match name {
+            "containerd.service" => machine.file(CONTAINERD_SOCKET).is_some(),
+            _ => machine.active_services.contains(name),
+        };
         match words[..] {
             ["daemon-reload"] => machine.reload(),
             ["reset-failed", _] => {}
@@ -83,6 +86,7 @@ impl State {
                     "ActiveState" if !is_active(name) => "inactive",
                     "ActiveState" if has_failed => "activating",
                     "ActiveState" => "active",
+                    "LoadState" => "loaded",
                     "ExecMainStatus" if has_failed => "1",
                     "ExecMainStatus" => "0",
                     _ => panic!("the stand-in lacks {property}"),
@@ -171,6 +175,9 @@ impl State {
 
     pub(super) fn ctr(&mut self, unit: Unit, args: &[&str]) -> Exit {
         let serial = self.pods.made.len() + 1;
+        let container = self.machines[&unit].services.container.as_ref();
+        let felix_is_ready =
+            container.is_some_and(|at| at.env.is_some() && self.felix_is_ready(at));
         let services = &mut self.machine(unit).services;
         let listed = |is_there: bool, name: &str| Ok(format!("{name}\n").repeat(is_there.into()));
         match *args {
@@ -187,6 +194,13 @@ impl State {
                         Err("calico/node is not ready: BIRD is not ready".into())
                     }
                     Some(container) if container.ready => Ok(String::new()),
+                    Some(container)
+                        if container.runs_bird()
+                            && probe[1..] == ["-felix-ready"]
+                            && felix_is_ready =>
+                    {
+                        Ok(String::new())
+                    }
                     Some(_) => Err("calico/node is not ready".into()),
                     None => Err("container \"calico-node\": not found".into()),
                 }
@@ -235,6 +249,7 @@ impl State {
     pub fn reboot(&mut self, unit: Unit) {
         let machine = self.machine(unit);
         machine.remove("/run");
+        machine.put(CONTAINERD_SOCKET, b"", 0o660);
         machine.remove(flannel::DEVICE);
         machine.flanneld = None;
         machine.active_services.clear();

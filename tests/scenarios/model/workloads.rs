@@ -42,6 +42,8 @@ pub struct Pods {
     pub fatal_settings: BTreeMap<String, Value>,
     /// Whether the registry serves only pods that have a pull secret.
     pub needs_pull_secret: bool,
+    /// The machines whose kubelets take no more pods.
+    pub full_nodes: BTreeSet<Unit>,
 }
 
 impl Pod {
@@ -103,6 +105,7 @@ impl State {
         if self.api.outage.is_none() {
             self.report_nodes();
             self.run_pods();
+            self.run_throwaway_pods();
             self.run_controllers();
         }
         crate::promises::check_agents(self);
@@ -250,7 +253,8 @@ impl State {
         let brief = |list: &str| -> Vec<Value> {
             let containers = items(&template["spec"][list]);
             let image = |at: &Value| format!("{mirror}{}", text(&at["image"]));
-            let brief = |at: &Value| json!({"name": at["name"], "image": image(at)});
+            let brief =
+                |at: &Value| json!({"name": at["name"], "image": image(at), "env": at["env"]});
             containers.map(brief).collect()
         };
         let mut object = json!({
@@ -259,8 +263,10 @@ impl State {
                 "nodeName": self.machines[&machine].node_name,
                 "initContainers": brief("initContainers"),
                 "containers": brief("containers"),
+                "hostNetwork": template["spec"]["hostNetwork"],
             },
         });
+        object["metadata"]["namespace"] = "kube-system".into();
         if workload.starts_with("DaemonSet/") {
             object["metadata"]["labels"][REVISION_LABEL] = hash_of(template).into();
         }

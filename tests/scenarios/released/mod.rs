@@ -32,7 +32,8 @@ const NOTES: [&str; 4] = [
 ];
 /// The status may tell of the old registry, which is no longer a default. And Juju never gave units
 /// in its goal state. The stand-in's principals had other names. The agent's flag follows `AGENT_UNIT`.
-const MAY_DIFFER: [&str; 6] = [
+const MAY_DIFFER: [&str; 7] = [
+    "/flags/calico.timer.installed",
     "/flags/calico.agent.started",
     "/epoch/revision",
     "/answers/relations/cni",
@@ -41,8 +42,11 @@ const MAY_DIFFER: [&str; 6] = [
     "/answers/goal",
 ];
 
-/// The fields that reports and peers in etcd may gain.
-const GAINED: [&str; 5] = [
+/// The fields that records and peers in etcd may gain.
+const GAINED: [&str; 8] = [
+    "/trouble",
+    "/since/UnitsWithoutNetwork",
+    "/flannel-address",
     "/has-had-agent",
     "/links/eth0",
     "/networks",
@@ -151,8 +155,9 @@ fn refresh_from_each_release(name: &str, model: &Model) {
     }
     for format in FORMATS {
         let (model, record) = (model.fork(), fs::read(path(format)).unwrap());
-        let before: Stored = serde_json::from_slice(&record).unwrap();
-        before.lay_over(&mut model.edit());
+        let stored: Stored = serde_json::from_slice(&record).unwrap();
+        stored.lay_over(&mut model.edit());
+        let before = Stored::of(&model.state());
         for unit in model.live_units() {
             assert!(model.open(unit).is_some(), "the state files do not open");
         }
@@ -171,7 +176,9 @@ fn refresh_from_each_release(name: &str, model: &Model) {
 fn assert_unchanged(before: &Stored, after: &Stored) {
     let is_controllers = |flag: &str| flag == CONTROLLER_FLAG;
     assert_same(&before.leader_data, &after.leader_data, is_controllers);
-    assert_same(&before.kubernetes, &after.kubernetes, |path| path == BUDGET);
+    assert_same(&before.kubernetes, &after.kubernetes, |path| {
+        path == BUDGET || path.contains("calico-probe")
+    });
     let has_only_gained = |key: &str| {
         let json =
             |stored: &Stored| serde_json::from_str::<Value>(&stored.etcd.get(key)?.text).ok();
@@ -186,9 +193,11 @@ fn assert_unchanged(before: &Stored, after: &Stored) {
     for (unit, files) in &before.files {
         let files_after = &after.files[unit];
         let is_note = |path: &str| NOTES.iter().any(|name| path.ends_with(name));
-        // The alarm moves with the clock.
+        // What the timer keeps in memory moves with the clock, and its period has gained a jitter.
         assert_same(files, files_after, |path| {
-            is_note(path) || path.ends_with("alarm.json") || path == AGENT_UNIT
+            let is_timers =
+                path.starts_with("/run/calico-charm-calico-") || path.ends_with(".timer");
+            is_note(path) || is_timers || path == AGENT_UNIT
         });
         for path in files.keys().filter(|path| is_note(path)) {
             let [mut old, new] = [files, files_after]

@@ -162,6 +162,17 @@ impl Stored {
                     },
                 );
             }
+            machine.install_runtime();
+        }
+        // The record has only placeholders for what Calico's installer writes.
+        for pod in state
+            .pods
+            .running
+            .clone()
+            .values()
+            .filter(|pod| pod.is_agent() && pod.env.is_some())
+        {
+            state.install_cni(pod);
         }
     }
 }

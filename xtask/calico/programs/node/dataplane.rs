@@ -1,27 +1,32 @@
-//! Plain routes to other nodes' pods, in place of BGP and tunnels. They reach only the nodes that
-//! share a link with this one.
+//! Routes to other nodes' pods. Those of a VXLAN pool go through a real tunnel. All others are plain
+//! routes, in place of BGP and IP-in-IP, and reach only the nodes that share a link with this one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use anyhow::Result;
 use duct::cmd;
 use ipnet::IpNet;
 
-use super::has_networking;
+use super::{MTU_FILE, has_networking};
 use crate::etcd::Etcd;
 use crate::ipam::{self, Block};
 use crate::process::{self, output};
 use crate::resources::node::{Family, address};
+use crate::resources::pool::Pool;
 use crate::resources::{NODE, Resource};
 
 /// The routing protocol number of BIRD, which marks the routes as ours.
 const PROTOCOL: &str = "12";
+const DEVICE: &str = "vxlan.calico";
 
+/// The next hop of each range.
 type Table = BTreeMap<IpNet, IpAddr>;
 
 pub struct Routes {
     installed: Table,
+    /// The commands that set the tunnel up as it is.
+    tunnel: Vec<String>,
 }
 
 impl Routes {
@@ -42,21 +47,47 @@ impl Routes {
                 Some((family.parse(words.next()?)?, words.nth(1)?.parse().ok()?))
             }));
         }
-        Ok(Self { installed })
+        let tunnel = Vec::new();
+        Ok(Self { installed, tunnel })
     }
 
     pub fn update(&mut self, etcd: &Etcd, name: &str) -> Result<()> {
         if !has_networking() {
             return Ok(());
         }
-        let wanted = routes(name, &NODE.list(etcd)?, &ipam::blocks(etcd)?);
+        let (nodes, pools) = (NODE.list(etcd)?, Pool::list(etcd)?);
+        let tunnel = tunnel(name, &nodes);
+        let is_new = tunnel != self.tunnel;
+        if is_new {
+            tunnel.iter().for_each(|command| run(command));
+            self.tunnel = tunnel;
+        }
+        let tunnelled = Vec::from_iter(
+            pools
+                .iter()
+                .filter(|pool| pool.uses_vxlan())
+                .map(|pool| pool.cidr),
+        );
+        let wanted = routes(name, &nodes, &ipam::blocks(etcd)?, &tunnelled);
+        let far_ends = BTreeSet::from_iter(nodes.iter().filter_map(vxlan_address));
+        let change = |verb, target, gateway: &IpAddr| {
+            let through = if far_ends.contains(gateway) {
+                format!(" dev {DEVICE} onlink")
+            } else {
+                String::new()
+            };
+            let family = Family::of(*gateway).number();
+            run(&format!(
+                "ip -{family} route {verb} {target} via {gateway} proto {PROTOCOL}{through}"
+            ));
+        };
         for (target, gateway) in &self.installed {
             if !wanted.contains_key(target) {
                 change("del", target, gateway);
             }
         }
         for (target, gateway) in &wanted {
-            if self.installed.get(target) != Some(gateway) {
+            if is_new || self.installed.get(target) != Some(gateway) {
                 change("replace", target, gateway);
             }
         }
@@ -66,20 +97,74 @@ impl Routes {
 }
 
 /// The kernel refuses a gateway that is not on-link. That is worth one line, and no retry.
-fn change(verb: &str, target: &IpNet, gateway: &IpAddr) {
-    let family = Family::of(*gateway).number();
-    let words = format!("-{family} route {verb} {target} via {gateway} proto {PROTOCOL}");
-    if let Err(error) = output(&cmd("ip", words.split(' '))) {
-        eprintln!("ip {words}: {error:#}");
+fn run(command: &str) {
+    let mut words = command.split(' ');
+    if let Err(error) = output(&cmd(words.next().unwrap_or_default(), words)) {
+        eprintln!("{command}: {error:#}");
     }
 }
 
+fn vxlan_address(node: &Resource) -> Option<IpAddr> {
+    node.text("/spec/ipv4VXLANTunnelAddr").parse().ok()
+}
+
+fn mac_of(tunnel_address: IpAddr) -> String {
+    let digest = sha1_smol::Sha1::from(tunnel_address.to_string()).digest();
+    let octets = digest.bytes().map(|octet| format!("{octet:02x}"));
+    format!("66:{}", octets[..5].join(":"))
+}
+
+/// The commands that give this node its tunnel addresses, and the way to every other node's.
+fn tunnel(own_name: &str, nodes: &[Resource]) -> Vec<String> {
+    let (own, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.name() == own_name);
+    let mut commands = Vec::new();
+    for node in own {
+        // The kernel of a lab may lack IP-in-IP.
+        let ipip = Some(node.text("/spec/bgp/ipv4IPIPTunnelAddr")).filter(|text| !text.is_empty());
+        commands.extend(ipip.map(|address| format!("ip address replace {address}/32 dev lo")));
+        let Some(address) = vxlan_address(node) else {
+            continue;
+        };
+        let mtu = process::read(MTU_FILE).unwrap_or("1450".into());
+        commands.extend([
+            format!("ip link add {DEVICE} type vxlan id 4096 dstport 4789 nolearning"),
+            format!(
+                "ip link set {DEVICE} address {} mtu {mtu} up",
+                mac_of(address)
+            ),
+            format!("ip -4 address flush dev {DEVICE}"),
+            format!("ip address add {address}/32 dev {DEVICE}"),
+        ]);
+        for (far, host) in others
+            .iter()
+            .filter_map(|node| vxlan_address(node).zip(self::address(node, Family::V4)))
+        {
+            commands.extend([
+                format!(
+                    "ip neighbour replace {far} lladdr {} dev {DEVICE} nud permanent",
+                    mac_of(far)
+                ),
+                format!(
+                    "bridge fdb replace {} dev {DEVICE} dst {host} self permanent",
+                    mac_of(far)
+                ),
+            ]);
+        }
+    }
+    commands
+}
+
 /// A route for each block of another node, and for each address that one has outside its blocks.
-fn routes(own_name: &str, nodes: &[Resource], blocks: &[Block]) -> Table {
+fn routes(own_name: &str, nodes: &[Resource], blocks: &[Block], tunnelled: &[IpNet]) -> Table {
     let mut table = Table::new();
     let mut add = |target: IpNet, name: &str| {
+        let is_tunnelled =
+            target.addr().is_ipv4() && tunnelled.iter().any(|pool| pool.contains(&target));
         let node = nodes.iter().find(|n| n.name() == name && name != own_name);
-        let gateway = node.and_then(|node| address(node, Family::of(target.addr())));
+        let gateway = node.and_then(|node| match is_tunnelled {
+            true => vxlan_address(node),
+            false => address(node, Family::of(target.addr())),
+        });
         table.extend(gateway.map(|gateway| (target, gateway)));
     };
     for block in blocks {
@@ -113,7 +198,7 @@ mod tests {
             .map(|(cidr, name)| Block::new(cidr.parse().unwrap(), name));
         blocks[0].assign(Owner::new("pod", &[("node", "b")]));
         assert_eq!(
-            format!("{:?}", routes("a", &nodes, &blocks)),
+            format!("{:?}", routes("a", &nodes, &blocks, &[])),
             "{10.1.0.0/32: 10.0.0.2, 10.1.0.64/26: 10.0.0.2}"
         );
     }

@@ -70,8 +70,8 @@ pub fn supervise() -> Result<()> {
         let outcomes = [
             tunnels::reconcile(&etcd, &name),
             mesh.update(&etcd, &name),
-            routes.update(&etcd, &name),
             felix::update_mtu_file(&etcd),
+            routes.update(&etcd, &name),
             renew_token(&mut token_written),
         ];
         for error in outcomes.into_iter().filter_map(Result::err) {

@@ -1,6 +1,10 @@
 //! `plan`: says what a change of options would do, by surveying the handlers with those options.
 
+mod consequences;
+
 use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Secret;
 
 use super::common::{Params, Results, results};
 use crate::calico::{Readiness, ResourceKind};
@@ -9,10 +13,12 @@ use crate::charm::table::{ROLLOUT_STEPS, TABLE};
 use crate::cluster;
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::{self, PodNetwork};
-use crate::features::{node, pools};
+use crate::difference::{self, Dropped};
+use crate::features::{flannel, node, pools};
+use crate::kubernetes::Kind;
 use crate::reactive::{Outcome, survey};
 use crate::words::{join, texts};
-use crate::world::{Executor, Impact, World};
+use crate::world::{Effect, Executor, Impact, World};
 
 pub fn run(executor: &mut Executor, params: &Params) -> Results {
     let changes = config::proposal(params.text("options"));
@@ -22,6 +28,7 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
         return Err(format!("Invalid options: there is no option {unknown:?}").into());
     }
     let mut values = executor.world().option_values()?.clone();
+    let before = executor.world().options::<flannel::Options>().ok().cloned();
     values.extend(changes);
     let world = executor.dry_run(values);
     // With either server away the plan would look shorter than it is.
@@ -54,10 +61,18 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
     effects.extend(node::changes_of(world, &others)?);
 
     let mut lists: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    let at_once = effects
-        .iter()
-        .filter_map(|effect| Some((effect.impact()?, effect.to_string())));
-    for (impact, line) in at_once.chain(later_steps(world, &notes)?) {
+    let mut lines = Vec::new();
+    for effect in &effects {
+        lines.extend(
+            effect
+                .impact()
+                .map(|impact| Seen::Ok((impact, describe(world, effect)?)))
+                .transpose()?,
+        );
+    }
+    let restarts = consequences::restarts(world, &effects, before.as_ref())?;
+    lines.extend(restarts.into_iter().map(|line| (Impact::Restart, line)));
+    for (impact, line) in lines.into_iter().chain(later_steps(world, &notes)?) {
         lists.entry(impact.to_string()).or_default().push(line);
     }
     let counts = lists
@@ -69,7 +84,33 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
     };
     lists.insert("summary".into(), vec![summary]);
     lists.insert("notes".into(), texts(notes));
+    lists.insert("release".into(), texts(consequences::releases(world)?));
+    let interruptions = consequences::interruptions(world, &effects, before.as_ref())?;
+    lists.insert("interruption".into(), interruptions);
     Ok(results(lists))
+}
+
+/// An effect, with the values that it changes.
+fn describe(world: &World, effect: &Effect) -> Seen<String> {
+    let (subject, mut differences) = match effect {
+        Effect::Save(save) if save.resource().exists() => {
+            (format!("change {}", save.resource()), save.differences())
+        }
+        Effect::Apply(object, _) if object.id.kind != Kind::of::<Secret>() => {
+            let live = world.object(&object.id)?;
+            let changes = live.map(|live| difference::between(&live, &object.body, Dropped::Stay));
+            (effect.to_string(), changes.unwrap_or_default())
+        }
+        _ => return Ok(effect.to_string()),
+    };
+    // The charm's digests and labels only follow the rest.
+    differences.retain(|change| !change.path.split('.').any(|part| part == "metadata"));
+    Ok(
+        match join(differences, ", ").replace("spec.template.spec.", "") {
+            values if values.is_empty() => subject,
+            values => format!("{subject}: {values}"),
+        },
+    )
 }
 
 /// What the handlers put off until it is safe.
@@ -85,7 +126,7 @@ fn later_steps(world: &World, notes: &[Condition]) -> Seen<Vec<(Impact, String)>
     if notes.iter().any(|note| note.reason == Reason::MeshStillOn) {
         let global = world.calico_global(ResourceKind::BgpConfiguration)?;
         let when = "once every node has another BGP session";
-        let step = format!("change {global} nodeToNodeMeshEnabled=false {when}");
+        let step = format!("change {global}: nodeToNodeMeshEnabled: true -> false, {when}");
         steps.push((Impact::Change, step));
     }
     Ok(steps)

@@ -1,0 +1,32 @@
+//! What nearly every look at the cluster reads from etcd, in one request.
+
+use super::node::calico_node_name;
+use super::records;
+use crate::calico::{GLOBAL, NODE_PREFIX, ResourceKind, ipam};
+use crate::world::{Until, World};
+
+/// It only saves requests. What it fails to read is read, and fails, where it is needed.
+pub fn read_ahead(world: &World) {
+    let _ = world.cached(Until::HookEnds, |world| {
+        use ResourceKind::*;
+        let node = calico_node_name(world)?;
+        let globals =
+            [ClusterInformation, FelixConfiguration, BgpConfiguration].map(|kind| kind.key(GLOBAL));
+        let own = [
+            Node.key(&node),
+            FelixConfiguration.key(&format!("{NODE_PREFIX}{node}")),
+        ];
+        let keys = records::keys(world.unit())
+            .chain(globals)
+            .chain(own)
+            .chain([ipam::CONFIG.into()]);
+        let own_peers = BgpPeer.key(&format!("{}-", world.unit().slug()));
+        let prefixes = [
+            IpPool.key(""),
+            own_peers,
+            ipam::affinities_of(&node),
+            ipam::RESERVATIONS.into(),
+        ];
+        world.read_ahead(&Vec::from_iter(keys), &prefixes)
+    });
+}
