@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use jiff::SignedDuration;
 
 use super::etcd;
@@ -12,7 +13,7 @@ use super::service::{self, DEVICE, OLD_FILES, PROGRAM, STAMPS, Spec, UNIT};
 use super::subnet::{self, device, flanneld_at, ipv4_addresses_of, subnet_file};
 use super::subnet_file::SUBNET_FILE;
 use crate::condition::{Reason, Seen};
-use crate::host::Command;
+use crate::host::{Command, Interface};
 use crate::metadata::FLANNEL_RESOURCE;
 use crate::world::{Effect, Plan, World, systemd};
 
@@ -94,6 +95,7 @@ pub fn run(world: &World) -> Seen<Plan> {
     let plan = Plan::for_inputs(&(&unit, range))
         .repair(UNIT.install(world, &unit)?)
         .repair(world.removals(OLD_FILES)?)
+        .repair(drop_old_addresses(world)?)
         .note(refusal);
     let load = UNIT.reload_and(&["reenable"]);
 
@@ -122,6 +124,26 @@ pub fn run(world: &World) -> Seen<Plan> {
 fn drop_masquerading() -> Effect {
     let flush = ["--wait", "--table", "nat", "--flush", "FLANNEL-POSTRTG"];
     Effect::Run(Command::new("iptables", flush)).optional()
+}
+
+/// flanneld leaves the device's address in an earlier network. The machine would go on sending from
+/// that, and other nodes' pods could not answer.
+fn drop_old_addresses(world: &World) -> Seen<Vec<Effect>> {
+    let Some(network) = subnet_file(world)?.map(|file| IpNet::from(file.network)) else {
+        return Ok(Vec::new());
+    };
+    let mut old = world.interfaces()?;
+    old.retain(|own| own.name == DEVICE && own.address.addr().is_ipv4());
+    // The kernel drops a device's routes with its last address.
+    let has_new = old
+        .extract_if(.., |own| network.contains(&own.address.addr()))
+        .count()
+        > 0;
+    let delete = |own: &Interface| {
+        let args = ["address", "delete", &own.address.to_string(), "dev", DEVICE];
+        Effect::Run(Command::new("ip", args))
+    };
+    Ok(old.iter().filter(|_| has_new).map(delete).collect())
 }
 
 /// The interface of the `iface` option or else of the binding, if it can carry the traffic.

@@ -319,10 +319,19 @@ pub(super) fn from_pod(world: &World, pod: &Pod, paths: &[Path]) -> Seen<Option<
         }
         let nodes = name_some(paths.iter().map(|path| &path.node));
         let what = format!("this machine reaches {nodes}, but a new pod on it does not");
-        return Ok(Some(match has_any(world, &["globalnetworkpolicies/", "hostendpoints/"])? {
-            true => Reason::PathInDoubt.with(format!("{what}, which may be a global policy's doing")),
-            false => Reason::NodesUnreachable.with(format!("{what}; look for a firewall on forwarded packets in both iptables backends and nftables, at ip rule, and at the agent's log")),
-        }));
+        if has_any(world, &["globalnetworkpolicies/", "hostendpoints/"])? {
+            let doubt = format!("{what}, which may be a global policy's doing");
+            return Ok(Some(Reason::PathInDoubt.with(doubt)));
+        }
+        // A machine's own address answers its machine whether or not pods' addresses are routed.
+        let is_direct = |path: &&Path| path.answered.is_some_and(|ping| ping.to == path.address);
+        let first = match paths.iter().all(is_direct) {
+            true => "see that the network carries the pods' addresses, and ",
+            false => "",
+        };
+        return Ok(Some(Reason::NodesUnreachable.with(format!(
+            "{what}; {first}look for a firewall on forwarded packets in both iptables backends and nftables, at ip rule, and at the agent's log"
+        ))));
     }
     Ok(None)
 }

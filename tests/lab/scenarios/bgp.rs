@@ -9,7 +9,7 @@ use xtask::lab::{APPLICATION, Config, Lab, MachineSpec, Workload};
 
 use crate::support::silence::assert_silent;
 use crate::support::workloads::{self, AGENT, PodHistory};
-use crate::support::{calico, configure, deployed, juju, steps};
+use crate::support::{calico, configure, converge, juju, steps};
 
 const RACK_ROUTERS: &str = "
 10.99.0.0/24:
@@ -31,7 +31,14 @@ fn racks_peer_with_their_routers() -> Result<()> {
         ..Config::default()
     };
     let options = [("vxlan", "Never"), ("subnet-bgp-peers", RACK_ROUTERS)];
-    let lab = deployed(config, &options)?;
+    let lab = Lab::start(config)?;
+    lab.deploy()?;
+    lab.juju().set_leader(&lab.unit(0)?)?;
+    lab.juju().set_config(APPLICATION, &options)?;
+    lab.wait_until("the router has a route to each node's block", || {
+        Ok(teach_the_router(&lab)? == lab.machines().len())
+    })?;
+    converge(&lab)?;
     steps!(
         &lab,
         [
@@ -44,6 +51,20 @@ fn racks_peer_with_their_routers() -> Result<()> {
         ]
     );
     Ok(())
+}
+
+/// Gives it the routes that BGP would, and returns how many. A unit's first proof claims its block.
+fn teach_the_router(lab: &Lab) -> Result<usize> {
+    let mut count = 0;
+    for machine in lab.machines() {
+        let claims = format!("/calico/ipam/v2/host/{}/ipv4/block/", machine.hostname());
+        for key in lab.etcd().list(&claims)?.keys() {
+            let block = key[claims.len()..].replace('-', "/");
+            lab.route(block.parse()?, machine)?;
+            count += 1;
+        }
+    }
+    Ok(count)
 }
 
 fn each_node_has_its_racks_address_and_router(lab: &Lab) -> Result<()> {

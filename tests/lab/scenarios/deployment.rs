@@ -65,6 +65,10 @@ fn only_the_leader_writes_what_is_shared(lab: &Lab) -> Result<()> {
             (&*follower, "nodes", WORKER_NODE)
         );
     }
+    let proofs = workloads::proofs(&mark)?;
+    for unit in [leader, follower] {
+        assert!(proofs.iter().any(|it| workloads::unit_of(it) == unit));
+    }
     assert!(juju::leader_data(lab)?.contains_key(CONTROLLER_DEPLOYED));
     Ok(())
 }
@@ -100,10 +104,10 @@ fn settled_hooks_write_nothing(lab: &Lab) -> Result<()> {
 
 fn settled_hooks_call_few_tools(lab: &Lab) -> Result<()> {
     for unit in lab.juju().units(lab.application()) {
-        for hook in ["hooks/update-status", "hooks/config-changed"] {
+        for (hook, most) in [("hooks/update-status", 8), ("hooks/config-changed", 20)] {
             let calls = lab.juju().exec(&unit, hook)?.calls;
             assert!(
-                (1..=20).contains(&calls.len()),
+                (1..=most).contains(&calls.len()),
                 "{hook} on {unit}: {calls:#?}"
             );
         }

@@ -21,6 +21,7 @@ mod migration;
 mod monitoring;
 mod outages;
 mod pod_range;
+mod proof;
 mod releases;
 mod rollout;
 mod stuck_upgrade;

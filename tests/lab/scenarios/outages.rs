@@ -52,7 +52,7 @@ fn a_lock_with_no_record_stays_until_the_action_is_run(lab: &Lab) -> Result<()> 
     juju::run(lab, LEADER, UNLOCK, Value::Null)?;
     assert_eq!(lab.etcd().datastore_ready()?, Some(true));
     juju::update_status(lab)?;
-    juju::assert_all(lab, Workload::Active, &[])
+    converge(lab)
 }
 
 fn the_action_needs_force_while_the_agents_are_down(lab: &Lab) -> Result<()> {

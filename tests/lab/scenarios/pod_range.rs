@@ -99,8 +99,12 @@ fn move_range(lab: &Lab, old: (&str, &str), new: (&str, &str)) -> Result<()> {
     set_range(lab, new.0)?;
     juju::repeat_hooks(lab)?;
     assert_disabled(lab, old.0)?;
+    lab.wait_until_all(Workload::Active)?;
     let message = juju::leader_message(lab)?;
-    assert!(message.contains("1 pod"), "{message}");
+    assert!(
+        message.contains("1 pod") && message.contains(old.1),
+        "{message}"
+    );
     for machine in [CONTROL_PLANE, WORKER] {
         assert_eq!(juju::cni_data(lab, machine)?["cidr"], new.0);
     }

@@ -16,6 +16,8 @@ const SCENARIOS: &str = "lab-tests";
 const SIMULATION: &str = "simulation";
 /// In the name of each test that needs real programs, or archives of earlier charms.
 const CONFORMANCE: &str = "conformance";
+/// In the name of each test that runs only when it is asked for by that name.
+const SOAK: &str = "soak";
 
 /// Each charm's archive, with the environment variable that names it.
 type Archives = Vec<(String, &'static Path)>;
@@ -29,6 +31,9 @@ pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
     if let Some(filter) = filter {
         let mut chosen = scenarios(&side_by_side(pack, get_components)?);
         chosen.args([filter, "--include-ignored"]);
+        if !filter.contains(SOAK) {
+            chosen.args(["--skip", SOAK]);
+        }
         if has_real_programs || has_real_juju {
             return chosen.show();
         }
@@ -49,7 +54,7 @@ pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
 
     let mut in_the_lab = scenarios(&archives);
     if with_variants {
-        in_the_lab.args(["--include-ignored", "--skip", CONFORMANCE]);
+        in_the_lab.args(["--include-ignored", "--skip", CONFORMANCE, "--skip", SOAK]);
     }
     // Some of these need faults and releases that only the stand-ins can play.
     in_the_lab.env_remove(REAL_DIR_VARIABLE);

@@ -2,11 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+/// Of the charm's throwaway pods. Every request about it is logged, whoever makes it.
+pub const PROBE_NAMESPACE: &str = "calico-probe";
 
 /// A place in the audit log.
 pub struct AuditMark {
@@ -22,6 +26,8 @@ pub struct AuditEvent {
     #[serde(default)]
     pub user_agent: String,
     pub user: AuditUser,
+    #[serde(default, rename = "sourceIPs")]
+    pub sources: Vec<IpAddr>,
     #[serde(rename = "requestURI")]
     pub uri: String,
     #[serde(default, rename = "objectRef")]
@@ -94,6 +100,7 @@ pub(super) fn policy(control_plane_user: &str) -> Value {
         "kind": "Policy",
         "omitStages": ["RequestReceived", "ResponseStarted"],
         "rules": [
+            {"level": "Metadata", "namespaces": [PROBE_NAMESPACE]},
             {"level": "None", "users": ["system:apiserver", control_plane_user]},
             {"level": "None", "userGroups": ["system:nodes"]},
             {"level": "Metadata"},

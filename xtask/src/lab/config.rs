@@ -19,6 +19,8 @@ pub struct Config {
     pub etcd_units: usize,
     /// How long a silent kubelet's node stays Ready. Below 15 s, healthy nodes flap.
     pub node_grace: Duration,
+    /// For [`super::Etcd::clients`]. It slows etcd down.
+    pub logs_etcd_requests: bool,
 }
 
 impl Default for Config {
@@ -30,6 +32,7 @@ impl Default for Config {
             machines: vec![MachineSpec::control_plane(), MachineSpec::worker()],
             etcd_units: 1,
             node_grace: Duration::from_secs(50),
+            logs_etcd_requests: false,
         }
     }
 }

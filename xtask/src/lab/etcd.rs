@@ -1,6 +1,8 @@
 //! The lab's etcd, set up as Charmed etcd is, and Calico's ready flag in it.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::Arc;
 
@@ -38,7 +40,7 @@ struct KeyValue {
 }
 
 impl Etcd {
-    pub(super) fn start(sandbox: &Arc<Sandbox>) -> Result<Self> {
+    pub(super) fn start(sandbox: &Arc<Sandbox>, logs_requests: bool) -> Result<Self> {
         let tls = json!({
             "cert-file": "server.crt",
             "key-file": "server.key",
@@ -55,6 +57,8 @@ impl Etcd {
             "listen-client-urls": "https://0.0.0.0:2379",
             "advertise-client-urls": LOCAL_URL,
             "client-transport-security": tls,
+            "logger": "zap",
+            "log-level": if logs_requests { "debug" } else { "info" },
         });
         sandbox.write("etcd.yaml", config.to_string())?;
         let program = Components::get()?.etcd.program("etcd")?;
@@ -150,6 +154,51 @@ impl Etcd {
 
     pub fn unlock_datastore(&self) -> Result<()> {
         self.set_datastore_ready(true)
+    }
+
+    /// Where each request so far came from, watches aside. See [`super::Config::logs_etcd_requests`].
+    pub fn clients(&self) -> Result<Vec<SocketAddr>> {
+        let client = |line: &str| {
+            let entry: Value = serde_json::from_str(line).ok()?;
+            let remote = entry["remote"].as_str();
+            remote
+                .filter(|_| entry["msg"] == "request stats")?
+                .parse()
+                .ok()
+        };
+        let log = fs::read_to_string(self.sandbox.path("etcd.log"))?;
+        Ok(log.lines().filter_map(client).collect())
+    }
+
+    /// Raises the alarm of a full database. `etcdctl` can only disarm it, so this is gRPC by hand.
+    pub fn raise_nospace(&self) -> Result<()> {
+        // The frame's header, then `action: ACTIVATE` and `alarm: NOSPACE`.
+        let request = [0, 0, 0, 0, 4, 0x08, 1, 0x18, 1];
+        let mut curl = self.sandbox.command("curl");
+        curl.args([
+            "--silent",
+            "--http2",
+            "--noproxy",
+            "*",
+            "--output",
+            "/dev/null",
+        ]);
+        curl.args([
+            "--cacert",
+            "ca.crt",
+            "--cert",
+            "client.crt",
+            "--key",
+            "client.key",
+        ]);
+        curl.args([
+            "--header",
+            "content-type: application/grpc",
+            "--data-binary",
+            "@-",
+        ]);
+        curl.arg(format!("{LOCAL_URL}/etcdserverpb.Maintenance/Alarm"));
+        curl.feed(&request).map(drop)
     }
 
     /// Stops the process, so that clients connect and then hang.

@@ -1,5 +1,6 @@
 //! Container images and resource tarballs, made from files because the lab has no registry.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -34,7 +35,8 @@ pub(super) fn write_image(sandbox: &Sandbox, name: &str, image: &Image) -> Resul
     let layer = sandbox.path(format!("{file_name}.layer"));
     let mut entries = Builder::new(File::create(&layer)?);
     let is_replaced = |base: &Entry| image.entries.iter().any(|own| own.path == base.path);
-    let base = busybox_entries()?;
+    let mut base = busybox_entries()?;
+    base.extend(third_party_programs(image)?);
     let base = base.iter().filter(|entry| !is_replaced(entry));
     append_directory(&mut entries, "tmp", 0o1777)?;
     for entry in base {
@@ -101,6 +103,35 @@ fn busybox_entries() -> Result<Vec<Entry>> {
     let links = applets.lines().filter(|name| *name != "busybox").map(link);
     let program = file("bin/busybox", 0o755, fs::read(busybox)?);
     Ok(links.chain([program]).collect())
+}
+
+/// What Calico's images have of others' programs, and its stand-ins need too.
+fn third_party_programs(image: &Image) -> Result<Vec<Entry>> {
+    let copy = |to: &str, from: &Path| Ok(file(to, 0o755, fs::read(from)?));
+    let has_ip = image
+        .entries
+        .iter()
+        .any(|entry| entry.path.ends_with("/ip"));
+    match image.repository {
+        "calico/cni" => {
+            let portmap = Components::get()?.usr.join("lib/cni/portmap");
+            Ok(vec![copy("opt/cni/bin/portmap", &portmap)?])
+        }
+        // Busybox cannot make a VXLAN device.
+        "calico/node" if !has_ip => {
+            let (ip, bridge) = (which::which("ip")?, which::which("bridge")?);
+            let linked = Command::new("ldd").args([&ip, &bridge]).read()?;
+            let words = BTreeSet::from_iter(linked.split_whitespace());
+            let libraries = words
+                .iter()
+                .filter(|word| word.starts_with('/') && !word.ends_with(':'));
+            let libraries = libraries.map(|path| copy(&path[1..], path.as_ref()));
+            libraries
+                .chain([copy("sbin/ip", &ip), copy("sbin/bridge", &bridge)])
+                .collect()
+        }
+        _ => Ok(Vec::new()),
+    }
 }
 
 fn file(path: &str, mode: u32, bytes: Vec<u8>) -> Entry {

@@ -36,11 +36,12 @@ use std::{fs, thread};
 use anyhow::Result;
 use calico_standin::Programs;
 pub use calico_standin::{AGENT_IS_HELD, Content, Entry, Image, START_DIES_AFTER};
+use ipnet::Ipv4Net;
 pub use juju_standin::{Version, Workload};
 
 pub use crate::Charm;
 use crate::components::Components;
-pub use audit::{AuditEvent, AuditMark, AuditObject, AuditResponse, AuditUser};
+pub use audit::{AuditEvent, AuditMark, AuditObject, AuditResponse, AuditUser, PROBE_NAMESPACE};
 pub use bundle::{APPLICATION, ETCD_APPLICATION};
 pub use config::{Config, JujuChoice, MachineSpec, Role};
 pub use etcd::Etcd;
@@ -94,7 +95,7 @@ impl Lab {
         let mut lab = Self {
             charm: config.charm,
             application: config.application.unwrap_or(config.charm.name()),
-            etcd: Etcd::start(&sandbox)?,
+            etcd: Etcd::start(&sandbox, config.logs_etcd_requests)?,
             kubernetes: Kubernetes::launch(&sandbox)?,
             juju: Juju::start(&sandbox, config.juju)?,
             machines: Vec::new(),
@@ -173,6 +174,15 @@ impl Lab {
         self.machines.push(Arc::new(machine));
         self.add_principal_unit()?;
         Ok(number)
+    }
+
+    /// Has the lab's router send a range to a machine.
+    pub fn route(&self, range: Ipv4Net, to: &Machine) -> Result<()> {
+        network::ip(
+            &self.sandbox,
+            &[],
+            &format!("route replace {range} via {}\n", to.address()),
+        )
     }
 
     /// Cuts a machine's power between two hooks, and returns when systemd is up again.

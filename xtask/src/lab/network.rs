@@ -102,7 +102,7 @@ fn mac_address(address: Ipv4Addr) -> String {
     format!("02:00:{}", octets.join(":"))
 }
 
-fn ip(sandbox: &Sandbox, options: &[&str], batch: &str) -> Result<()> {
+pub(super) fn ip(sandbox: &Sandbox, options: &[&str], batch: &str) -> Result<()> {
     let mut ip = sandbox.command("ip");
     ip.args(options).args(["-batch", "-"]);
     ip.feed(batch.as_bytes()).map(drop)

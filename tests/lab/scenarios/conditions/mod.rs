@@ -11,6 +11,7 @@ use juju_standin::{RunKind, Status};
 use serde_json::{Value, json};
 use xtask::lab::{APPLICATION, BUSYBOX_IMAGE, Config, Lab, Machine, Workload};
 
+use crate::support::juju::timer_service;
 use crate::support::workloads::{self, AGENT};
 use crate::support::{CONTROL_PLANE, WORKER, configure, converge, deployed, juju, steps};
 
@@ -33,13 +34,6 @@ fn the_status_names_the_cause_with_no_hook_fired() -> Result<()> {
         ]
     );
     Ok(())
-}
-
-fn timer_service(lab: &Lab, machine: usize) -> Result<String> {
-    Ok(format!(
-        "calico-charm-{}.service",
-        lab.unit(machine)?.replace('/', "-")
-    ))
 }
 
 /// Starts the timer's service now, which spares up to half a minute.
@@ -126,7 +120,6 @@ fn a_missing_plugin_is_named_and_blocks_after_the_grace_period(lab: &Lab) -> Res
 
     let words = [
         "get no network",
-        "default/web",
         r#"failed to find plugin "loopback""#,
         "since",
     ];

@@ -1,40 +1,29 @@
 //! Canal with no stand-in: flanneld carries the traffic, and Felix, as a service, polices it.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
-use calico_standin::RealDir;
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::json;
-use xtask::command::Run;
-use xtask::lab::{CALICO_RELEASE, Charm, Config, Lab, Machine, MachineSpec};
+use xtask::lab::{CALICO_RELEASE, Charm, Config, Lab, MachineSpec};
 
 use super::traffic::{
     self, a_network_policy_stops_all_but_those_it_names, pods_reach_what_has_no_route_to_them,
 };
-use super::{CALICO, NO_USAGE_REPORTS, calicoctl, cases, node_image_name, require};
+use super::{NO_USAGE_REPORTS, calicoctl, cases, deployed_for_real};
 use crate::support::flannel::{self, CONFIG_KEY, DEVICE};
 use crate::support::silence::assert_silent;
-use crate::support::{CONTROL_PLANE, WORKER, configure, converge, juju, steps};
+use crate::support::{CONTROL_PLANE, WORKER, converge, juju, steps};
 
 #[test]
 #[ignore = "needs CALICO_BIN_DIR"]
 fn pods_talk_until_a_policy_stops_them() -> Result<()> {
-    let real = require(&[&CALICO[..], &["flanneld"]].concat())?;
-    let lab = Lab::start(Config {
+    let config = Config {
         machines: vec![
             MachineSpec::control_plane(),
             MachineSpec::worker().on_subnet(1),
         ],
         ..Config::for_charm(Charm::Canal)
-    })?;
-    lab.load_calico_for_services(xtask::lab::IMAGE_REGISTRY, CALICO_RELEASE)?;
-    lab.load_host_image(&node_image_name(), &real.node_image()?)?;
-    lab.machines().try_for_each(|it| lend_iptables(it, &real))?;
-    lab.deploy()?;
-    lab.attach(&lab.calico_resource(CALICO_RELEASE)?)?;
-    lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
-    configure(&lab, &[("release", CALICO_RELEASE), NO_USAGE_REPORTS])?;
+    };
+    let lab = deployed_for_real(config, &[])?;
     steps!(
         &lab,
         [
@@ -46,22 +35,6 @@ fn pods_talk_until_a_policy_stops_them() -> Result<()> {
             flanneld_and_calicoctl_take_every_accepted_case,
         ]
     );
-    Ok(())
-}
-
-/// Machines have none, and flanneld needs it to masquerade.
-fn lend_iptables(machine: &Machine, real: &RealDir) -> Result<()> {
-    let mut copy = Command::new("cp");
-    let root = juju_standin::Machine::root(machine).join("opt/node-root");
-    copy.arg("-a").arg(real.require("node-root")?).arg(root);
-    copy.read()?;
-    for suffix in ["", "-restore", "-save"] {
-        let path = format!("/usr/local/sbin/iptables{suffix}");
-        let program = format!("/usr/sbin/iptables-nft{suffix}");
-        let script = format!("#!/bin/sh\nexec chroot /opt/node-root {program} \"$@\"\n");
-        machine.write_file(&path, script)?;
-        machine.exec(&format!("chmod +x {path}"))?;
-    }
     Ok(())
 }
 

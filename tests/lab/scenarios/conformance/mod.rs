@@ -9,13 +9,16 @@ mod earlier_charms;
 mod manual;
 mod migration;
 mod options;
+mod proof;
 mod refusals;
 mod stand_ins;
 mod traffic;
 
 use anyhow::{Context, Result};
 use calico_standin::{REAL_DIR_VARIABLE, RealDir};
-use xtask::lab::{CALICO_RELEASE, IMAGE_REGISTRY};
+use xtask::lab::{CALICO_RELEASE, Charm, Config, IMAGE_REGISTRY, Lab};
+
+use crate::support::{CONTROL_PLANE, configure};
 
 /// What Calico's three images and its resource are made of.
 const CALICO: [&str; 8] = [
@@ -45,4 +48,28 @@ fn require(names: &[&str]) -> Result<RealDir> {
 /// An image loaded under this name takes the place of the stand-in's.
 fn node_image_name() -> String {
     format!("{IMAGE_REGISTRY}/calico/node:{CALICO_RELEASE}")
+}
+
+/// As `support::deployed`, with no stand-in for any of Calico's or Flannel's programs.
+pub fn deployed_for_real(config: Config, options: &[(&str, &str)]) -> Result<Lab> {
+    let real = require(&CALICO)?;
+    let lab = Lab::start(config)?;
+    let mut options = [options, &[NO_USAGE_REPORTS]].concat();
+    match lab.charm() {
+        Charm::Calico => {
+            lab.load_image(&node_image_name(), &real.node_image()?)?;
+            lab.deploy()?;
+        }
+        Charm::Canal => {
+            real.require("flanneld")?;
+            lab.load_calico_for_services(IMAGE_REGISTRY, CALICO_RELEASE)?;
+            lab.load_host_image(&node_image_name(), &real.node_image()?)?;
+            lab.deploy()?;
+            lab.attach(&lab.calico_resource(CALICO_RELEASE)?)?;
+            options.push(("release", CALICO_RELEASE));
+        }
+    }
+    lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
+    configure(&lab, &options)?;
+    Ok(lab)
 }

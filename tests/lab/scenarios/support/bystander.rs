@@ -33,7 +33,7 @@ impl Bystander {
         self.assert_reachable(lab)
     }
 
-    /// From the other machines, if Flannel carries the traffic. Calico's stand-in has no tunnels.
+    /// From the other machines, if Flannel carries the traffic.
     pub fn assert_reachable(&self, lab: &Lab) -> Result<()> {
         let others = (0..lab.machines().len()).filter(|at| *at != self.machine);
         let mut others = others.filter(|_| lab.charm() == Charm::Canal);

@@ -35,6 +35,11 @@ pub fn repeat_hooks(lab: &Lab) -> Result<()> {
     update_status(lab)
 }
 
+pub fn timer_service(lab: &Lab, machine: usize) -> Result<String> {
+    let unit = lab.unit(machine)?.replace('/', "-");
+    Ok(format!("calico-charm-{unit}.service"))
+}
+
 pub fn assert_no_hook_failed(lab: &Lab) {
     for run in lab.juju().runs() {
         let failure = run.failure.filter(|_| run.kind != RunKind::Action);

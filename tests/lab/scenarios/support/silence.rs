@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use xtask::lab::Lab;
 
+use super::juju;
 use super::workloads::{self, PodHistory};
 
 /// Any write changes a file's inode or its time of change. The timer's units are left out, since
@@ -16,6 +17,7 @@ const LIST_FILES: &str = "find /etc /opt /usr/local/bin -type f ! -path '/etc/sy
 /// machine's configuration, and no pod restarted.
 pub fn assert_silent(lab: &Lab, action: impl FnOnce() -> Result<()>) -> Result<()> {
     lab.wait_for_node_labels()?;
+    finish_proofs(lab)?;
     let mark = lab.kubernetes().audit_mark()?;
     let earlier_runs = lab.juju().runs().len();
     let before = (revisions(lab)?, files(lab)?, PodHistory::read(lab)?);
@@ -29,12 +31,21 @@ pub fn assert_silent(lab: &Lab, action: impl FnOnce() -> Result<()>) -> Result<(
         let writer = tools.find(|tool| ["leader-set", "relation-set", "state-set"].contains(tool));
         assert_eq!(writer, None, "in {} on {}", run.name, run.unit);
     }
-    let writes = workloads::writes(&mark)?;
+    let writes = [workloads::writes(&mark)?, workloads::proofs(&mark)?].concat();
     assert!(writes.is_empty(), "written to Kubernetes: {writes:#?}");
     assert_eq!(revisions(lab)?, before.0, "written to etcd");
     assert_eq!(files(lab)?, before.1, "written to a machine");
     assert_eq!(PodHistory::read(lab)?, before.2);
     Ok(())
+}
+
+/// Runs each unit's timer, twice since the first run may have begun before the last change.
+fn finish_proofs(lab: &Lab) -> Result<()> {
+    for (machine, at) in lab.machines().enumerate() {
+        let start = format!("systemctl start {}", juju::timer_service(lab, machine)?);
+        at.exec(&format!("{start}; {start}"))?;
+    }
+    lab.juju().settle().map(drop)
 }
 
 fn revisions(lab: &Lab) -> Result<BTreeMap<String, u64>> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde_json::Value;
-use xtask::lab::{AuditEvent, AuditMark, Charm, Lab};
+use xtask::lab::{AuditEvent, AuditMark, Charm, Lab, PROBE_NAMESPACE};
 
 pub const AGENT: &str = "daemonset/calico-node";
 pub const CONTROLLER: &str = "deployment/calico-kube-controllers";
@@ -108,9 +108,22 @@ impl PodHistory {
     }
 }
 
-/// The charm's writes since the mark, by any unit.
+/// The charm's writes since the mark, by any unit, but for those of its throwaway pods.
 pub fn writes(mark: &AuditMark) -> Result<Vec<AuditEvent>> {
-    mark.writes_by(USER_AGENT)
+    let mut writes = mark.writes_by(USER_AGENT)?;
+    writes.retain(|write| !is_of_throwaway_pod(write));
+    Ok(writes)
+}
+
+/// One write for each throwaway pod that was made since the mark.
+pub fn proofs(mark: &AuditMark) -> Result<Vec<AuditEvent>> {
+    let mut writes = mark.writes_by(USER_AGENT)?;
+    writes.retain(|write| is_of_throwaway_pod(write) && write.verb != "delete");
+    Ok(writes)
+}
+
+fn is_of_throwaway_pod(event: &AuditEvent) -> bool {
+    event.object.namespace == PROBE_NAMESPACE && event.object.resource == "pods"
 }
 
 /// The units that wrote to `daemonsets` or `deployments` since the mark, once for each write.

@@ -7,19 +7,28 @@ use serde_json::{Value, json};
 use xtask::command::Run;
 use xtask::lab::Lab;
 
-use super::{FOLLOWER, meter};
+use super::{FOLLOWER, LEADER, meter};
 
 /// Its second half has a block for each of 8,192 nodes.
 pub const POD_RANGE: &str = "10.128.0.0/12";
 pub const DAEMON_SET: [&str; 2] = ["--namespace=kube-system", "daemonset/calico-node"];
 
 pub const BLOCKS: &str = "/calico/ipam/v2/assignment/ipv4/block/";
+const CLAIMS: &str = "/calico/ipam/v2/host";
 const CALICO_NODES: &str = "/calico/resources/v3/projectcalico.org/nodes";
+/// The addresses of the copies, and of their pods.
+const COPIES: [&str; 2] = ["172.16.0.0/16", "10.136.0.0/13"];
 const PODS_ON_A_NODE: u32 = 30;
 
 /// Stops all that would react to the copies, or compete for the processor. Every status stays.
 pub fn hold_still(lab: &Lab) -> Result<()> {
     lab.kubernetes().freeze_controllers()?;
+    // The leader's machine answers the probes of the copies, and its own.
+    let (answering, asking) = (lab.machine(LEADER), lab.machine(FOLLOWER));
+    for range in COPIES {
+        answering.exec(&format!("ip route add local {range} dev lo"))?;
+        asking.exec(&format!("ip route add {range} via {}", answering.address()))?;
+    }
     lab.machines().try_for_each(|machine| {
         machine.stop_kubelet()?;
         let tasks = "ctr --namespace k8s.io tasks";
@@ -66,7 +75,7 @@ pub fn grow(lab: &Lab, nodes: u16) -> Result<()> {
     ];
     let original = String::from_iter(originals.map(|(key, value)| format!("{key} {value}\n")));
 
-    let mut lines = String::new();
+    let (mut lines, taken) = (String::new(), lab.etcd().revisions(BLOCKS)?);
     for index in lab.etcd().revisions(CALICO_NODES)?.len() as u32..nodes.into() {
         let (node, extra) = (
             format!("node-{index}"),
@@ -78,7 +87,13 @@ pub fn grow(lab: &Lab, nodes: u16) -> Result<()> {
             .replace(&format!("{unit} "), &format!("{extra} "))
             .replace(&format!("\"{unit}\""), &format!("\"{extra}\""))
             .replace(&machine.address().to_string(), &address);
-        lines += &block(index, &node, 26, PODS_ON_A_NODE);
+        let range = block_start(index, 26);
+        // A real node's block may lie anywhere.
+        if !taken.contains_key(&format!("{BLOCKS}{range}-26")) {
+            lines += &block(index, &node, 26, PODS_ON_A_NODE);
+            lines +=
+                &format!("{CLAIMS}/{node}/ipv4/block/{range}-26 {{\"state\":\"confirmed\"}}\n");
+        }
     }
     machine
         .command(meter::PROBE)
@@ -115,10 +130,14 @@ fn stored(mut object: Value) -> Result<Value> {
     Ok(object)
 }
 
-/// From the second half of the range. The real nodes have no pod, and so no block.
+/// From the second half of the range.
+fn block_start(index: u32, prefix: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(0x0a88_0000 + (index << (32 - prefix)))
+}
+
 pub fn block(index: u32, node: &str, prefix: u32, pods: u32) -> String {
     let size = 1 << (32 - prefix);
-    let range = Ipv4Addr::from_bits(0x0a88_0000 + index * size);
+    let range = block_start(index, prefix);
     let holder = |pod| {
         let attributes = json!({"namespace": "default", "node": node, "pod": format!("web-{index}-{pod}"), "timestamp": "2026-01-02 03:04:05.678901234 +0000 UTC"});
         json!({"handle_id": format!("k8s-pod-network.{index:032x}{pod:032x}"), "secondary": attributes})

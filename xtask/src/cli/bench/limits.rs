@@ -71,7 +71,8 @@ pub fn run(lab: &Lab, rounds: u16) -> Result<()> {
 
 /// In the second half of the pod range.
 fn put_full_blocks(lab: &Lab, count: u32) -> Result<()> {
-    let present = lab.etcd().revisions(crowd::BLOCKS)?.len() as u32;
+    let present = lab.etcd().revisions(crowd::BLOCKS)?.into_keys();
+    let present = present.filter(|key| key.ends_with("-24")).count() as u32;
     let blocks = (present..count).map(|index| crowd::block(index, "node", 24, 256));
     let mut put = lab.machine(LEADER).command(meter::PROBE);
     put.arg("put")

@@ -31,8 +31,15 @@ pub struct Subject<'a> {
     pub name: String,
     lab: &'a Lab,
     machine: usize,
-    /// `None` for the floor.
-    hook: Option<&'static str>,
+    work: Work,
+}
+
+#[derive(Clone, Copy)]
+enum Work {
+    Floor,
+    Hook(&'static str),
+    /// One run of the timer's service, with its probes.
+    Timer,
 }
 
 /// As the probe prints it.
@@ -54,8 +61,9 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub const COLUMNS: [&str; 6] = [
+    pub const COLUMNS: [&str; 7] = [
         "CPU, ms",
+        "CPU with hook tools, ms",
         "Wall, ms",
         "Peak, MiB",
         "Hook tools",
@@ -63,9 +71,10 @@ impl Cost {
         "Writes",
     ];
 
-    pub fn figures(&self) -> [f64; 6] {
+    pub fn figures(&self) -> [f64; 7] {
         [
             self.whole.cpu_ms - self.tools.cpu_ms,
+            self.whole.cpu_ms,
             self.whole.wall_ms - self.tools.wall_ms,
             self.whole.peak_mib,
             self.calls as f64,
@@ -81,7 +90,16 @@ impl<'a> Subject<'a> {
             name,
             lab,
             machine,
-            hook: Some(hook),
+            work: Work::Hook(hook),
+        }
+    }
+
+    pub fn timer(name: String, lab: &'a Lab, machine: usize) -> Self {
+        Self {
+            name,
+            lab,
+            machine,
+            work: Work::Timer,
         }
     }
 
@@ -90,15 +108,23 @@ impl<'a> Subject<'a> {
             name: "floor".into(),
             lab,
             machine,
-            hook: None,
+            work: Work::Floor,
         }
     }
 
     pub fn measure(&self) -> Result<Cost> {
         let (mark, revisions) = (self.lab.kubernetes().audit_mark()?, self.revisions()?);
-        let (whole, calls) = self.run(&match self.hook {
-            Some(_) => json!([["./dispatch", [], ""]]),
-            None => json!([[PROBE, ["floor"], ""]]),
+        let unit = self.lab.unit(self.machine)?;
+        let (whole, calls) = self.run(&match self.work {
+            Work::Floor => json!([[PROBE, ["floor"], ""]]),
+            Work::Hook(_) => json!([["./dispatch", [], ""]]),
+            Work::Timer => {
+                let program = format!(
+                    "/var/lib/calico-charm/{}/calico-charm",
+                    unit.replace('/', "-")
+                );
+                json!([[program, ["wake", unit], ""]])
+            }
         })?;
         ensure!(
             whole.failures == 0,
@@ -133,19 +159,21 @@ impl<'a> Subject<'a> {
         Ok(revisions)
     }
 
-    /// In a context of the unit's, so that the hook tools work.
+    /// A hook runs in a context of the unit's, so that the hook tools work.
     fn run(&self, commands: &Value) -> Result<(Usage, Vec<ToolCall>)> {
-        let (lab, hook) = (self.lab, self.hook.unwrap_or_default());
-        lab.machine(self.machine)
-            .write_file(COMMANDS, commands.to_string())?;
+        let (lab, meter) = (self.lab, format!("{PROBE} meter {COMMANDS}"));
+        let machine = lab.machine(self.machine);
+        machine.write_file(COMMANDS, commands.to_string())?;
+        let Work::Hook(hook) = self.work else {
+            return Ok((serde_json::from_str(&machine.exec(&meter)?)?, Vec::new()));
+        };
         let mut env = format!("JUJU_DISPATCH_PATH=hooks/{hook} JUJU_HOOK_NAME={hook}");
         if hook == PEER_HOOK {
             env += &format!(" JUJU_REMOTE_UNIT={}", lab.unit(1 - self.machine)?);
         }
-        let run = lab.juju().exec(
-            &lab.unit(self.machine)?,
-            &format!("{env} {PROBE} meter {COMMANDS}"),
-        )?;
+        let run = lab
+            .juju()
+            .exec(&lab.unit(self.machine)?, &format!("{env} {meter}"))?;
         let usage = serde_json::from_str(&run.stdout).with_context(|| run.stderr.clone())?;
         Ok((usage, run.calls))
     }

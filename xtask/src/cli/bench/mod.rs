@@ -1,6 +1,7 @@
 //! What a settled hook costs. `docs/performance.md` has the method and the figures.
 
 mod crowd;
+mod idle;
 mod limits;
 mod meter;
 mod peer;
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use xtask::components::Components;
-use xtask::lab::{Config, JujuChoice, Lab, Version, Workload};
+use xtask::lab::{Config, Lab, Workload};
 
 use meter::{Cost, Subject};
 
@@ -39,6 +40,9 @@ pub struct Args {
     /// Measure only the inputs that have a limit, each at two sizes
     #[arg(long)]
     limits: bool,
+    /// Only count the requests of an idle hour
+    #[arg(long)]
+    idle: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -48,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
         ensure!(args.units.is_sorted(), "--units must be in rising order");
         return peer_relation::run(&args.units);
     }
-    let lab = start_lab()?;
+    let lab = start_lab(args)?;
     lab.deploy()?;
     let cidr = [("cidr", crowd::POD_RANGE)];
     lab.juju().set_config(lab.application(), &cidr)?;
@@ -58,8 +62,14 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let peer = args.peer.as_ref();
     let peer = peer
-        .map(|dir| peer::deploy(dir, &args.peer_release))
+        .map(|dir| peer::deploy(start_lab(args)?, dir, &args.peer_release))
         .transpose()?;
+    if args.idle {
+        let peer = peer.iter().map(|lab| ("peer", lab));
+        return idle::run(&Vec::from_iter(
+            [("this charm", &lab)].into_iter().chain(peer),
+        ));
+    }
 
     let mut subjects = vec![Subject::floor(&lab, FOLLOWER)];
     for hook in HOOKS {
@@ -70,9 +80,17 @@ pub fn run(args: &Args) -> Result<()> {
     report("Two machines", &subjects, args.rounds)?;
     drop(subjects);
     drop(peer);
+    // The units of a large cluster are names in the stand-in.
+    if lab.juju().stand_in().is_err() {
+        return Ok(());
+    }
 
     crowd::hold_still(&lab)?;
-    let subjects = on_both_units("this charm", &lab, HOOKS[0]);
+    // The timers come first, as a hook goes by what they have found.
+    let timer =
+        |(role, machine)| Subject::timer(format!("this charm, {role}, timer"), &lab, machine);
+    let mut subjects = Vec::from(ROLES.map(timer));
+    subjects.extend(on_both_units("this charm", &lab, HOOKS[0]));
     report("2 nodes, held still", &subjects, args.rounds)?;
     for &nodes in &args.nodes {
         crowd::grow(&lab, nodes)?;
@@ -84,15 +102,15 @@ pub fn run(args: &Args) -> Result<()> {
         );
         crowd::count_agents(&lab, nodes, nodes.saturating_sub(1))?;
         let title = format!("{nodes} nodes, one of them with no ready agent");
-        report(&title, &subjects[..1], args.rounds)?;
+        report(&title, &subjects, args.rounds)?;
     }
     Ok(())
 }
 
-fn start_lab() -> Result<Lab> {
+fn start_lab(args: &Args) -> Result<Lab> {
     let lab = Lab::start(Config {
         etcd_units: 3,
-        juju: JujuChoice::StandIn(Version::V3_6),
+        logs_etcd_requests: args.idle,
         ..Config::default()
     })?;
     meter::install(&lab)?;

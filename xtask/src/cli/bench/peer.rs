@@ -11,8 +11,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 /// In a lab of its own, since the two would undo each other's work.
-pub fn deploy(dir: &Path, release: &str) -> Result<Lab> {
-    let lab = super::start_lab()?;
+pub fn deploy(lab: Lab, dir: &Path, release: &str) -> Result<Lab> {
     let archive = lab.path("peer.charm");
     let mut zip = ZipWriter::new(File::create(&archive)?);
     add(&mut zip, dir, dir).with_context(|| format!("cannot pack {}", dir.display()))?;

@@ -30,6 +30,10 @@ install_disk() {
         mkdir mnt
         mount --bind -o ro "$lent" mnt
     fi
+    # Installing the package would make these, and choose nftables as Ubuntu does.
+    for link in ip{,6}tables{,-restore,-save}; do
+        ln -s /usr/sbin/xtables-nft-multi "usr/local/sbin/$link"
+    done
     cp usr/lib/cni/{bandwidth,host-local,loopback,portmap,ptp} opt/cni/bin/
 
     # Nothing that the host starts at boot may start here, but for the journal.

@@ -1,0 +1,34 @@
+//! Faults under which two pods would get one address.
+
+use anyhow::Result;
+use xtask::lab::Lab;
+
+use super::drill::{Fault, recovers};
+use crate::support::WORKER;
+
+const NOT_ALLOCATED: &str = "not allocated";
+
+pub fn keys_that_are_put_back_give_no_address_twice(lab: &Lab) -> Result<()> {
+    let saved = lab.etcd().list("/calico/")?;
+    for name in ["first", "second"] {
+        lab.start_pod(name, WORKER)?.wait_for_address()?;
+    }
+    for (key, value) in &saved {
+        lab.etcd().put(key, value)?;
+    }
+    Fault::now(lab).is_named(&[NOT_ALLOCATED, "default/first", "default/second"])?;
+    lab.kubernetes()
+        .kubectl(&["delete", "pods", "first", "second"])?;
+    recovers(lab)
+}
+
+pub fn a_deleted_node_gives_no_address_twice(lab: &Lab) -> Result<()> {
+    let worker = lab.machine(WORKER);
+    lab.start_pod("survivor", WORKER)?.wait_for_address()?;
+    lab.kubernetes()
+        .kubectl(&["delete", "node", worker.node_name()])?;
+    worker.restart_kubelet()?;
+    Fault::now(lab).is_named(&[NOT_ALLOCATED, "default/survivor"])?;
+    lab.kubernetes().kubectl(&["delete", "pod", "survivor"])?;
+    recovers(lab)
+}
