@@ -11,6 +11,7 @@ mod migration;
 mod options;
 mod proof;
 mod refusals;
+mod reported;
 mod stand_ins;
 mod traffic;
 

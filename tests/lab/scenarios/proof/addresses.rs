@@ -27,8 +27,17 @@ pub fn a_deleted_node_gives_no_address_twice(lab: &Lab) -> Result<()> {
     lab.start_pod("survivor", WORKER)?.wait_for_address()?;
     lab.kubernetes()
         .kubectl(&["delete", "node", worker.node_name()])?;
+    let fault = Fault::now(lab);
+    // The controller's stand-in polls, and would miss a node that is back at once.
+    lab.watch_for("the controller has freed the pod's address", || {
+        let blocks = lab.etcd().list("/calico/ipam/v2/assignment/")?;
+        Ok(blocks
+            .values()
+            .all(|it| !it.contains("survivor"))
+            .then_some(()))
+    })?;
     worker.restart_kubelet()?;
-    Fault::now(lab).is_named(&[NOT_ALLOCATED, "default/survivor"])?;
+    fault.is_named(&[NOT_ALLOCATED, "default/survivor"])?;
     lab.kubernetes().kubectl(&["delete", "pod", "survivor"])?;
     recovers(lab)
 }

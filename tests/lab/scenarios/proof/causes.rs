@@ -22,11 +22,12 @@ pub fn the_holder_of_the_health_port_is_named(lab: &Lab) -> Result<()> {
 }
 
 pub fn the_actions_agree_on_a_daemon_set_that_cannot_be_applied(lab: &Lab) -> Result<()> {
-    let limit = |cpu: &[&str]| {
-        let set = ["set", "resources", AGENT, "--containers=calico-node"];
-        workloads::kubectl(lab, &[&set, cpu].concat())
-    };
-    limit(&["--requests=cpu=100m", "--limits=cpu=200m"])?;
+    let limit = [
+        "--containers=calico-node",
+        "--requests=cpu=100m",
+        "--limits=cpu=200m",
+    ];
+    workloads::kubectl(lab, &[&["set", "resources", AGENT][..], &limit].concat())?;
     let status = Fault::now(lab).is_named_on(CONTROL_PLANE, &["calico-node", "cpu"])?;
     for action in ["diagnose", "show-state"] {
         let results = juju::run(lab, LEADER, action, Value::Null)?;
@@ -34,7 +35,8 @@ pub fn the_actions_agree_on_a_daemon_set_that_cannot_be_applied(lab: &Lab) -> Re
     }
     let refusal = juju::refusal(lab, LEADER, "pre-refresh-check", Value::Null)?;
     assert!(refusal.contains("cpu"), "{refusal}");
-    limit(&["--limits=cpu=0"])?;
+    let lift = r#"[{"op": "remove", "path": "/spec/template/spec/containers/0/resources/limits"}]"#;
+    workloads::kubectl(lab, &["patch", AGENT, "--type=json", "--patch", lift])?;
     recovers(lab)
 }
 

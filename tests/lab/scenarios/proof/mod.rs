@@ -5,7 +5,7 @@
 
 mod addresses;
 mod causes;
-mod drill;
+pub mod drill;
 pub mod new_pods;
 pub mod paths;
 mod soak;
