@@ -15,8 +15,8 @@ show-state:
   additionalProperties: false
 plan:
   description: |
-    Lists what a change of options would create, change, delete and restart.
-    Changes nothing.
+    Lists what a change of options would create, change, delete and restart,
+    with values before and after, and any interruption of traffic. Changes nothing.
   params:
     options:
       type: string
@@ -27,7 +27,7 @@ plan:
         left out keep their present values.
   additionalProperties: false
 list-versions:
-  description: Lists the Calico releases that the release option takes, and those whose images Canonical mirrors.
+  description: Lists the Calico release that runs, those that can be reached from it, all that the release option takes, and those whose images Canonical mirrors.
   additionalProperties: true
 list-resources:
   description: Lists the charm's Kubernetes objects as correct, changed, missing, conflicting or extra.

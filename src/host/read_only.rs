@@ -45,6 +45,11 @@ impl ReadOnly {
         Self(Command::new("ip", ["rule", "show"]))
     }
 
+    /// Prints the way that the kernel would choose, with `dev DEVICE` in it.
+    pub fn route_to(address: std::net::IpAddr) -> Self {
+        Self(Command::new("ip", ["route", "get", &address.to_string()]))
+    }
+
     /// Prints a line for each socket, which ends in `users:(("NAME",pid=PID,fd=FD))`.
     pub fn tcp_listeners(port: u16) -> Self {
         let flags = ["--no-header", "--listening", "--tcp", "--processes"];

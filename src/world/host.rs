@@ -30,7 +30,7 @@ const OVERLAY_DEVICES: [&str; 9] = [
     "kube-ipvs",
 ];
 
-pub(super) fn is_overlay(device: &str) -> bool {
+pub fn is_overlay(device: &str) -> bool {
     OVERLAY_DEVICES
         .iter()
         .any(|prefix| device.starts_with(prefix))
@@ -152,10 +152,15 @@ impl World {
 
     /// The machine's own addresses.
     pub fn interfaces(&self) -> Seen<Vec<Interface>> {
-        let all = self.host.interfaces();
-        let mut interfaces = all.map_err(failure("list network interfaces"))?;
+        let mut interfaces = self.all_interfaces()?;
         interfaces.retain(|interface| !is_overlay(&interface.name));
         Ok(interfaces)
+    }
+
+    /// With those of the tunnels.
+    pub fn all_interfaces(&self) -> Seen<Vec<Interface>> {
+        let all = self.host.interfaces();
+        all.map_err(failure("list network interfaces"))
     }
 
     /// Gives what the program printed, or how it failed. The outer error is a want of time.

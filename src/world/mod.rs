@@ -25,6 +25,7 @@ use serde::de::DeserializeOwned;
 pub use effect::{Effect, Impact, Scope};
 pub use etcd::{ENDPOINTS_VARIABLE, installed_access};
 pub use executor::Executor;
+pub use host::is_overlay;
 pub use juju::{CNI, COS_AGENT, LocalRelation, NRPE};
 pub use state::{TIMER_HOOK, read_state};
 

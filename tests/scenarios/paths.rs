@@ -64,6 +64,7 @@ fn a_node_that_reaches_no_other_is_not_active_and_says_why() {
             PodAddresses,
             "let the network carry the pods' addresses",
         ),
+        (over_vxlan(&UNITS), ToPodRange, "out of vpn0; see ip rule"),
         (untunnelled(), FullSize, "MTU of 1500"),
         (
             over_vxlan(&UNITS),

@@ -132,7 +132,7 @@ fn drop_old_addresses(world: &World) -> Seen<Vec<Effect>> {
     let Some(network) = subnet_file(world)?.map(|file| IpNet::from(file.network)) else {
         return Ok(Vec::new());
     };
-    let mut old = world.interfaces()?;
+    let mut old = world.all_interfaces()?;
     old.retain(|own| own.name == DEVICE && own.address.addr().is_ipv4());
     // The kernel drops a device's routes with its last address.
     let has_new = old

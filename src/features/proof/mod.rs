@@ -5,6 +5,7 @@
 
 mod addresses;
 mod basis;
+mod causes;
 mod check;
 mod evidence;
 mod options;

@@ -1,25 +1,20 @@
-//! Probes the paths to other nodes' pods with small and full-size pings, and says why one fails.
+//! Probes the paths to other nodes' pods with small and full-size pings.
 
-use std::io::ErrorKind;
 use std::net::IpAddr;
 
-use k8s_openapi::api::coordination::v1::Lease;
-
-use super::evidence::{Fault, Path};
-use super::peers::{Peer, Responder, peers};
+use super::causes::{Findings, advice_for_pod, explain};
+use super::evidence::Path;
+use super::peers::{Peer, peers};
 use crate::calico::network::Family;
 use crate::cluster;
 use crate::condition::{Condition, Reason, Seen};
 use crate::datastore::Range;
 use crate::features::cni;
-use crate::host::routes::{ROUTE_TABLE, routes};
 use crate::host::{Answer, Ping};
-use crate::kubernetes::Kind;
 use crate::kubernetes::views::Pod;
 use crate::words::name_some;
 use crate::world::World;
 
-const KUBELET_PORT: u16 = 10250;
 const RESOURCES: &str = "/calico/resources/v3/projectcalico.org/";
 
 /// Whether some path is open, or all have had their time.
@@ -73,15 +68,6 @@ fn send(world: &World, pod: Option<IpAddr>, lists: &[Vec<Ping>]) -> Seen<Vec<Vec
 
 fn has_arrived(answer: &Answer, node: IpAddr) -> bool {
     [Answer::Echo, Answer::Expired(node)].contains(answer)
-}
-
-/// What came of the pings to one peer.
-#[derive(Default)]
-struct Findings {
-    answered: Option<Ping>,
-    /// The answers to the small pings, unless one has arrived, and else to the full-size ones.
-    answers: Vec<Answer>,
-    machine_answers: bool,
 }
 
 pub(super) fn probe(world: &World, last: &[Path]) -> Seen<Vec<Path>> {
@@ -196,87 +182,6 @@ fn path_to(
     Ok(Some(path))
 }
 
-fn explain(world: &World, peer: &Peer, found: &Findings, size: u32) -> Seen<Fault> {
-    let (node, address, to) = (
-        peer.name(),
-        peer.address,
-        peer.pings().first().map_or(peer.address, |ping| ping.to),
-    );
-    let fault = |is_certain, cause| Fault {
-        cause,
-        since: world.now(),
-        is_certain,
-        heartbeat: None,
-    };
-    if found.answered.is_some() {
-        let cause = format!(
-            "only small packets reach {node}, not those of the pods' MTU of {size}; raise the MTU of the links between, or lower veth-mtu"
-        );
-        // TCP gets by where the sender is told.
-        return Ok(fault(!found.answers.contains(&Answer::TooLarge), cause));
-    }
-    let refusal = found.answers.iter().find_map(|answer| match answer {
-        Answer::Refused(why) => Some(why),
-        _ => None,
-    });
-    if let Some(why) = refusal {
-        return Ok(fault(
-            true,
-            format!("there is no route to {to} on {node}: {why}"),
-        ));
-    }
-    if found.machine_answers {
-        return Ok(fault(
-            true,
-            match &peer.responder {
-                _ if lacks_route(world, to)? => format!(
-                    "this machine has no route to {to} on {node}, but for its default route"
-                ),
-                Responder::Tunnel(_, passage) => format!(
-                    "{node} answers at {address}, but not through the tunnel; allow {passage} between the machines"
-                ),
-                _ => format!(
-                    "{node} answers at {address}, but not for its pods; let the network carry the pods' addresses, or set vxlan=Always"
-                ),
-            },
-        ));
-    }
-    let kubelet = world.http_get((address, KUBELET_PORT).into(), "/");
-    if kubelet.map_or_else(
-        |error| {
-            matches!(
-                error.kind(),
-                ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset
-            )
-        },
-        |_| true,
-    ) {
-        return Ok(fault(
-            false,
-            format!(
-                "{node} answers TCP at {address}, but no ping; allow ICMP echo from the machines and the pod range"
-            ),
-        ));
-    }
-    let lease = world.object(&Kind::of::<Lease>().named(node).within("kube-node-lease"))?;
-    Ok(Fault {
-        heartbeat: lease.and_then(|lease| Some(lease["spec"]["renewTime"].as_str()?.into())),
-        ..fault(
-            false,
-            format!(
-                "{node} answers nothing at {address}; check that it is up, and the firewalls between the machines"
-            ),
-        )
-    })
-}
-
-fn lacks_route(world: &World, to: IpAddr) -> Seen<bool> {
-    let (IpAddr::V4(to), Some(table)) = (to, world.read_text(ROUTE_TABLE)?) else {
-        return Ok(false);
-    };
-    Ok(!routes(&table).any(|(_, range)| range.prefix_len() > 0 && range.contains(&to)))
-}
-
 /// Whether Calico has a resource whose key goes on in one of these ways.
 fn has_any(world: &World, prefixes: &[&str]) -> Seen<bool> {
     let first = |prefix| Range::under(&format!("{RESOURCES}{prefix}"), 1);
@@ -323,15 +228,10 @@ pub(super) fn from_pod(world: &World, pod: &Pod, paths: &[Path]) -> Seen<Option<
             let doubt = format!("{what}, which may be a global policy's doing");
             return Ok(Some(Reason::PathInDoubt.with(doubt)));
         }
-        // A machine's own address answers its machine whether or not pods' addresses are routed.
-        let is_direct = |path: &&Path| path.answered.is_some_and(|ping| ping.to == path.address);
-        let first = match paths.iter().all(is_direct) {
-            true => "see that the network carries the pods' addresses, and ",
-            false => "",
-        };
-        return Ok(Some(Reason::NodesUnreachable.with(format!(
-            "{what}; {first}look for a firewall on forwarded packets in both iptables backends and nftables, at ip rule, and at the agent's log"
-        ))));
+        let advice = advice_for_pod(world, &paths)?;
+        return Ok(Some(
+            Reason::NodesUnreachable.with(format!("{what}; {advice}")),
+        ));
     }
     Ok(None)
 }

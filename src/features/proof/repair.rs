@@ -70,10 +70,8 @@ fn in_place(world: &World) -> Seen<Vec<Effect>> {
         ))]);
     }
     let mut repairs = Vec::new();
-    // An edit by hand stays for as long as pods get their network.
-    let has_failed = Evidence::read(world)
-        .failure()
-        .is_some_and(|failure| failure.reason == Reason::PodsGetNoNetwork);
+    // An edit by hand stays for as long as pods get a working network.
+    let has_failed = Evidence::read(world).failure().is_some();
     if (defect.is_some() || has_failed) && cluster::agent_service(world)?.is_none() {
         repairs = installers_files(world)?;
     }

@@ -273,6 +273,7 @@ impl State {
                 to_nodes
                     .map(|at| route("flannel.1", at))
                     .chain(to_pods)
+                    .chain([route("eth0", IpNet::default())])
                     .collect()
             }
             _ => return None,

@@ -21,6 +21,8 @@ pub enum Traffic {
     PodAddresses,
     /// What a pod sends to another machine.
     Forwarded,
+    /// All that this machine sends to the pod range, which a VPN's routing rule takes.
+    ToPodRange,
 }
 
 /// What holds an address.
@@ -75,6 +77,15 @@ impl State {
             .or_else(|| self.machines.keys().find_map(in_pool))
     }
 
+    pub(super) fn device_for(&self, from: Unit, to: IpAddr) -> &'static str {
+        match self.holder_of(to) {
+            None | Some((_, Holder::Machine)) => "eth0",
+            _ if self.machines[&from].drops.contains(&Traffic::ToPodRange) => "vpn0",
+            Some((_, Holder::Tunnel)) => "vxlan.calico",
+            Some((_, Holder::Pod)) => "eth0",
+        }
+    }
+
     pub(super) fn answer(&self, from: Unit, is_from_pod: bool, ping: &Ping) -> Answer {
         let Some((to, holder)) = self.holder_of(ping.to) else {
             return Answer::Silence;
@@ -87,6 +98,7 @@ impl State {
         match holder {
             _ if is_lost => Answer::Silence,
             Holder::Machine => Answer::Echo,
+            _ if is_dropped(Traffic::ToPodRange) => Answer::Silence,
             Holder::Tunnel if is_dropped(Traffic::Tunnel) => Answer::Silence,
             Holder::Tunnel => Answer::Echo,
             Holder::Pod if is_dropped(Traffic::PodAddresses) => Answer::Silence,

@@ -121,7 +121,12 @@ impl Run {
 
 fn only_reads(command: &Command) -> bool {
     match words(command).as_slice() {
-        [] | ["filter" | "mangle"] | ["FORWARD", _] | ["rule", "show"] | ["list", "tables"] => true,
+        []
+        | ["filter" | "mangle"]
+        | ["FORWARD", _]
+        | ["rule", "show"]
+        | ["route", "get", _]
+        | ["list", "tables"] => true,
         ["is-active" | "show", ..]
         | ["images" | "containers", "list", ..]
         | ["tasks", "exec", ..] => true,
@@ -164,6 +169,12 @@ impl State {
     fn ip(&mut self, unit: Unit, args: &[&str]) -> Exit {
         if args == ["rule", "show"] {
             return Ok("32766: from all lookup main\n".into());
+        }
+        if let ["route", "get", to] = args {
+            return Ok(format!(
+                "{to} dev {}\n",
+                self.device_for(unit, to.parse().unwrap())
+            ));
         }
         let ["link", "delete", .., "flannel.1"] = args else {
             panic!("the stand-in lacks ip {args:?}");

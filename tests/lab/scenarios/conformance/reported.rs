@@ -64,14 +64,14 @@ const OF_THE_MACHINE: [Report; 5] = [
         cause:
             "for range in 10.98.0.0/24 10.152.183.0/24; do ip route add $range via 10.99.0.1; done
             ip route del default",
-        outcome: Named(&["a new pod on it does not"]),
+        outcome: Named(&["a new pod on it does not", "default route"]),
         cure: "ip route add default via 10.99.0.1",
     },
     Report {
         source: "tailscale/tailscale 14706: a VPN's rule takes the pod range",
         cause: "ip link add vpn0 up type veth peer name vpn1; ip link set vpn1 up
             ip route add $pods dev vpn0 table 52; ip rule add pref 5270 lookup 52",
-        outcome: Named(&["reach no other node"]),
+        outcome: Named(&["reach no other node", "vpn0"]),
         cure: "ip rule del pref 5270; ip link del vpn0",
     },
 ];

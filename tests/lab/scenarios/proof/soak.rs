@@ -12,7 +12,7 @@ use xtask::lab::{BUSYBOX_IMAGE, Charm, Config, Lab, PROBE_NAMESPACE, Workload};
 use super::VXLAN;
 use super::drill::{recovers, wait_until_active};
 use crate::conformance::deployed_for_real;
-use crate::support::{WORKER, deployed, juju, workloads};
+use crate::support::{WORKER, calico, deployed, juju, workloads};
 
 const LENGTH: Duration = Duration::from_hours(1);
 const REBOOTED: usize = 2;
@@ -159,8 +159,7 @@ fn nothing_is_left(lab: &Lab) -> Result<()> {
     for (key, block) in lab.etcd().list("/calico/ipam/v2/assignment/")? {
         left.extend(block.contains("k8s-pod-network").then_some(key));
     }
-    let endpoints = "/calico/resources/v3/projectcalico.org/workloadendpoints/";
-    left.extend(lab.etcd().list(endpoints)?.into_keys());
+    left.extend(lab.etcd().list(calico::ENDPOINTS)?.into_keys());
     ensure!(left.is_empty(), "{left}");
     Ok(())
 }

@@ -8,6 +8,8 @@ use xtask::lab::Lab;
 
 use super::juju::attach_calicoctl;
 
+pub const ENDPOINTS: &str = "/calico/resources/v3/projectcalico.org/workloadendpoints/";
+
 /// The kinds that the charm writes and calicoctl can apply.
 const KINDS: [&str; 5] = [
     "IPPool",

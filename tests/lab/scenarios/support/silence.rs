@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use xtask::lab::Lab;
+use xtask::lab::{Lab, PROBE_NAMESPACE};
 
-use super::juju;
 use super::workloads::{self, PodHistory};
+use super::{calico, juju};
 
 /// Any write changes a file's inode or its time of change. The timer's units are left out, since
 /// they come and go with pending work.
@@ -45,7 +45,12 @@ fn finish_proofs(lab: &Lab) -> Result<()> {
         let start = format!("systemctl start {}", juju::timer_service(lab, machine)?);
         at.exec(&format!("{start}; {start}"))?;
     }
-    lab.juju().settle().map(drop)
+    // The kubelet frees a pod's address a moment after the pod is deleted.
+    lab.wait_until("no throwaway pod has an endpoint or an address", || {
+        let mut values = lab.etcd().list("/calico/ipam/")?;
+        values.extend(lab.etcd().list(calico::ENDPOINTS)?);
+        Ok(!values.values().any(|it| it.contains(PROBE_NAMESPACE)))
+    })
 }
 
 fn revisions(lab: &Lab) -> Result<BTreeMap<String, u64>> {
