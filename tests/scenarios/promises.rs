@@ -237,23 +237,28 @@ fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
 }
 
 /// An agent that is not ready only for want of BGP sessions serves its pods, if VXLAN carries their
-/// traffic or there is nobody to peer with.
+/// traffic or the missing peers' machines are down.
 pub fn agent_serves(state: &State, unit: Unit) -> bool {
     let pools = state
         .etcds
         .iter()
         .flat_map(|etcd| etcd.resources("IPPool").into_values());
     let mut modes = pools.map(|pool| pool["spec"]["vxlanMode"].clone());
-    let is_alone = || {
-        state
-            .machines
-            .iter()
-            .all(|(other, machine)| *other == unit || !machine.up)
+    let misses_only_the_dead = || {
+        let is_dead = |peer| {
+            let mut dead = state.machines.values().filter(|machine| !machine.up);
+            dead.any(|machine| machine.addresses.iter().any(|at| at.addr() == peer))
+        };
+        let mut missing = state.bgp_sessions(unit);
+        missing.retain(|session| !session.established);
+        !missing.is_empty() && missing.iter().all(|session| is_dead(session.peer))
     };
     state.agent_on(unit).is_some_and(|agent| {
         let has_felix = agent.env.is_some() && state.felix_is_ready(agent);
         agent.ready
-            || (has_felix && (is_alone() || modes.all(|mode| mode.is_string() && mode != "Never")))
+            || (has_felix
+                && (misses_only_the_dead()
+                    || modes.all(|mode| mode.is_string() && mode != "Never")))
     })
 }
 

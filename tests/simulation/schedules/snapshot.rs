@@ -7,7 +7,7 @@ use calico_charm::flavor::Flavor;
 use serde_json::{Value, json};
 
 use crate::model::juju::{Controller, unit_name};
-use crate::model::{State, flannel};
+use crate::model::{State, cni, flannel};
 
 /// Fields that count writes, or hold a time or a random number.
 const INCIDENTAL: [&str; 9] = [
@@ -24,12 +24,16 @@ const INCIDENTAL: [&str; 9] = [
 ];
 
 /// The charm's notes to itself, a tool that only some leaders needed, and what Juju and the kernel own.
-const SCRATCH: [&str; 4] = [
+const SCRATCH: [&str; 5] = [
     "/var/lib/calico-charm",
+    "/run/calico-charm-",
     "/opt/calico-upgrade",
     "/var/lib/juju",
     flannel::DEVICE,
 ];
+
+/// Kinds whose objects have generated names.
+const PASSING: [&str; 3] = ["Pod/", "Event.", "ControllerRevision/"];
 
 pub struct Snapshot(BTreeMap<String, Arc<Value>>);
 
@@ -63,8 +67,8 @@ fn differences(path: &str, found: &Value, expected: &Value) -> Vec<String> {
 impl Snapshot {
     pub fn of(state: &State) -> Self {
         let mut parts = BTreeMap::new();
-        let paths = state.api.paths();
-        for path in paths.filter(|at| !at.starts_with("Pod/") && !at.starts_with("ControllerRev")) {
+        let lasts = |path: &&String| !PASSING.iter().any(|kind| path.starts_with(kind));
+        for path in state.api.paths().filter(lasts) {
             parts.insert(path.clone(), state.api.get(path).unwrap());
         }
         let mut add = |name: String, value: Value| parts.insert(name, value.into());
@@ -82,11 +86,13 @@ impl Snapshot {
         for (key, value) in &state.etcds[0].v2 {
             add(format!("v2 {key}"), parse(value.as_bytes()));
         }
+        let token = state.api.token_of(cni::ACCOUNT);
         for (&unit, machine) in &state.machines {
             for (path, file) in &machine.files {
                 let path = path.to_string_lossy();
                 if !SCRATCH.iter().any(|folder| path.starts_with(folder)) {
                     let contents = String::from_utf8_lossy(&file.contents);
+                    let contents = contents.replace(&token, "a valid token");
                     add(
                         format!("{unit}:{path}"),
                         format!("{:o} {contents}", file.mode).into(),

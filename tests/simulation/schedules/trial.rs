@@ -183,7 +183,13 @@ impl Trial {
     pub fn take(&self, next: Next) {
         match next {
             Next::Owed(unit) => self.run_owed_hook(unit),
-            Next::Tick(unit) => self.run_hook(unit, "tick"),
+            Next::Tick(unit) => {
+                let ring = || {
+                    self.model.gather_evidence(unit);
+                    Some(self.model.hook(unit, "tick"))
+                };
+                self.run(unit, "tick", ring);
+            }
             Next::HealthCheck(unit) => {
                 let check = || self.model.check_health_of(unit);
                 if !self.run(unit, "health check", check) {
