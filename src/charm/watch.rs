@@ -107,9 +107,11 @@ fn ring_alarms(
     unit: &UnitName,
     ring: impl Fn() -> Result<(), String>,
 ) -> Result<(), String> {
-    let mut last_rung = None;
+    let (mut last_rung, mut earliest) = (None, Timestamp::MAX);
     while let Some(Alarm { due, .. }) = read_state(host, &UnitFiles::of(unit).alarm()) {
-        let wait = due.duration_since(host.now());
+        // Each hook sets the alarm anew, so a stream of hooks would put off the evidence for ever.
+        earliest = earliest.min(due);
+        let wait = earliest.duration_since(host.now());
         // No alarm is set further ahead than the longest wait, unless the clock has gone back.
         if wait.is_positive() && wait <= LONGEST_WAIT {
             if wait > PERIOD {
@@ -120,6 +122,7 @@ fn ring_alarms(
             return Err("the charm ran and left its alarm as it was".into());
         } else {
             ring()?;
+            earliest = Timestamp::MAX;
         }
     }
     Ok(())

@@ -27,8 +27,24 @@ fn a_lock_shows_within_a_minute_whatever_came_before() -> Result<()> {
     for _ in 0..rounds {
         steps!(&lab, [after_a_refresh, after_a_resource]);
     }
-    steps!(&lab, [behind_a_long_hook, after_the_agent_was_away]);
+    steps!(
+        &lab,
+        [
+            behind_a_long_hook,
+            after_the_agent_was_away,
+            hooks_without_a_pause_hold_up_no_proof
+        ]
+    );
     Ok(())
+}
+
+fn hooks_without_a_pause_hold_up_no_proof(lab: &Lab) -> Result<()> {
+    lab.machine(0).exec("touch /opt/cni/bin/calico")?;
+    lab.juju().update_status(APPLICATION)?;
+    lab.wait_until("a pod has been tried", || {
+        lab.juju().update_status(APPLICATION)?;
+        lab.are_all(Workload::Active)
+    })
 }
 
 fn after_a_refresh(lab: &Lab) -> Result<()> {
