@@ -1,7 +1,8 @@
 //! Answers that are read when first asked for, and then remembered.
 
 use std::any::Any;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use crate::condition::{Condition, Reason, Seen};
@@ -34,6 +35,24 @@ impl<T> Fact<T> {
 
     pub fn get_mut(&mut self) -> Option<&mut T> {
         self.0.get_mut()?.as_mut().ok()
+    }
+}
+
+/// The answers to one kind of question. A failure is not remembered.
+pub(super) struct Answers<Q, A>(RefCell<BTreeMap<Q, A>>);
+
+impl<Q, A> Default for Answers<Q, A> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<Q: Ord, A: Clone> Answers<Q, A> {
+    pub fn get(&self, question: Q, ask: impl FnOnce() -> Seen<A>) -> Seen<A> {
+        if let Some(known) = self.0.borrow().get(&question) {
+            return Ok(known.clone());
+        }
+        ask().inspect(|answer| drop(self.0.borrow_mut().insert(question, answer.clone())))
     }
 }
 

@@ -1,7 +1,5 @@
 //! This machine: its files, addresses, programs and clock.
 
-use std::cell::RefCell;
-use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -11,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::cache::Answers;
 use super::{Effect, Until, World};
 use crate::condition::{Condition, Reason, Seen};
 use crate::deadline::Timeout;
@@ -47,7 +46,20 @@ fn failure(what: &str) -> impl FnOnce(io::Error) -> Condition {
     move |error| Reason::HostFailure.with(format!("cannot {what}: {error}"))
 }
 
+/// What has been read of the machine since the last effect. Many checks ask about the same few
+/// files, and each read is a switch to another thread and back.
+#[derive(Default)]
+pub(super) struct Reads {
+    contents: Answers<PathBuf, Option<Vec<u8>>>,
+    stats: Answers<PathBuf, Option<Stat>>,
+    interfaces: Answers<(), Vec<Interface>>,
+}
+
 impl World {
+    pub(super) fn forget_host_reads(&self) {
+        self.facts.host.take();
+    }
+
     pub fn now(&self) -> Timestamp {
         self.host.now()
     }
@@ -60,6 +72,7 @@ impl World {
     /// Only for an action or the timer. No hook waits.
     pub fn sleep(&self, time: Duration) {
         self.host.sleep(time);
+        self.forget_host_reads();
     }
 
     pub fn architecture(&self) -> Architecture {
@@ -68,7 +81,8 @@ impl World {
 
     pub fn read_file(&self, path: impl AsRef<Path>) -> Seen<Option<Vec<u8>>> {
         let path = path.as_ref();
-        self.host.read(path).map_err(file_failure("read", path))
+        let read = || self.host.read(path).map_err(file_failure("read", path));
+        self.facts.host.borrow().contents.get(path.into(), read)
     }
 
     pub fn read_text(&self, path: impl AsRef<Path>) -> Seen<Option<String>> {
@@ -78,7 +92,8 @@ impl World {
 
     pub fn stat(&self, path: impl AsRef<Path>) -> Seen<Option<Stat>> {
         let path = path.as_ref();
-        self.host.stat(path).map_err(file_failure("look at", path))
+        let read = || self.host.stat(path).map_err(file_failure("look at", path));
+        self.facts.host.borrow().stats.get(path.into(), read)
     }
 
     pub fn has_file(&self, path: impl AsRef<Path>) -> Seen<bool> {
@@ -159,21 +174,22 @@ impl World {
 
     /// With those of the tunnels.
     pub fn all_interfaces(&self) -> Seen<Vec<Interface>> {
-        let all = self.host.interfaces();
-        all.map_err(failure("list network interfaces"))
+        let read = || {
+            self.host
+                .interfaces()
+                .map_err(failure("list network interfaces"))
+        };
+        self.facts.host.borrow().interfaces.get((), read)
     }
 
     /// Gives what the program printed, or how it failed. The outer error is a want of time.
     /// The answer is kept until the charm runs a command.
     pub fn query(&self, query: &ReadOnly) -> Seen<Result<String, Failure>> {
-        type Printed = RefCell<HashMap<String, Result<String, Failure>>>;
-        let printed = self.cached(Until::CommandRuns, |_| Ok(Printed::default()))?;
-        Ok(
-            match printed.borrow_mut().entry(query.command().to_string()) {
-                Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(place) => place.insert(self.run(query.command())?).clone(),
-            },
-        )
+        let (printed, command) = (
+            self.cached(Until::CommandRuns, |_| Ok(Answers::default()))?,
+            query.command(),
+        );
+        printed.get(command.to_string(), || self.run(command))
     }
 
     pub(super) fn run(&self, command: &Command) -> Seen<Result<String, Failure>> {

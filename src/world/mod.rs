@@ -111,6 +111,7 @@ struct Facts {
     cni: Fact<Vec<LocalRelation>>,
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,
+    host: RefCell<host::Reads>,
     until_hook_ends: Cache,
     until_kubernetes_changes: Cache,
     until_command_runs: Cache,

@@ -47,6 +47,12 @@ impl Executor {
 
     /// Performs without asking who leads, for a unit that clears up after itself.
     pub fn perform_on_any_unit(&mut self, effect: &Effect) -> Seen<Performed> {
+        let performed = self.bring_about(effect);
+        self.world.forget_host_reads();
+        performed
+    }
+
+    fn bring_about(&mut self, effect: &Effect) -> Seen<Performed> {
         use Effect::*;
         let world = &mut self.world;
         if matches!(effect, Run(_) | Unpack { .. } | CopyFile { .. }) {
@@ -143,6 +149,7 @@ impl Executor {
 
     pub(super) fn write_file(&mut self, path: &Path, mut contents: &[u8], mode: u32) -> Seen<()> {
         let written = self.world.host.write(path, &mut contents, mode);
+        self.world.forget_host_reads();
         written.map_err(file_failure("write", path))
     }
 
