@@ -145,6 +145,30 @@ impl Needs {
     }
 }
 
+/// `ours`, with the plugins of other types that `present` has. If those are its only difference it
+/// stays as it is. Otherwise one that does not exist is taken for part of the damage.
+pub fn keeping_chained(ours: String, present: String, exists: impl Fn(&str) -> bool) -> String {
+    let [mut wanted, mut found] =
+        [&ours, &present].map(|text| serde_json::from_str::<Value>(text).unwrap_or_default());
+    fn plugins_of(list: &mut Value) -> Option<&mut Vec<Value>> {
+        list.get_mut("plugins")?.as_array_mut()
+    }
+    let (Some(own), Some(all)) = (plugins_of(&mut wanted), plugins_of(&mut found)) else {
+        return ours;
+    };
+    let is_chained = |plugin: &mut Value| own.iter().all(|own| own["type"] != plugin["type"]);
+    let mut chained = Vec::from_iter(all.extract_if(.., is_chained));
+    if found == wanted {
+        return present;
+    }
+    chained.retain(|plugin| plugin["type"].as_str().is_some_and(&exists));
+    match plugins_of(&mut wanted) {
+        Some(own) if !chained.is_empty() => own.extend(chained),
+        _ => return ours,
+    }
+    format!("{wanted:#}")
+}
+
 impl Conflist<'_> {
     pub fn render(&self, places: &Places<'_>) -> String {
         let assigns = |family| self.assigned.contains(&family).to_string();

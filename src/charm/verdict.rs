@@ -36,6 +36,7 @@ pub struct Verdict {
 
 /// How things stand, as a hook would find them.
 pub struct Assessment {
+    has_told_others: bool,
     pub run: Run,
     pub unit: Verdict,
     /// Only on the leader.
@@ -53,6 +54,7 @@ impl Assessment {
         unit.add_unsaved(unsaved);
         let application = unit.of_application(world);
         Self {
+            has_told_others: !matches!(unit.tell_others(world), Ok(Some(_))),
             run,
             unit,
             application,
@@ -61,7 +63,7 @@ impl Assessment {
 
     /// Whether a hook would find no work, and leave the status as it is.
     pub fn is_as_reported(&self) -> bool {
-        !self.whole().is_unreported() && self.run.due().is_empty()
+        !self.whole().is_unreported() && self.run.due().is_empty() && self.has_told_others
     }
 
     /// The unit's verdict, and on the leader with the application's conditions.
@@ -150,16 +152,18 @@ impl Verdict {
     /// Has the unit's report say what its status says of its pods' network.
     pub fn tell_others(&self, world: &World) -> Seen<Option<Effect>> {
         let reasons = self.reasons();
-        if reasons
+        let trouble = reasons
             .iter()
-            .any(|reason| reason.hides_others() || *reason == Reason::OtherCharm)
-        {
-            return Ok(None);
+            .copied()
+            .find(|reason| reason.cuts_pods_off());
+        let leaves_it_open = |reason: &Reason| match reason {
+            Reason::Proving => trouble.is_none(),
+            _ => reason.hides_others() || *reason == Reason::OtherCharm,
+        };
+        match reasons.iter().any(leaves_it_open) {
+            true => Ok(None),
+            false => report::tell_of(world, trouble),
         }
-        report::tell_of(
-            world,
-            reasons.into_iter().find(|reason| reason.cuts_pods_off()),
-        )
     }
 
     pub fn since(&self, reason: Reason) -> Timestamp {

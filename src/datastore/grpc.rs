@@ -172,7 +172,6 @@ impl Etcd for GrpcEtcd {
     }
 
     fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault> {
-        // A database that is over its quota refuses every transaction, and still serves a plain read.
         if let [range] = ranges {
             let answer = self
                 .caller

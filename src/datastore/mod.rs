@@ -94,7 +94,7 @@ pub trait Etcd {
     fn epoch(&self) -> Result<Epoch, Fault>;
     /// The names of the alarms that are raised, such as `NOSPACE`.
     fn alarms(&self) -> Result<Vec<String>, Fault>;
-    /// The entries of each range, in one request and of one revision.
+    /// The entries of each range, in one request and of one revision. Several take a transaction.
     fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault>;
     /// `false` when the key had changed, and nothing was written.
     fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault>;
@@ -151,7 +151,15 @@ impl Datastore {
     pub fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault> {
         let mut pages = Vec::new();
         for some in ranges.chunks(MAX_RANGES) {
-            pages.extend(self.etcd.ranges(some)?);
+            match self.etcd.ranges(some) {
+                // A database that is over its quota refuses every transaction, but no plain read.
+                Err(Fault::Rejected(_)) if some.len() > 1 => {
+                    for range in some {
+                        pages.push(self.range(range.clone())?);
+                    }
+                }
+                answer => pages.extend(answer?),
+            }
         }
         Ok(pages)
     }

@@ -196,6 +196,8 @@ pub struct Recorder {
     uncommitted: RefCell<BTreeSet<(RelationId, String)>>,
     /// Whether the earlier answers stand for what cannot change without a hook that reads it.
     pub recalls: bool,
+    /// The one bag that is read even so, since an operator can have Juju skip a hook.
+    rechecked: Option<(RelationId, String)>,
 }
 
 impl Recorder {
@@ -205,11 +207,27 @@ impl Recorder {
             answers: earlier.into(),
             uncommitted: RefCell::default(),
             recalls: false,
+            rechecked: None,
         }
     }
 
     pub fn answers_mut(&mut self) -> &mut Answers {
         self.answers.get_mut()
+    }
+
+    /// Each `turn` picks the next bag of the relations whose data could be recalled.
+    pub fn recheck(&mut self, turn: usize) {
+        let mut bags = Vec::new();
+        for (endpoint, relations) in &self.answers.get_mut().relations {
+            for (&number, relation) in relations.iter().filter(|_| endpoint != PEER_ENDPOINT) {
+                let id = || RelationId {
+                    number,
+                    endpoint: endpoint.clone(),
+                };
+                bags.extend(relation.bags.keys().map(|owner| (id(), owner.clone())));
+            }
+        }
+        self.rechecked = turn.checked_rem(bags.len()).map(|at| bags.swap_remove(at));
     }
 
     fn recall<T>(&self, ask: impl FnOnce(&Answers) -> Result<T>) -> Option<T> {
@@ -281,6 +299,7 @@ impl Juju for Recorder {
     fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
         // On Juju 4 the application's bag is leader-data, which is always read anew.
         if matches!(owner, Owner::Unit(_))
+            && self.rechecked != Some((id.clone(), name_of(owner)))
             && let Some(known) = self.recall(|all| all.relation_get(id, owner))
         {
             return Ok(known);

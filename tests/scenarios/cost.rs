@@ -4,7 +4,7 @@ use calico_charm::flavor::Flavor;
 use serde_json::json;
 
 use crate::model::recording::lines_of;
-use crate::operator::{FLAVORS, JUJU_VERSIONS, deployed, deployed_as, deployed_with};
+use crate::operator::{FLAVORS, JUJU_VERSIONS, UNITS, deployed, deployed_as, deployed_with};
 
 fn count(lines: &[String], starts: &[&str]) -> usize {
     let counts = |line: &&String| starts.iter().any(|start| line.starts_with(start));
@@ -43,6 +43,22 @@ fn nothing_is_done_on_the_word_of_the_last_hook() {
         "{:?}",
         key()
     );
+}
+
+#[test]
+fn what_a_skipped_hook_would_have_told_is_seen_in_time() {
+    let model = deployed();
+    model.edit().etcds[0].issue += 1;
+    let bag = model.state().etcds[0].bag();
+    model.publish_etcd(&bag);
+    for unit in UNITS {
+        while model.skip_next_hook(unit).is_some() {}
+    }
+    for _ in 0..6 {
+        model.wait_minutes(5);
+    }
+    let key = model.state().machines[&1].text("/opt/calicoctl/etcd-key");
+    assert!(key.unwrap().starts_with("etcd-private-key-2"));
 }
 
 #[test]

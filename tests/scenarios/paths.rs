@@ -94,6 +94,79 @@ fn a_node_that_reaches_no_other_is_not_active_and_says_why() {
 }
 
 #[test]
+fn a_node_that_has_reached_none_since_its_boot_is_not_active() {
+    let model = over_vxlan(&UNITS);
+    model.drop_at(1, Everything);
+    model.edit().machine(1).remove("/run/calico-charm-calico-1");
+    model.rounds(3);
+    model.assert_status(1, Waiting, &["answers nothing", "UDP port 4789"]);
+}
+
+#[test]
+fn a_machine_with_no_pod_does_not_vouch_for_the_pods_path() {
+    let model = deployed();
+    let found = model.action(1, "diagnose", json!({})).values;
+    assert!(found.values().all(|text| !text.contains("path reach")));
+    for unit in [1, 2] {
+        model.edit().network_a_pod(unit).unwrap();
+    }
+    model.drop_at(1, PodAddresses);
+    model.rounds(2);
+    model.assert_status(1, Waiting, &["let the network carry the pods' addresses"]);
+}
+
+#[test]
+fn a_node_may_answer_from_any_of_its_addresses() {
+    let model = untunnelled();
+    for unit in UNITS {
+        model.edit().machine(unit).source = format!("10.7.0.{unit}").parse().ok();
+    }
+    model.rounds(3);
+    model.assert_has_no_warning();
+}
+
+#[test]
+fn nodes_that_are_down_are_passed_over() {
+    let model = over_vxlan(&[0, 1, 2, 3, 4, 5]);
+    for unit in [2, 3, 4] {
+        model.edit().machine(unit).up = false;
+    }
+    model.rounds(3);
+    model.drop_at(1, Tunnel);
+    model.rounds(2);
+    model.assert_status(1, Waiting, &["UDP port 4789"]);
+    model.assert_status(0, Active, &[]);
+}
+
+#[test]
+fn the_application_hears_of_a_cure_that_could_not_be_told_at_first() {
+    let model = over_vxlan(&UNITS);
+    model.drop_at(1, Tunnel);
+    model.rounds(4);
+    model.edit().machine(1).drops.clear();
+    model.gather_evidence(1);
+    model.edit().etcds[0].is_full = true;
+    model.hook(1, "tick");
+    model.assert_status(1, Active, &[]);
+    model.edit().etcds[0].is_full = false;
+    model.rounds(2);
+    model.assert_application_says(Active, "Ready");
+}
+
+#[test]
+fn evidence_that_has_gone_stale_is_no_cure() {
+    let model = over_vxlan(&UNITS);
+    model.drop_at(1, Tunnel);
+    model.rounds(4);
+    model.edit().now += jiff::SignedDuration::from_mins(4);
+    model.hook(1, "update-status");
+    model.assert_status(1, Waiting, &["Proving"]);
+    model.check_health_of(0);
+    let application = model.state().juju.status.clone().unwrap();
+    assert!(application.message.contains("calico/1"), "{application}");
+}
+
+#[test]
 fn one_round_of_silence_is_no_news() {
     let model = over_vxlan(&UNITS);
     let hooks = model.records_of(|| {
@@ -110,7 +183,10 @@ fn doubtful_evidence_is_a_warning() {
     let model = over_vxlan(&[0, 1]);
     model.drop_at(1, Pings);
     model.rounds(15);
-    model.assert_all(Active, &["may be broken", "allow ICMP echo"]);
+    model.assert_all(
+        Active,
+        &["may be broken", "allow ICMP echo", "UDP port 4789"],
+    );
 
     for (kind, traffic) in [
         ("GlobalNetworkPolicie", Forwarded),
@@ -173,6 +249,19 @@ fn under_vxlan_nothing_depends_on_bgp() {
         [AGENT; 3]
     );
     model.assert_has_no_warning();
+}
+
+#[test]
+fn under_vxlan_a_rollout_still_halts_where_the_operators_own_sessions_are_down() {
+    let model = over_vxlan(&UNITS);
+    let router = "[{address: 10.0.0.1, as-number: 65000}]";
+    model.configure(json!({"node-to-node-mesh": false, "global-bgp-peers": router}));
+    model.drop_at(0, Bgp);
+    let restarts = model.restarts_of(|| {
+        model.configure(json!({"veth-mtu": 1400}));
+        model.idle(10);
+    });
+    assert_eq!(restarts, [AGENT]);
 }
 
 #[test]

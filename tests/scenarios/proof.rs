@@ -4,11 +4,12 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Active, Blocked, Waiting};
 use calico_charm::remote::Fault;
 use jiff::SignedDuration;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::model::cni::{ACCOUNT, CNI_FILE, KUBECONFIG, THROWAWAY};
 use crate::model::effect::Effect;
 use crate::model::machine::CONTAINERD_SOCKET;
+use crate::model::network::Traffic;
 use crate::model::{Model, State, Unit};
 use crate::operator::{AGENT, FLAVORS, UNITS, deployed, deployed_as, fresh};
 use crate::promises::trace;
@@ -21,6 +22,12 @@ impl Model {
             self.edit().now += SignedDuration::from_secs(30);
             self.check_health();
         }
+    }
+
+    fn start_real_pod(&self) {
+        let address = self.edit().network_a_pod(1).unwrap();
+        let now = self.state().now;
+        self.add_pod("web", 1, json!({"podIP": address, "startTime": now}));
     }
 
     /// The unit of each throwaway pod that is made during `act`.
@@ -104,11 +111,84 @@ fn an_idle_node_tries_one_pod_an_hour_and_runs_no_hook() {
 fn a_real_pod_saves_the_hourly_one() {
     let model = deployed();
     model.rounds(60);
-    let address = model.edit().network_a_pod(1).unwrap();
-    let now = model.state().now;
-    model.add_pod("web", 1, json!({"podIP": address, "startTime": now}));
+    model.start_real_pod();
     assert!(!model.trials_of(|| model.rounds(70)).contains(&1));
     assert!(model.trials_of(|| model.rounds(60)).contains(&1));
+}
+
+#[test]
+fn a_real_pod_that_reaches_nothing_saves_none() {
+    let model = deployed();
+    let left_alone = json!({"ipForwarding": "Disabled"});
+    model.calicoctl("FelixConfiguration", "default", left_alone);
+    model.rounds(2);
+    model.edit().machine(1).forwards = false;
+    model.start_real_pod();
+    model.rounds(60);
+    model.start_real_pod();
+    model.rounds(62);
+    model.assert_status(1, Waiting, &["a new pod on it does not"]);
+}
+
+#[test]
+fn a_real_pod_that_gets_through_ends_a_doubt() {
+    let model = deployed();
+    model.calicoctl("GlobalNetworkPolicie", "deny", json!({}));
+    let left_alone = json!({"ipForwarding": "Disabled"});
+    model.calicoctl("FelixConfiguration", "default", left_alone);
+    model.edit().machine(1).forwards = false;
+    model.rounds(60);
+    model.assert_status(1, Active, &["global policy"]);
+    model.edit().machine(1).forwards = true;
+    model.start_real_pod();
+    assert!(!model.trials_of(|| model.rounds(70)).contains(&1));
+    assert_eq!(model.status(1).message, "Ready");
+}
+
+#[test]
+fn a_full_node_with_an_old_real_pod_is_asked_once_an_hour() {
+    let model = deployed();
+    model.rounds(2);
+    model.start_real_pod();
+    model.edit().pods.full_nodes = [1].into();
+    let mut trials = model.trials_of(|| model.rounds(250));
+    trials.retain(|unit| *unit == 1);
+    assert_eq!(trials.len(), 2);
+    model.assert_status(1, Active, &["Unproved", "OutOfpods"]);
+    model.start_real_pod();
+    model.rounds(1);
+    assert_eq!(model.status(1).message, "Ready");
+}
+
+#[test]
+fn a_plugin_that_another_product_has_chained_is_kept() {
+    const PROGRAM: &str = "/opt/cni/bin/istio-cni";
+    let model = deployed();
+    let text = || model.state().machines[&1].text(CNI_FILE).unwrap();
+    let mut file: Value = serde_json::from_str(&text()).unwrap();
+    let plugins = file["plugins"].as_array_mut().unwrap();
+    plugins.push(json!({"type": "istio-cni"}));
+    let chained = file.to_string();
+    model.edit().machine(1).put(PROGRAM, b"plugin", 0o755);
+    model
+        .edit()
+        .machine(1)
+        .put(CNI_FILE, chained.as_bytes(), 0o600);
+
+    model.edit().machine(1).drops.insert(Traffic::Forwarded);
+    model.rounds(3);
+    model.assert_status(1, Waiting, &["firewall"]);
+    model.edit().machine(1).drops.clear();
+    model.edit().machine(1).remove(PROGRAM);
+    model.assert_no_restart(|| model.rounds(3));
+    model.assert_status(1, Waiting, &["istio-cni is missing"]);
+    assert_eq!(text(), chained);
+
+    model.edit().machine(1).put(PROGRAM, b"plugin", 0o755);
+    edit_cni_file(&mut model.edit(), "10.0.5.1", "10.0.5.9");
+    model.rounds(3);
+    model.assert_proved();
+    assert_eq!(serde_json::from_str::<Value>(&text()).unwrap(), file);
 }
 
 #[test]

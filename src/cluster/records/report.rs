@@ -26,6 +26,9 @@ pub struct Report {
     /// The node's own addresses, with their prefix lengths.
     #[serde(default)]
     pub addresses: Vec<IpNet>,
+    /// The machine's further addresses, which it may answer a probe from.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_addresses: BTreeSet<IpAddr>,
     /// Every network that the machine is on, and its API server's address.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub networks: BTreeSet<IpNet>,

@@ -88,7 +88,7 @@ fn mesh_peer_should_answer(world: &World, peer: IpAddr) -> Seen<bool> {
 /// Sessions that are down, which keep Calico's agent from being ready.
 #[derive(Clone, PartialEq)]
 pub enum Outage {
-    /// No route between nodes comes by BGP.
+    /// They are all the mesh's, and no route between nodes comes by BGP.
     Harmless,
     /// The machine at each far end is down, so this node has nobody to reach.
     PeersAreDown,
@@ -97,9 +97,14 @@ pub enum Outage {
 
 pub fn outage(world: &World) -> Seen<Option<Outage>> {
     let sessions = sessions(world)?;
-    let down = Vec::from_iter(sessions.iter().filter(|session| !session.established));
-    if down.is_empty() || !is_needed(world)? {
-        return Ok((!down.is_empty()).then_some(Outage::Harmless));
+    let mut down = Vec::from_iter(sessions.iter().filter(|session| !session.established));
+    if down.is_empty() {
+        return Ok(None);
+    }
+    let needs_mesh = is_needed(world)?;
+    down.retain(|session| needs_mesh || !session.in_mesh);
+    if down.is_empty() {
+        return Ok(Some(Outage::Harmless));
     }
     for session in &down {
         let node = report_of(world, session.peer)?.and_then(|report| report.kubernetes_node);

@@ -72,6 +72,10 @@ pub(super) fn explain(world: &World, peer: &Peer, found: &Findings, size: u32) -
             },
         ));
     }
+    let tunnel = match &peer.responder {
+        Responder::Tunnel(_, passage) => format!(", and {passage} between the machines"),
+        _ => String::new(),
+    };
     let kubelet = world.http_get((address, KUBELET_PORT).into(), "/");
     if kubelet.map_or_else(
         |error| {
@@ -85,7 +89,7 @@ pub(super) fn explain(world: &World, peer: &Peer, found: &Findings, size: u32) -
         return Ok(fault(
             false,
             format!(
-                "{node} answers TCP at {address}, but no ping; allow ICMP echo from the machines and the pod range"
+                "{node} answers TCP at {address}, but no ping; allow ICMP echo from the machines and the pod range{tunnel}"
             ),
         ));
     }
@@ -94,9 +98,7 @@ pub(super) fn explain(world: &World, peer: &Peer, found: &Findings, size: u32) -
         heartbeat: lease.and_then(|lease| Some(lease["spec"]["renewTime"].as_str()?.into())),
         ..fault(
             false,
-            format!(
-                "{node} answers nothing at {address}; check that it is up, and the firewalls between the machines"
-            ),
+            format!("{node} answers nothing at {address}; if it is up, allow ICMP echo{tunnel}"),
         )
     })
 }

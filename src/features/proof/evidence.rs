@@ -1,6 +1,6 @@
 //! What the timer has found. The file is in memory, so a reboot voids it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
@@ -69,6 +69,10 @@ pub(super) struct Trial {
 pub(super) struct Path {
     pub node: String,
     pub address: IpAddr,
+    /// The machine's further addresses, which its kernel may answer from.
+    pub other_addresses: BTreeSet<IpAddr>,
+    /// Otherwise the node has neither a tunnel nor a pod, and only its machine is probed.
+    pub leads_to_pods: bool,
     /// The last small ping that was answered.
     pub answered: Option<Ping>,
     pub fault: Option<Fault>,
@@ -122,6 +126,13 @@ impl Evidence {
     /// The basis, with these inputs and the surroundings as they were last seen.
     pub(super) fn basis_with(&self, inputs: Digest) -> Digest {
         Digest::of(&(inputs, &self.surroundings))
+    }
+
+    /// The last try, unless something that it depended on has changed.
+    pub(super) fn current_proof(&self) -> Option<&Proof> {
+        self.proof
+            .as_ref()
+            .filter(|proof| proof.basis == self.basis)
     }
 
     /// Why the last pod that was tried got no working network.

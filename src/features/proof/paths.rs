@@ -1,12 +1,14 @@
 //! Probes the paths to other nodes' pods with small and full-size pings.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::causes::{Findings, advice_for_pod, explain};
 use super::evidence::Path;
-use super::peers::{Peer, peers};
+use super::peers::{Peer, Responder, peers};
 use crate::calico::network::Family;
 use crate::cluster;
+use crate::cluster::records::next_reports;
 use crate::condition::{Condition, Reason, Seen};
 use crate::datastore::Range;
 use crate::features::cni;
@@ -15,6 +17,7 @@ use crate::kubernetes::views::Pod;
 use crate::words::name_some;
 use crate::world::World;
 
+const PEERS: usize = 3;
 const RESOURCES: &str = "/calico/resources/v3/projectcalico.org/";
 
 /// Whether some path is open, or all have had their time.
@@ -27,27 +30,38 @@ pub(super) fn are_known(world: &World, paths: &[Path]) -> bool {
 pub(super) fn judge(world: &World, paths: &[Path]) -> Seen<String> {
     let faulty = |path| Some((path, Path::lasting_fault(path, world)?));
     let faults = Vec::from_iter(paths.iter().filter_map(faulty));
-    let is_cut_off = |family| {
-        !paths
-            .iter()
-            .any(|path| Family::of(path.address) == family && path.is_open(world))
+    let has_alternative = |broken: &Path| {
+        paths.iter().any(|path| {
+            Family::of(path.address) == Family::of(broken.address)
+                && (path.leads_to_pods || !broken.leads_to_pods)
+                && path.is_open(world)
+        })
     };
     let outage = faults
         .iter()
-        .find(|(path, fault)| fault.is_certain && is_cut_off(Family::of(path.address)));
+        .find(|(path, fault)| fault.is_certain && !has_alternative(path));
     match (outage, faults.first()) {
         (Some((_, fault)), _) => Err(Reason::NodesUnreachable.with(&fault.cause)),
         (None, Some((_, fault))) => Err(Reason::PathInDoubt.with(&fault.cause)),
-        (None, None) if paths.is_empty() => Ok("there is no other live node to probe".into()),
-        (None, None) => {
-            let ends = paths
-                .iter()
-                .map(|path| format!("{} ({})", path.node, Family::of(path.address)));
-            Ok(format!(
-                "small and full-size pings over the pods' path reach {}",
-                name_some(ends)
-            ))
+        (None, None) => Ok(reached(paths)),
+    }
+}
+
+fn reached(paths: &[Path]) -> String {
+    let ends = |leads_to_pods| {
+        let alike = paths
+            .iter()
+            .filter(|path| path.leads_to_pods == leads_to_pods);
+        name_some(alike.map(|path| format!("{} ({})", path.node, Family::of(path.address))))
+    };
+    match (ends(true), ends(false)) {
+        (pods, _) if !pods.is_empty() => {
+            format!("small and full-size pings over the pods' path reach {pods}")
         }
+        (_, machines) if !machines.is_empty() => format!(
+            "small and full-size pings reach the machines {machines}, which have no pod whose path could be probed"
+        ),
+        _ => "none of the nodes that this one probes is live".into(),
     }
 }
 
@@ -66,12 +80,30 @@ fn send(world: &World, pod: Option<IpAddr>, lists: &[Vec<Ping>]) -> Seen<Vec<Vec
         .collect())
 }
 
-fn has_arrived(answer: &Answer, node: IpAddr) -> bool {
-    [Answer::Echo, Answer::Expired(node)].contains(answer)
+fn has_arrived(answer: &Answer, node: IpAddr, others: &BTreeSet<IpAddr>) -> bool {
+    match answer {
+        Answer::Echo => true,
+        Answer::Expired(at) => *at == node || others.contains(at),
+        _ => false,
+    }
 }
 
+/// Probes the next few nodes of the ring, and as many more if some fail and no pods' path works.
 pub(super) fn probe(world: &World, last: &[Path]) -> Seen<Vec<Path>> {
-    let (peers, mut paths) = (peers(world)?, Vec::new());
+    let (reports, mut paths) = (next_reports(world, 2 * PEERS)?, Vec::new());
+    for some in reports.chunks(PEERS) {
+        let peers = peers(world, some.into())?;
+        paths.extend(probe_all(world, &peers, last)?);
+        let working = || paths.iter().filter(|path| path.fault.is_none());
+        if working().count() == peers.len() || working().any(|path| path.leads_to_pods) {
+            break;
+        }
+    }
+    Ok(paths)
+}
+
+fn probe_all(world: &World, peers: &[Peer], last: &[Path]) -> Seen<Vec<Path>> {
+    let mut paths = Vec::new();
     let size = cni::pod_mtu(world)?.unwrap_or(cni::DEFAULT_MTU);
     for family in [Family::V4, Family::V6] {
         let peers = peers
@@ -110,10 +142,9 @@ fn ping(world: &World, peers: &[(&Peer, Option<&Path>)], size: u32) -> Seen<Vec<
             peers.iter().zip(&mut findings).zip(answered)
         {
             found.machine_answers = is_retry && answers.pop() == Some(Answer::Echo);
-            let arrived = pings
-                .iter()
-                .zip(&answers)
-                .find(|(_, answer)| has_arrived(answer, peer.address));
+            let arrived = pings.iter().zip(&answers).find(|(_, answer)| {
+                has_arrived(answer, peer.address, &peer.report.other_addresses)
+            });
             found.answered = found.answered.or(arrived.map(|(ping, _)| *ping));
             found.answers = answers;
         }
@@ -148,6 +179,8 @@ fn path_to(
     let mut path = Path {
         node: peer.name().into(),
         address: peer.address,
+        other_addresses: peer.report.other_addresses.clone(),
+        leads_to_pods: !matches!(peer.responder, Responder::Machine),
         answered: found.answered.or(last.and_then(|last| last.answered)),
         fault: None,
     };
@@ -155,7 +188,7 @@ fn path_to(
         && found
             .answers
             .iter()
-            .any(|answer| has_arrived(answer, peer.address))
+            .any(|answer| has_arrived(answer, peer.address, &peer.report.other_addresses))
     {
         return Ok(Some(path));
     }
@@ -173,8 +206,7 @@ fn path_to(
         .filter(|earlier| earlier.cause == fault.cause)
     {
         // A node counts as up for most of a minute after its power is cut.
-        let is_up = fault.heartbeat != earlier.heartbeat;
-        fault.is_certain |= is_up && path.answered.is_some();
+        fault.is_certain |= fault.heartbeat != earlier.heartbeat;
         (fault.since, fault.heartbeat) = (earlier.since, earlier.heartbeat.clone());
     }
     fault.is_certain &= !has_any(world, &["hostendpoints/"])?;
@@ -218,7 +250,7 @@ pub(super) fn from_pod(world: &World, pod: &Pod, paths: &[Path]) -> Seen<Option<
             || paths
                 .iter()
                 .zip(&answers)
-                .any(|(path, answer)| has_arrived(answer, path.address))
+                .any(|(path, answer)| has_arrived(answer, path.address, &path.other_addresses))
         {
             continue;
         }

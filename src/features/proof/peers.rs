@@ -12,7 +12,7 @@ use crate::calico::ipam::{self, Holder};
 use crate::calico::network::{Encapsulation, Family, TunnelMode};
 use crate::calico::{Resource, ResourceKind, field, node};
 use crate::cluster;
-use crate::cluster::records::{Report, next_reports};
+use crate::cluster::records::Report;
 use crate::condition::Seen;
 use crate::datastore::{Entry, Range};
 use crate::features::flannel;
@@ -20,7 +20,6 @@ use crate::flavor::Networking;
 use crate::host::Ping;
 use crate::world::World;
 
-const PEERS: usize = 3;
 /// Of one peer's blocks and pods. An address may be that of a pod which has just gone.
 const SAMPLES: usize = 3;
 const MAX_HOPS: u8 = 6;
@@ -77,9 +76,8 @@ fn small(to: IpAddr, ttl: u8) -> Ping {
     }
 }
 
-pub(super) fn peers(world: &World) -> Seen<Vec<Peer>> {
+pub(super) fn peers(world: &World, mut reports: Vec<Report>) -> Seen<Vec<Peer>> {
     let own = cluster::calico_node_name(world)?;
-    let mut reports = next_reports(world, PEERS)?;
     // A machine that was given a new unit may still have the report of its old one.
     reports.retain(|report| report.calico_node != own);
     match world.networking() {

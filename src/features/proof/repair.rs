@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::evidence::Evidence;
 use super::suspects::kubeconfig_fault;
-use crate::calico::cni::{self as conflist, KUBECONFIG};
+use crate::calico::cni::{self as conflist, KUBECONFIG, Needs};
 use crate::cluster;
 use crate::condition::{Reason, Seen};
 use crate::features::agent::daemon_set::{CNI_PLUGIN, CNI_TEMPLATE};
@@ -13,6 +13,7 @@ use crate::features::cni::{self, Defect};
 use crate::features::{agent, node, rollout};
 use crate::host::Command;
 use crate::kubernetes::Kind;
+use crate::paths::CNI_BIN_DIR;
 use crate::remote::Fault;
 use crate::world::{Effect, Plan, World};
 
@@ -43,7 +44,22 @@ fn need_for_restart(world: &World) -> Seen<Option<String>> {
                 .then(|| format!("{KUBECONFIG} is unusable")),
         )
     };
-    cni::defect(world)?.map_or_else(unusable, |defect| Ok(Some(defect.to_string())))
+    match cni::defect(world)? {
+        Some(defect) if is_of_chained_plugin(world, &defect)? => Ok(None),
+        Some(defect) => Ok(Some(defect.to_string())),
+        None => unusable(),
+    }
+}
+
+/// The installer would only drop such a plugin from the CNI file, which is not the charm's to do.
+fn is_of_chained_plugin(world: &World, defect: &Defect) -> Seen<bool> {
+    let ours = template(world)?.and_then(|template| Needs::of(template.as_bytes()).ok());
+    let is_ours = |ours: Needs| {
+        ours.plugins
+            .iter()
+            .any(|name| agent::plugin_path(name) == *defect.path())
+    };
+    Ok(defect.path().starts_with(CNI_BIN_DIR) && !ours.is_none_or(is_ours))
 }
 
 /// It takes a connection of its own, so it is looked for only where the timer has found it.
@@ -102,7 +118,7 @@ fn installers_files(world: &World) -> Seen<Vec<Effect>> {
         (places.key.into(), access.key.expose().into()),
         (
             conflist::conf_path(world.networking()),
-            places.fill_in(&template),
+            mended(world, places.fill_in(&template))?,
         ),
     ];
     let mut writes = Vec::new();
@@ -112,6 +128,15 @@ fn installers_files(world: &World) -> Seen<Vec<Effect>> {
         }
     }
     Ok(writes)
+}
+
+/// The CNI file as it was `installed`, with the plugins that other products have chained since.
+fn mended(world: &World, installed: String) -> Seen<String> {
+    let present = world
+        .read_text(conflist::conf_path(world.networking()))?
+        .unwrap_or_default();
+    let exists = |plugin: &str| world.has_file(agent::plugin_path(plugin)) != Ok(false);
+    Ok(conflist::keeping_chained(installed, present, exists))
 }
 
 /// `None` for an earlier charm's pod, which takes it from a ConfigMap that may have changed since.

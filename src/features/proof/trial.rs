@@ -88,18 +88,20 @@ fn conclude(evidence: &mut Evidence, at: Timestamp, outcome: Outcome) {
 }
 
 fn start_if_due(world: &World, evidence: &mut Evidence) -> Seen<Step> {
-    take_real_pod_as_proof(world, evidence)?;
-    let proof = evidence
-        .proof
-        .as_ref()
-        .filter(|proof| proof.basis == evidence.basis);
-    let is_due = proof.is_none_or(|proof| match proof.outcome {
-        Outcome::Passed(..) => world.age_of(proof.at).abs() >= PERIOD,
-        Outcome::Failed(_) => true,
-        Outcome::Impossible(_, again) => {
-            !(SignedDuration::from_nanos(1)..=PERIOD).contains(&-world.age_of(again))
-        }
-    });
+    if let Some(pod) = real_pod_as_proof(world, evidence)?
+        && let Some(started) = pod.start_time()
+    {
+        conclude(evidence, started, Outcome::Passed(got_address(pod), None));
+    }
+    let is_due = evidence
+        .current_proof()
+        .is_none_or(|proof| match proof.outcome {
+            Outcome::Passed(..) => is_old(world, proof.at),
+            Outcome::Failed(_) => true,
+            Outcome::Impossible(_, again) => {
+                !(SignedDuration::from_nanos(1)..=PERIOD).contains(&-world.age_of(again))
+            }
+        });
     // The pod is to reach a node that this machine reaches, so it waits until that is known.
     if !is_due || !paths::are_known(world, &evidence.paths) {
         return Ok(Step::Rest);
@@ -117,26 +119,27 @@ fn start_if_due(world: &World, evidence: &mut Evidence) -> Seen<Step> {
     Ok(Step::Start(Effect::Temporary(Change::Apply(object))))
 }
 
+fn is_old(world: &World, proof: Timestamp) -> bool {
+    world.age_of(proof).abs() >= PERIOD
+}
+
 /// A pod that has got its network since the last try, with nothing changed, saves the next.
-fn take_real_pod_as_proof(world: &World, evidence: &mut Evidence) -> Seen<()> {
-    let proof = evidence
-        .proof
-        .as_ref()
-        .filter(|proof| proof.basis == evidence.basis);
-    let (after, doubt) = match proof.map(|proof| (proof.at, &proof.outcome)) {
-        Some((at, Outcome::Passed(_, doubt))) => (at, doubt.clone()),
-        Some((_, Outcome::Impossible(..))) => (evidence.basis_since, None),
-        _ => return Ok(()),
+fn real_pod_as_proof<'a>(world: &'a World, evidence: &Evidence) -> Seen<Option<&'a Pod>> {
+    let newest_since = |since| {
+        let networked = cluster::pods_here(world)?.filter(|pod| !pod.lacks_sandbox());
+        let is_recent = |at| at > since && at <= world.now() && !is_old(world, at);
+        let newest = networked.max_by_key(|pod| pod.start_time());
+        Seen::Ok(newest.filter(|pod| pod.start_time().is_some_and(is_recent)))
     };
-    let networked = cluster::pods_here(world)?.filter(|pod| !pod.lacks_sandbox());
-    if let Some(pod) = networked.max_by_key(|pod| pod.start_time())
-        && let Some(at) = pod
-            .start_time()
-            .filter(|at| *at > after && *at <= world.now())
-    {
-        conclude(evidence, at, Outcome::Passed(got_address(pod), doubt));
-    }
-    Ok(())
+    let proof = evidence.current_proof();
+    Ok(match proof.map(|proof| (proof.at, &proof.outcome)) {
+        // Its own policy may be what stops its pings, so a throwaway pod has the last word.
+        Some((at, Outcome::Passed(..))) if is_old(world, at) => {
+            newest_since(at)?.filter(|pod| paths::from_pod(world, pod, &evidence.paths) == Ok(None))
+        }
+        Some((_, Outcome::Impossible(..))) => newest_since(evidence.basis_since)?,
+        _ => None,
+    })
 }
 
 fn got_address(pod: &Pod) -> String {

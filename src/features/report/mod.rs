@@ -4,6 +4,11 @@ mod version;
 
 pub use version::publish_version;
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
 use crate::cluster;
 use crate::cluster::records::{
     Fetch, Report, ServiceReport, report_record, restart_record, rollout_record,
@@ -48,6 +53,7 @@ pub fn publish(world: &World) -> Seen<Plan> {
             Some(Ok(found)) => found,
             _ => last.and_then(|last| last.iptables),
         },
+        other_addresses: other_addresses(world, &member.addresses)?,
         addresses: member.addresses,
         families: member.families,
         service_ranges: cluster::service_ranges(world),
@@ -79,6 +85,16 @@ pub fn publish(world: &World) -> Seen<Plan> {
     Ok(Plan::of(record.put(&report))
         .note(is_waiting.then(|| Reason::MeshStillOn.with(why)))
         .note(awaits_felix.then(|| Reason::Restarting.with("Felix has new settings"))))
+}
+
+fn other_addresses(world: &World, own: &[IpNet]) -> Seen<BTreeSet<IpAddr>> {
+    let all = world
+        .interfaces()?
+        .into_iter()
+        .map(|each| each.address.addr());
+    Ok(all
+        .filter(|address| own.iter().all(|own| own.addr() != *address))
+        .collect())
 }
 
 /// Tells the leader and the nodes that probe this one whether its pods get no working network.

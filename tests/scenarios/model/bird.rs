@@ -109,6 +109,7 @@ impl State {
                 origin,
                 peer,
                 established: !self.silent_routers.contains(&peer)
+                    && !self.machines[&machine].drops.contains(&Traffic::Bgp)
                     && far.is_none_or(|(far, _)| {
                         self.runs_bird(*far) && !self.is_dropped([machine, *far], Traffic::Bgp)
                     }),

@@ -23,7 +23,7 @@ pub struct Server {
     pub issue: u32,
     pub revoked: BTreeSet<u32>,
     pub outage: Option<Fault>,
-    /// The alarm `NOSPACE` is raised: it still reads and deletes.
+    /// It is over its quota, with the alarm `NOSPACE`. It still serves a plain read, and deletes.
     pub is_full: bool,
     pub revision: i64,
     pub entries: BTreeMap<String, Entry>,
@@ -176,6 +176,9 @@ impl Etcd for Client {
         });
         let index = self.dial()?;
         let state = self.run.model.state();
+        if ranges.len() > 1 && state.etcds[index].is_full {
+            return Err(Fault::Rejected(NO_SPACE.into()));
+        }
         let page = |range: &Range| {
             let onwards = state.etcds[index].entries.range(range.start.clone()..);
             let within = onwards.take_while(|(key, _)| **key < range.end);

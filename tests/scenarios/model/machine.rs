@@ -53,6 +53,8 @@ pub struct Machine {
     pub known_to_juju: Option<Vec<IpNet>>,
     /// A tunnel device whose address Juju 4 has noticed, and lists before `addresses`.
     pub tunnel: Option<(&'static str, IpNet)>,
+    /// An address on `lo` that its routes prefer as their source.
+    pub source: Option<IpAddr>,
     /// Of `eth0`.
     pub mtu: u32,
     /// The chains in each iptables backend, as `legacy filter cali-FORWARD`.
@@ -94,6 +96,7 @@ impl Machine {
             node_name: name,
             addresses: vec![format!("10.0.0.{}/24", 10 + number).parse().unwrap()],
             known_to_juju: None,
+            source: None,
             tunnel: None,
             mtu: 1500,
             chains: BTreeSet::new(),
@@ -139,7 +142,8 @@ impl Machine {
         };
         let bound = self.addresses.iter().map(|address| on("eth0", *address));
         let bridge = on("lxdbr0", BRIDGE.parse().unwrap());
-        bound.chain([bridge]).collect()
+        let source = self.source.map(|address| on("lo", address.into()));
+        bound.chain([bridge]).chain(source).collect()
     }
 
     fn told_by_kernel(&self, path: &Path) -> Option<String> {

@@ -103,8 +103,8 @@ impl State {
             Holder::Tunnel => Answer::Echo,
             Holder::Pod if is_dropped(Traffic::PodAddresses) => Answer::Silence,
             Holder::Pod if ping.ttl == 1 + u8::from(is_from_pod) => {
-                let mut addresses = self.machines[&to].addresses.iter().map(|own| own.addr());
-                addresses
+                let bound = self.machines[&to].addresses.iter().map(|own| own.addr());
+                (self.machines[&to].source.into_iter().chain(bound))
                     .find(|own| own.is_ipv4() == ping.to.is_ipv4())
                     .map_or(Answer::Silence, Answer::Expired)
             }

@@ -43,13 +43,14 @@ const MAY_DIFFER: [&str; 7] = [
 ];
 
 /// The fields that records and peers in etcd may gain.
-const GAINED: [&str; 8] = [
+const GAINED: [&str; 9] = [
     "/trouble",
     "/since/UnitsWithoutNetwork",
     "/flannel-address",
     "/has-had-agent",
     "/links/eth0",
     "/networks",
+    "/other-addresses",
     "/has-marked-peers",
     "/metadata/annotations/calico.charm~1peer",
 ];

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, ensure};
 use crate::command::Run;
 
 /// Programs, each with the Debian package that has it.
-const PROGRAMS: [(&str, &str); 12] = [
+const PROGRAMS: [(&str, &str); 11] = [
     ("bash", "bash"),
-    ("curl", "curl"),
     ("find", "findutils"),
     ("gzip", "gzip"),
     ("ip", "iproute2"),

@@ -21,6 +21,7 @@ pub struct Config {
     pub node_grace: Duration,
     /// For [`super::Etcd::clients`]. It slows etcd down.
     pub logs_etcd_requests: bool,
+    pub etcd_quota_mib: u64,
 }
 
 impl Default for Config {
@@ -33,6 +34,7 @@ impl Default for Config {
             etcd_units: 1,
             node_grace: Duration::from_secs(50),
             logs_etcd_requests: false,
+            etcd_quota_mib: 2048,
         }
     }
 }

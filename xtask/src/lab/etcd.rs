@@ -17,6 +17,7 @@ use crate::command::Run;
 use crate::components::Components;
 
 pub(super) const LOCAL_URL: &str = "https://127.0.0.1:2379";
+const BALLAST: &str = "/ballast";
 const CLUSTER_INFORMATION: &str =
     "/calico/resources/v3/projectcalico.org/clusterinformations/default";
 
@@ -40,7 +41,7 @@ struct KeyValue {
 }
 
 impl Etcd {
-    pub(super) fn start(sandbox: &Arc<Sandbox>, logs_requests: bool) -> Result<Self> {
+    pub(super) fn start(sandbox: &Arc<Sandbox>, lab: &super::Config) -> Result<Self> {
         let tls = json!({
             "cert-file": "server.crt",
             "key-file": "server.key",
@@ -51,6 +52,7 @@ impl Etcd {
             "name": "etcd0",
             // In memory, where a busy disk cannot stall it.
             "data-dir": "/run/etcd",
+            "quota-backend-bytes": lab.etcd_quota_mib << 20,
             "enable-v2": true,
             // Charmed etcd has no JSON gateway, so a client that needs one must fail here too.
             "enable-grpc-gateway": false,
@@ -58,7 +60,7 @@ impl Etcd {
             "advertise-client-urls": LOCAL_URL,
             "client-transport-security": tls,
             "logger": "zap",
-            "log-level": if logs_requests { "debug" } else { "info" },
+            "log-level": if lab.logs_etcd_requests { "debug" } else { "info" },
         });
         sandbox.write("etcd.yaml", config.to_string())?;
         let program = Components::get()?.etcd.program("etcd")?;
@@ -170,35 +172,31 @@ impl Etcd {
         Ok(log.lines().filter_map(client).collect())
     }
 
-    /// Raises the alarm of a full database. `etcdctl` can only disarm it, so this is gRPC by hand.
-    pub fn raise_nospace(&self) -> Result<()> {
-        // The frame's header, then `action: ACTIVATE` and `alarm: NOSPACE`.
-        let request = [0, 0, 0, 0, 4, 0x08, 1, 0x18, 1];
-        let mut curl = self.sandbox.command("curl");
-        curl.args([
-            "--silent",
-            "--http2",
-            "--noproxy",
-            "*",
-            "--output",
-            "/dev/null",
-        ]);
-        curl.args([
-            "--cacert",
-            "ca.crt",
-            "--cert",
-            "client.crt",
-            "--key",
-            "client.key",
-        ]);
-        curl.args([
-            "--header",
-            "content-type: application/grpc",
-            "--data-binary",
-            "@-",
-        ]);
-        curl.arg(format!("{LOCAL_URL}/etcdserverpb.Maintenance/Alarm"));
-        curl.feed(&request).map(drop)
+    /// Writes until the database is over its quota. See [`super::Config::etcd_quota_mib`].
+    pub fn fill(&self) -> Result<()> {
+        let value = vec![b'x'; 1 << 20];
+        loop {
+            match self.etcdctl()?.args(["put", BALLAST]).feed(&value) {
+                Err(error) if error.to_string().contains("database space exceeded") => {
+                    return Ok(());
+                }
+                written => drop(written?),
+            }
+        }
+    }
+
+    /// Undoes `fill`, as etcd's manual says to.
+    pub fn make_room(&self) -> Result<()> {
+        let revision = self.revisions(BALLAST)?.into_values().max();
+        let revision = revision.context("etcd was not filled")?.to_string();
+        for step in [
+            &["compact", "--physical", &revision][..],
+            &["defrag"],
+            &["alarm", "disarm"],
+        ] {
+            self.etcdctl()?.args(step).read()?;
+        }
+        Ok(())
     }
 
     /// Stops the process, so that clients connect and then hang.

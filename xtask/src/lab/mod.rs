@@ -95,7 +95,7 @@ impl Lab {
         let mut lab = Self {
             charm: config.charm,
             application: config.application.unwrap_or(config.charm.name()),
-            etcd: Etcd::start(&sandbox, config.logs_etcd_requests)?,
+            etcd: Etcd::start(&sandbox, &config)?,
             kubernetes: Kubernetes::launch(&sandbox)?,
             juju: Juju::start(&sandbox, config.juju)?,
             machines: Vec::new(),

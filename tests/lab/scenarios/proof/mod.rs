@@ -39,7 +39,11 @@ fn a_fault_of_each_kind_is_mended_or_named() -> Result<()> {
 #[test]
 #[ignore = "a variant: run by cargo xtask test --all"]
 fn what_keeps_a_new_pod_from_its_network_is_mended_or_named() -> Result<()> {
-    let lab = deployed(Config::default(), &[VXLAN])?;
+    let config = Config {
+        etcd_quota_mib: 32,
+        ..Config::default()
+    };
+    let lab = deployed(config, &[VXLAN])?;
     steps!(
         &lab,
         [
@@ -47,7 +51,7 @@ fn what_keeps_a_new_pod_from_its_network_is_mended_or_named() -> Result<()> {
             every_node_gets_a_token_of_the_new_account,
             a_removed_plugin_is_installed_again,
             a_plugin_is_made_executable_again,
-            etcds_alarm_is_named,
+            a_full_etcd_is_named,
             keys_that_are_put_back_give_no_address_twice,
             a_deleted_node_gives_no_address_twice,
         ]

@@ -74,10 +74,10 @@ pub fn a_disabled_pool_is_named(lab: &Lab) -> Result<()> {
     recovers(lab)
 }
 
-pub fn etcds_alarm_is_named(lab: &Lab) -> Result<()> {
-    lab.etcd().raise_nospace()?;
+pub fn a_full_etcd_is_named(lab: &Lab) -> Result<()> {
+    lab.etcd().fill()?;
     Fault::now(lab).is_named(&["etcd", "NOSPACE"])?;
-    lab.etcd().etcdctl()?.args(["alarm", "disarm"]).read()?;
+    lab.etcd().make_room()?;
     recovers(lab)
 }
 
