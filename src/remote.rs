@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::error::Error;
+use std::io;
+use std::rc::{Rc, Weak};
 
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::deadline::{Deadline, PATIENCE, Timeout};
 
@@ -44,27 +46,70 @@ impl Fault {
     }
 }
 
+/// What runs the calls. All servers share one, so that waiting for one lets the others' go on.
+struct Network(Option<Runtime>);
+
+thread_local! {
+    static NETWORK: RefCell<Weak<Network>> = const { RefCell::new(Weak::new()) };
+}
+
+impl Network {
+    fn shared() -> io::Result<Rc<Self>> {
+        if let Some(network) = NETWORK.with_borrow(Weak::upgrade) {
+            return Ok(network);
+        }
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let network = Rc::new(Self(Some(runtime)));
+        NETWORK.set(Rc::downgrade(&network));
+        Ok(network)
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        // A plain drop would wait for a name lookup that hangs.
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
 /// Runs one server's calls under the deadline.
+#[derive(Clone)]
 pub struct Caller {
     server: &'static str,
-    runtime: Option<Runtime>,
+    network: Rc<Network>,
     deadline: Deadline,
     /// Set once the server is unreachable, so that the next call does not try it again.
-    given_up: RefCell<Option<Fault>>,
+    given_up: Rc<RefCell<Option<Fault>>>,
 }
 
 impl Caller {
     pub fn new(server: &'static str, deadline: &Deadline) -> Result<Self, Fault> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
+        let network = Network::shared()
             .map_err(|error| Fault::Unreachable(format!("cannot start networking: {error}")))?;
         Ok(Self {
             server,
-            runtime: Some(runtime),
+            network,
             deadline: deadline.clone(),
-            given_up: None.into(),
+            given_up: Rc::default(),
         })
+    }
+
+    /// Starts a call, which goes on while any server is waited for. The result waits for its end.
+    pub fn begin<T, F>(&self, call: F) -> impl FnOnce() -> Result<T, Fault> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Fault>> + Send + 'static,
+    {
+        let (caller, task) = (
+            self.clone(),
+            self.network.0.as_ref().map(|runtime| runtime.spawn(call)),
+        );
+        move || {
+            let lost = || Fault::Failed("the request was lost".into());
+            caller.call(async { task.ok_or_else(lost)?.await.map_err(|_| lost())? })
+        }
     }
 
     pub fn call<T>(&self, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
@@ -92,7 +137,7 @@ impl Caller {
         }
         let answer = self.deadline.wait(subject, PATIENCE, |limit| {
             let limited = async { tokio::time::timeout(limit, call).await.ok() };
-            self.runtime.as_ref()?.block_on(limited)
+            self.network.0.as_ref()?.block_on(limited)
         });
         let result = answer.unwrap_or_else(|timeout| match timeout {
             Timeout::NoAnswer(_) => Err(if_silent(timeout.to_string())),
@@ -102,15 +147,6 @@ impl Caller {
             self.given_up.replace(Some(fault.clone()));
         }
         result
-    }
-}
-
-impl Drop for Caller {
-    fn drop(&mut self) {
-        // A plain drop would wait for a name lookup that hangs.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 
@@ -129,6 +165,16 @@ mod tests {
             Err(Fault::OutOfTime)
         );
         assert_eq!(caller.call(async { Ok(1) }), Err(Fault::OutOfTime));
+    }
+
+    #[test]
+    fn a_call_that_was_begun_goes_on_while_another_server_is_waited_for() {
+        let [one, other] =
+            ["one", "other"].map(|name| Caller::new(name, &Deadline::start()).unwrap());
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        let begun = one.begin(async { Ok(sender.send(7)) });
+        assert_eq!(other.call(async { Ok(receiver.await) }), Ok(Ok(7)));
+        assert_eq!(begun(), Ok(Ok(())));
     }
 
     #[test]

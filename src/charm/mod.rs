@@ -8,6 +8,7 @@ pub mod hook;
 pub mod metrics;
 pub mod options;
 pub mod prove;
+mod read_ahead;
 mod removal;
 mod repairs;
 mod state_machine;

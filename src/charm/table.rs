@@ -4,7 +4,8 @@
 //! `cluster::Operation` says when each kind of work is permitted.
 
 use super::options;
-use crate::cluster::{self, Work::*};
+use super::read_ahead::read_ahead;
+use crate::cluster::Work::*;
 use crate::condition::Reason;
 use crate::features::{
     agent, bgp, cni, controller, etcd, felix, flannel, legacy, lock, monitoring, node, nrpe, pools,
@@ -51,7 +52,7 @@ pub const INSTALL_TIMER: &Handler = &Handler {
 
 /// Beside another charm's Calico only the timer is installed, which tells when that has gone.
 pub fn table_for(world: &World) -> &'static [&'static Handler] {
-    cluster::read_ahead(world);
+    read_ahead(world);
     match cni::other_owner(world) {
         Some(_) => &[INSTALL_TIMER],
         None => TABLE,

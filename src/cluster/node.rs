@@ -16,6 +16,7 @@ use crate::world::{Until, World};
 /// Not `kube-system`, where a pod that is pending turns the control plane's charm to waiting.
 pub const PROBE_NAMESPACE: &str = "calico-probe";
 
+const NODE_MEMO: &str = "kubernetes-node";
 const KUBELET_UNIT_FILES: [&str; 3] = [
     "/etc/systemd/system/snap.kubelet.daemon.service",
     "/etc/systemd/system/kubelet.service",
@@ -32,18 +33,21 @@ pub fn node_named(world: &World, name: &str) -> Seen<Option<Node>> {
     world.view(&Kind::of::<core::Node>().named(name))
 }
 
+/// The name that this machine's node had last, or else the host's.
+pub fn likely_node_name(world: &World) -> Seen<String> {
+    world.memo(NODE_MEMO).map_or_else(|| world.hostname(), Ok)
+}
+
 /// This machine's node. Its name is mostly the host's, but on AWS it is the full DNS name, and a
 /// kubelet can be given any.
 pub fn kubernetes_node(world: &World) -> Seen<&Node> {
     world.cached(Until::KubernetesChanges, |world| {
-        const MEMO: &str = "kubernetes-node";
-        let hostname = world.hostname()?;
-        let node = match node_named(world, &world.memo(MEMO).unwrap_or(hostname.clone()))? {
+        let node = match node_named(world, &likely_node_name(world)?)? {
             Some(node) if !node.is_down() => node,
             // A node that is down may be what a renamed or replaced machine left behind.
-            _ => search_for_node(world, &hostname)?,
+            _ => search_for_node(world, &world.hostname()?)?,
         };
-        world.memoized(MEMO, |_| Ok(node.name().to_owned()))?;
+        world.memoized(NODE_MEMO, |_| Ok(node.name().to_owned()))?;
         Ok(node)
     })
 }

@@ -10,7 +10,7 @@ use super::ownership::{is_inherited, is_marked};
 use super::records::{Rollout, rollout};
 use super::stages::stages_ahead;
 use crate::calico::Pool;
-use crate::calico::manifests::{Manifests, ownership_selector};
+use crate::calico::manifests::Manifests;
 use crate::calico::network::Family;
 use crate::calico::stage::{AgentForm, Stage};
 use crate::condition::{Reason, Seen};
@@ -64,8 +64,7 @@ pub fn apply<'a>(
     objects: impl IntoIterator<Item = &'a Object>,
 ) -> Seen<Vec<Effect>> {
     let manager = kubernetes::field_manager(world.application());
-    let (objects, mut effects) = (Vec::from_iter(objects), Vec::new());
-    read_side_by_side(world, &objects);
+    let mut effects = Vec::new();
     for wanted in objects {
         let Some(live) = world.object(&wanted.id)? else {
             effects.push(Effect::Apply(wanted.clone(), Impact::Create));
@@ -95,11 +94,6 @@ pub fn apply<'a>(
         effects.push(Effect::Apply(object, impact));
     }
     Ok(effects)
-}
-
-pub fn read_side_by_side(world: &World, objects: &[&Object]) {
-    let ids = objects.iter().map(|object| &object.id);
-    world.read_objects_ahead(ids, &ownership_selector(world.application()));
 }
 
 /// A plan whose flag stands for these objects.

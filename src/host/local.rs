@@ -1,5 +1,6 @@
 //! The real machine.
 
+use std::cell::RefCell;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
@@ -7,13 +8,16 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::worker::Worker;
-use super::{Answer, Architecture, Command, Failure, Host, Interface, MAX_FILE, Ping, Stat, ping};
+use super::{
+    Answer, Architecture, Command, Failure, Host, Interface, MAX_FILE, Ping, ReadOnly, Stat, ping,
+};
 use crate::deadline::{Deadline, PATIENCE};
 
 /// How much of a file is read or written in one go.
@@ -22,11 +26,19 @@ const CHUNK: u64 = 256 << 10;
 const SOCKET_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The machine that this process runs on.
-pub struct LocalHost(Worker);
+pub struct LocalHost {
+    worker: Worker,
+    ahead: RefCell<Option<(Command, Running)>>,
+}
+
+type Running = JoinHandle<Result<String, Failure>>;
 
 impl LocalHost {
     pub fn new(deadline: &Deadline) -> Self {
-        Self(Worker::new(deadline.clone()))
+        Self {
+            worker: Worker::new(deadline.clone()),
+            ahead: None.into(),
+        }
     }
 
     fn on_disk<T: Send + 'static>(
@@ -34,7 +46,7 @@ impl LocalHost {
         path: &Path,
         call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        self.0.call(path, PATIENCE, call)
+        self.worker.call(path, PATIENCE, call)
     }
 }
 
@@ -154,12 +166,25 @@ impl Host for LocalHost {
     }
 
     fn run(&self, command: &Command) -> Result<String, Failure> {
-        command.run(&self.0.deadline)
+        // Any other command may change the answer.
+        let ahead = self.ahead.take().filter(|(begun, _)| begun == command);
+        let answer = ahead.and_then(|(_, running)| running.join().ok());
+        answer.unwrap_or_else(|| command.run(&self.worker.deadline))
+    }
+
+    fn run_ahead(&self, query: &ReadOnly) {
+        let (command, deadline) = (query.command().clone(), self.worker.deadline.clone());
+        let running = thread::Builder::new().spawn(move || command.run(&deadline));
+        self.ahead.replace(
+            running
+                .ok()
+                .map(|running| (query.command().clone(), running)),
+        );
     }
 
     fn ask(&self, socket: &Path, question: &str, is_last: fn(&str) -> bool) -> io::Result<String> {
         let question = question.to_owned();
-        self.0.call(socket, SOCKET_PATIENCE, move |socket| {
+        self.worker.call(socket, SOCKET_PATIENCE, move |socket| {
             let mut stream = UnixStream::connect(socket)?;
             stream.write_all(question.as_bytes())?;
             let mut answer = String::new();
@@ -176,7 +201,7 @@ impl Host for LocalHost {
 
     fn http_get(&self, address: SocketAddr, path: &str) -> io::Result<Vec<u8>> {
         let request = format!("GET {path} HTTP/1.0\r\n\r\n");
-        self.0
+        self.worker
             .call(address.to_string().as_ref(), PATIENCE, move |_| {
                 let mut stream = TcpStream::connect_timeout(&address, ping::PATIENCE)?;
                 stream.write_all(request.as_bytes())?;
@@ -188,7 +213,7 @@ impl Host for LocalHost {
 
     fn ping(&self, pod: Option<IpAddr>, pings: &[Ping]) -> io::Result<Vec<Answer>> {
         let pings = pings.to_vec();
-        self.0
+        self.worker
             .call("ping".as_ref(), PATIENCE, move |_| ping::send(pod, &pings))
     }
 
@@ -234,7 +259,7 @@ impl Host for LocalHost {
     }
 
     fn sleep(&self, time: Duration) {
-        std::thread::sleep(time);
+        thread::sleep(time);
     }
 }
 

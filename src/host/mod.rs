@@ -54,6 +54,9 @@ pub trait Host {
     fn now(&self) -> Timestamp;
     fn sleep(&self, time: Duration);
 
+    /// Says that `run` is about to be asked for this, so that it can go on beside other work.
+    fn run_ahead(&self, _: &ReadOnly) {}
+
     /// `None` when there is no such file.
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         let Some(file) = self.open(path)? else {

@@ -16,7 +16,7 @@ use kube::core::Request;
 use serde_json::{Value, json};
 use tower::{BoxError, ServiceBuilder};
 
-use super::{ApiServer, Change, Kind, Object, ObjectId, Query};
+use super::{ApiServer, Change, Kind, Object, ObjectId, Pages, Query};
 use crate::deadline::Deadline;
 use crate::juju::UnitName;
 use crate::remote::{Caller, Fault};
@@ -76,29 +76,34 @@ impl KubeClient {
         })
     }
 
-    /// `None` for an answer with one of the `tolerated` codes.
-    async fn send(&self, request: Built, tolerated: &[u16]) -> Result<Option<String>, Fault> {
-        let request = request.map_err(|error| Fault::Rejected(error.to_string()))?;
-        match self.client.request_text(request).await {
-            Ok(answer) => Ok(Some(answer)),
-            Err(kube::Error::Api(status)) => match status.code {
-                code if tolerated.contains(&code) => Ok(None),
-                401 | 403 => Err(Fault::Refused(status.message)),
-                429 | 500.. => Err(Fault::Failed(status.message)),
-                _ => Err(Fault::Rejected(status.message)),
-            },
-            Err(error) => Err(Fault::of_transport(&error)),
-        }
-    }
-
     fn read(&self, request: Built, tolerated: &[u16]) -> Result<Option<String>, Fault> {
-        self.caller.call(self.send(request, tolerated))
+        self.caller
+            .call(send(self.client.clone(), request, tolerated))
     }
 
     /// Admission webhooks are set up by kind, so one that hangs holds up only that kind.
     fn write(&self, kind: Kind, request: Built, tolerated: &[u16]) -> Result<bool, Fault> {
-        let answer = self.send(request, tolerated);
+        let answer = send(self.client.clone(), request, tolerated);
         Ok(self.caller.call_about(kind.name, answer)?.is_some())
+    }
+}
+
+/// `None` for an answer with one of the `tolerated` codes.
+async fn send(
+    client: kube::Client,
+    request: Built,
+    tolerated: &[u16],
+) -> Result<Option<String>, Fault> {
+    let request = request.map_err(|error| Fault::Rejected(error.to_string()))?;
+    match client.request_text(request).await {
+        Ok(answer) => Ok(Some(answer)),
+        Err(kube::Error::Api(status)) => match status.code {
+            code if tolerated.contains(&code) => Ok(None),
+            401 | 403 => Err(Fault::Refused(status.message)),
+            429 | 500.. => Err(Fault::Failed(status.message)),
+            _ => Err(Fault::Rejected(status.message)),
+        },
+        Err(error) => Err(Fault::of_transport(&error)),
     }
 }
 
@@ -190,9 +195,9 @@ impl ApiServer for KubeClient {
         self.read(list_request(query, from), &[NOT_FOUND])
     }
 
-    fn list_side_by_side(&self, queries: &[Query]) -> Result<Vec<Option<String>>, Fault> {
-        let list = |query| self.send(list_request(query, None), &[NOT_FOUND]);
-        self.caller.call(try_join_all(queries.iter().map(list)))
+    fn list_side_by_side(&self, queries: &[Query]) -> Pages {
+        let list = |query| send(self.client.clone(), list_request(query, None), &[NOT_FOUND]);
+        Box::new(self.caller.begin(try_join_all(queries.iter().map(list))))
     }
 
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {

@@ -4,7 +4,7 @@ mod client;
 mod object;
 pub mod views;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -115,6 +115,9 @@ impl Change {
     }
 }
 
+/// Waits for pages that have been asked for.
+pub type Pages = Box<dyn FnOnce() -> Result<Vec<Option<String>>, Fault>>;
+
 pub trait ApiServer {
     /// The 34 of Kubernetes 1.34.
     fn minor_version(&self) -> Result<u16, Fault>;
@@ -122,8 +125,8 @@ pub trait ApiServer {
     /// One page, as the JSON that was sent: a tree of whole objects would take ten times the memory.
     /// `None` from a server that is too old for the kind.
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault>;
-    /// The first page of each, all asked for at once.
-    fn list_side_by_side(&self, queries: &[Query]) -> Result<Vec<Option<String>>, Fault>;
+    /// Asks for the first page of each, all at once, and does not wait.
+    fn list_side_by_side(&self, queries: &[Query]) -> Pages;
     /// `false` when the object has changed or gone since it was read, and nothing was written.
     fn change(&self, change: &Change) -> Result<bool, Fault>;
     /// Has the server admit a new object and store nothing, as `kubectl create --dry-run=server` does.
@@ -139,6 +142,14 @@ pub trait ApiServer {
 pub struct Kubernetes {
     server: Box<dyn ApiServer>,
     objects: RefCell<HashMap<ObjectId, Option<Rc<Value>>>>,
+    ahead: Cell<Option<Ahead>>,
+}
+
+struct Ahead {
+    /// What each of the first queries asks for by name.
+    ids: Vec<ObjectId>,
+    queries: Vec<Query>,
+    pages: Pages,
 }
 
 impl Kubernetes {
@@ -146,10 +157,14 @@ impl Kubernetes {
         Self {
             server,
             objects: RefCell::default(),
+            ahead: None.into(),
         }
     }
 
     pub fn get(&self, id: &ObjectId) -> Result<Option<Rc<Value>>, Fault> {
+        if let Some(ahead) = self.ahead.take() {
+            self.take_in(ahead);
+        }
         if let Some(object) = self.objects.borrow().get(id) {
             return Ok(object.clone());
         }
@@ -158,60 +173,56 @@ impl Kubernetes {
         Ok(object)
     }
 
-    /// Reads side by side what `get` is about to be asked for. Several of one kind take one request,
-    /// for all that have `labels`. Any that this does not find are left to `get`.
-    pub fn read_ahead<'a>(
-        &self,
-        ids: impl Iterator<Item = &'a ObjectId>,
-        labels: &str,
-    ) -> Result<(), Fault> {
-        let mut unread = Vec::from_iter(ids.filter(|id| !self.objects.borrow().contains_key(id)));
-        unread.sort();
-        let query = |alike: &[&ObjectId]| {
-            let ObjectId {
-                kind,
-                namespace,
-                name,
-            } = (*alike.first()?).clone();
-            let all = Query {
-                namespace,
-                ..Query::all(kind)
-            };
-            Some(match alike.len() {
-                1 => all.with_fields(format!("metadata.name={name}")),
-                _ => all.labelled(labels),
-            })
+    /// Sends for what `get` is about to be asked, and does not wait: for `ids`, and for all of
+    /// `kinds` that have `labels`. Any object that this fails to find is left to `get`.
+    pub fn read_ahead(&self, mut ids: Vec<ObjectId>, kinds: &[Kind], labels: &str) {
+        let known = self.objects.borrow();
+        ids.retain(|id| !known.contains_key(id));
+        let by_name = |id: &ObjectId| Query {
+            namespace: id.namespace.clone(),
+            ..Query::all(id.kind).with_fields(format!("metadata.name={}", id.name))
         };
-        let groups = unread.chunk_by(|a, b| (a.kind, &a.namespace) == (b.kind, &b.namespace));
-        let queries = Vec::from_iter(groups.filter_map(query));
-        if queries.len() < 2 {
-            return Ok(());
-        }
-        for (
-            Query {
-                kind, namespace, ..
-            },
-            page,
-        ) in queries.iter().zip(self.server.list_side_by_side(&queries)?)
+        let unread = kinds
+            .iter()
+            .filter(|kind| known.keys().all(|id| id.kind != **kind));
+        let by_labels = unread.map(|kind| Query::all(*kind).labelled(labels));
+        let queries = Vec::from_iter(ids.iter().map(by_name).chain(by_labels));
+        let pages = self.server.list_side_by_side(&queries);
+        self.ahead.set(Some(Ahead {
+            ids,
+            queries,
+            pages,
+        }));
+    }
+
+    /// Drops the answers that have not been taken in yet, for when they may be out of date.
+    pub fn forget_reads_ahead(&self) {
+        self.ahead.take();
+    }
+
+    fn take_in(&self, ahead: Ahead) {
+        let (mut ids, mut objects) = (ahead.ids.into_iter(), self.objects.borrow_mut());
+        for (query, text) in ahead
+            .queries
+            .iter()
+            .zip((ahead.pages)().unwrap_or_default())
         {
-            let page = page.and_then(|text| serde_json::from_str::<Page<Value>>(&text).ok()?.items);
-            for mut object in page.into_iter().flatten().filter(Value::is_object) {
+            let (kind, named) = (query.kind, ids.next());
+            let Some(Ok(page)) = text.map(|text| serde_json::from_str::<Page<Value>>(&text)) else {
+                continue;
+            };
+            objects.extend(named.map(|id| (id, None)));
+            for mut object in page.items.into_iter().flatten().filter(Value::is_object) {
                 // Only an object that is fetched alone has these.
                 (object["apiVersion"], object["kind"]) =
                     (kind.api_version.into(), kind.name.into());
-                let name = object["metadata"]["name"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .into();
                 let id = ObjectId {
-                    kind: *kind,
-                    namespace: namespace.clone(),
-                    name,
+                    namespace: query.namespace.clone(),
+                    ..kind.named(object["metadata"]["name"].as_str().unwrap_or_default())
                 };
-                self.objects.borrow_mut().insert(id, Some(object.into()));
+                objects.insert(id, Some(object.into()));
             }
         }
-        Ok(())
     }
 
     pub fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {

@@ -33,6 +33,10 @@ impl<T> Fact<T> {
         answer.as_ref().map_err(Condition::from)
     }
 
+    pub fn if_known(&self) -> Option<&T> {
+        self.0.get()?.as_ref().ok()
+    }
+
     pub fn get_mut(&mut self) -> Option<&mut T> {
         self.0.get_mut()?.as_mut().ok()
     }

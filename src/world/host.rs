@@ -56,10 +56,6 @@ pub(super) struct Reads {
 }
 
 impl World {
-    pub(super) fn forget_host_reads(&self) {
-        self.facts.host.take();
-    }
-
     pub fn now(&self) -> Timestamp {
         self.host.now()
     }
@@ -72,7 +68,7 @@ impl World {
     /// Only for an action or the timer. No hook waits.
     pub fn sleep(&self, time: Duration) {
         self.host.sleep(time);
-        self.forget_host_reads();
+        self.forget_passing_reads();
     }
 
     pub fn architecture(&self) -> Architecture {

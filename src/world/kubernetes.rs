@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Until, World};
 use crate::condition::{Condition, Reason, Seen};
-use crate::kubernetes::{Kubernetes, Object, ObjectId, Query};
+use crate::kubernetes::{Kind, Kubernetes, Object, ObjectId, Query};
 use crate::paths::KUBECONFIG;
 use crate::remote::Fault;
 use crate::secret::Secret;
@@ -66,11 +66,9 @@ impl World {
     }
 
     /// Saves the requests that `object` would make for these. See `Kubernetes::read_ahead`.
-    pub fn read_objects_ahead<'a>(&self, ids: impl Iterator<Item = &'a ObjectId>, labels: &str) {
-        // A fault shows at the object that it is about.
-        let _ = self
-            .kubernetes()
-            .map(|kubernetes| kubernetes.read_ahead(ids, labels));
+    pub fn read_objects_ahead(&self, ids: Vec<ObjectId>, kinds: &[Kind], labels: &str) -> Seen<()> {
+        self.kubernetes()
+            .map(|kubernetes| kubernetes.read_ahead(ids, kinds, labels))
     }
 
     pub fn view<T: DeserializeOwned>(&self, id: &ObjectId) -> Seen<Option<T>> {

@@ -198,6 +198,14 @@ impl World {
         cache.fact::<F, T>().get(|| read(self))
     }
 
+    /// Drops the reads that any effect, or any wait, may have outdated.
+    fn forget_passing_reads(&self) {
+        self.facts.host.take();
+        if let Some(kubernetes) = self.facts.kubernetes.if_known() {
+            kubernetes.forget_reads_ahead();
+        }
+    }
+
     /// What an earlier hook kept under this name in the flag store.
     pub fn memo<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         self.store.borrow().memo(name)

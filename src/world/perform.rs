@@ -48,7 +48,7 @@ impl Executor {
     /// Performs without asking who leads, for a unit that clears up after itself.
     pub fn perform_on_any_unit(&mut self, effect: &Effect) -> Seen<Performed> {
         let performed = self.bring_about(effect);
-        self.world.forget_host_reads();
+        self.world.forget_passing_reads();
         performed
     }
 
@@ -149,7 +149,7 @@ impl Executor {
 
     pub(super) fn write_file(&mut self, path: &Path, mut contents: &[u8], mode: u32) -> Seen<()> {
         let written = self.world.host.write(path, &mut contents, mode);
-        self.world.forget_host_reads();
+        self.world.forget_passing_reads();
         written.map_err(file_failure("write", path))
     }
 

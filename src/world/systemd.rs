@@ -57,6 +57,13 @@ impl SystemdUnit {
         Ok(!["", "inactive", "failed"].contains(&state.as_str()))
     }
 
+    /// Has systemd asked now, for an `is_started` that is to follow.
+    pub fn ask_ahead(&self, world: &World) {
+        world
+            .host
+            .run_ahead(&ReadOnly::unit_property(&self.0, "ActiveState"));
+    }
+
     pub fn is_running(&self, world: &World) -> Seen<bool> {
         Ok(self.property(world, "ActiveState")? == "active")
     }

@@ -26,7 +26,6 @@ pub fn deploy(world: &World) -> Seen<Plan> {
 /// As `cluster::apply`, for objects that may include the DaemonSet.
 pub fn apply(world: &World, objects: &[Object]) -> Seen<Vec<Effect>> {
     let mut effects = Vec::new();
-    cluster::read_side_by_side(world, &Vec::from_iter(objects));
     for object in objects {
         if object.id == cluster::daemon_set_id() {
             effects.extend(label_running_agents(world)?);

@@ -16,7 +16,7 @@ pub use check::{Outage, PORT, check_sessions, has_sessions_outside_mesh, is_need
 pub use global::configure;
 pub use mesh::mesh_is_on;
 pub use options::Options;
-pub use peer::{Labels, reflector_peer_name};
+pub use peer::{Labels, PASSWORD_SECRET, reflector_peer_name};
 pub use peers::{configure_peers, has_marked_peers, peer_changes, peers_made_for, set_node_fields};
 
 use crate::condition::{Condition, Seen};

@@ -20,7 +20,7 @@ pub use addresses::check_addresses;
 pub use check::{check_node, check_paths, check_pod, check_pools};
 pub use evidence::Evidence;
 pub use options::Options;
-pub use pod::{deploy_namespace, remove_pods};
+pub use pod::{deploy_namespace, policy_id, remove_pods};
 pub use repair::{claim_restart, repair};
 
 use crate::cluster;

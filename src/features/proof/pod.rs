@@ -15,6 +15,7 @@ use crate::kubernetes::views::Node;
 use crate::kubernetes::{Change, Kind, Object, ObjectId};
 use crate::world::{Effect, Plan, World};
 
+const POLICY: &str = "allow-probes";
 const LABEL: &str = "calico.charm/proof";
 /// The kubelet then ends the pod and frees its address, even if the unit is never heard of again.
 const LIFETIME: Duration = Duration::from_mins(10);
@@ -38,7 +39,7 @@ pub fn deploy_namespace(world: &World) -> Seen<Plan> {
     // Kubernetes' policies add up, so this one outweighs a default deny in the namespace.
     let policy = Object::new(NetworkPolicy {
         metadata: ObjectMeta {
-            name: Some("allow-probes".into()),
+            name: Some(POLICY.into()),
             namespace: Some(PROBE_NAMESPACE.into()),
             ..ObjectMeta::default()
         },
@@ -53,6 +54,12 @@ pub fn deploy_namespace(world: &World) -> Seen<Plan> {
         Some(_) => cluster::apply(world, [&policy])?,
         None => cluster::apply(world, [&namespace, &policy])?,
     }))
+}
+
+pub fn policy_id() -> ObjectId {
+    Kind::of::<NetworkPolicy>()
+        .named(POLICY)
+        .within(PROBE_NAMESPACE)
 }
 
 pub(super) fn id_of(name: &str) -> ObjectId {

@@ -53,6 +53,11 @@ pub fn install(world: &World) -> Seen<Plan> {
     Ok(plan.once(may_be_running.then(|| service.systemctl("restart --no-block"))))
 }
 
+pub fn ask_ahead(world: &World) {
+    let [_, timer] = service_and_timer(world);
+    timer.ask_ahead(world);
+}
+
 pub fn is_started(world: &World) -> Seen<bool> {
     let [_, timer] = service_and_timer(world);
     timer.is_started(world)

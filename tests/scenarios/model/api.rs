@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use calico_charm::kubernetes::{ApiServer, Change, Object, ObjectId, Query};
+use calico_charm::kubernetes::{ApiServer, Change, Object, ObjectId, Pages, Query};
 use calico_charm::remote::Fault;
 use calico_charm::secret::Secret;
 use k8s_openapi::ByteString;
@@ -291,13 +291,10 @@ impl ApiServer for Run {
     }
 
     /// They take the time of one.
-    fn list_side_by_side(&self, queries: &[Query]) -> Result<Vec<Option<String>>, Fault> {
-        self.reach_api()?;
-        Ok(Vec::from_iter(
-            queries
-                .iter()
-                .map(|query| self.page(query, None, usize::MAX)),
-        ))
+    fn list_side_by_side(&self, queries: &[Query]) -> Pages {
+        let page = |query| self.page(query, None, usize::MAX);
+        let (run, pages) = (self.clone(), Vec::from_iter(queries.iter().map(page)));
+        Box::new(move || run.reach_api().map(|()| pages))
     }
 
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
