@@ -194,10 +194,16 @@ pub struct Recorder {
     /// The bags that this hook has written. Juju drops that if the hook is killed, and does not run
     /// the timer's again. So the earlier answer stays, until a later hook reads the write back.
     uncommitted: RefCell<BTreeSet<(RelationId, String)>>,
-    /// Whether the earlier answers stand for what cannot change without a hook that reads it.
-    pub recalls: bool,
-    /// The one bag that is read even so, since an operator can have Juju skip a hook.
-    rechecked: Option<(RelationId, String)>,
+    /// While it is set, the earlier answers stand for what Juju runs a hook about, except this one.
+    recalls_all_but: Option<Question>,
+}
+
+/// What Juju runs a hook about when its answer changes.
+#[derive(Clone, PartialEq)]
+enum Question {
+    Bag(RelationId, String),
+    Bindings,
+    Relations,
 }
 
 impl Recorder {
@@ -206,8 +212,7 @@ impl Recorder {
             juju,
             answers: earlier.into(),
             uncommitted: RefCell::default(),
-            recalls: false,
-            rechecked: None,
+            recalls_all_but: None,
         }
     }
 
@@ -215,23 +220,33 @@ impl Recorder {
         self.answers.get_mut()
     }
 
-    /// Each `turn` picks the next bag of the relations whose data could be recalled.
-    pub fn recheck(&mut self, turn: usize) {
-        let mut bags = Vec::new();
+    /// An operator can have Juju skip a hook, so each `turn` picks one answer to ask for even so.
+    pub fn begin_recalling(&mut self, turn: usize) {
+        let mut questions = vec![Question::Bindings];
         for (endpoint, relations) in &self.answers.get_mut().relations {
             for (&number, relation) in relations.iter().filter(|_| endpoint != PEER_ENDPOINT) {
                 let id = || RelationId {
                     number,
                     endpoint: endpoint.clone(),
                 };
-                bags.extend(relation.bags.keys().map(|owner| (id(), owner.clone())));
+                questions.extend(
+                    relation
+                        .bags
+                        .keys()
+                        .map(|owner| Question::Bag(id(), owner.clone())),
+                );
             }
         }
-        self.rechecked = turn.checked_rem(bags.len()).map(|at| bags.swap_remove(at));
+        self.recalls_all_but = questions.get(turn % questions.len()).cloned();
     }
 
-    fn recall<T>(&self, ask: impl FnOnce(&Answers) -> Result<T>) -> Option<T> {
-        self.recalls.then(|| ask(&self.answers.borrow()).ok())?
+    pub fn stop_recalling(&mut self) {
+        self.recalls_all_but = None;
+    }
+
+    fn recall<T>(&self, question: Question, ask: impl FnOnce(&Answers) -> Result<T>) -> Option<T> {
+        let recalls = *self.recalls_all_but.as_ref()? != question;
+        recalls.then(|| ask(&self.answers.borrow()).ok())?
     }
 
     fn record<T>(&self, answer: Result<T>, keep: impl FnOnce(&mut Answers, &T)) -> Result<T> {
@@ -268,7 +283,7 @@ impl Juju for Recorder {
     }
 
     fn relation_ids(&self, endpoint: &str) -> Result<Vec<RelationId>> {
-        if let Some(known) = self.recall(|all| all.relation_ids(endpoint)) {
+        if let Some(known) = self.recall(Question::Relations, |all| all.relation_ids(endpoint)) {
             return Ok(known);
         }
         self.record(self.juju.relation_ids(endpoint), |all, ids| {
@@ -282,7 +297,7 @@ impl Juju for Recorder {
     fn relation_list(&self, id: &RelationId) -> Result<Vec<UnitName>> {
         // The hooks for a peer that joins return at once.
         if id.endpoint != PEER_ENDPOINT
-            && let Some(known) = self.recall(|all| all.relation_list(id))
+            && let Some(known) = self.recall(Question::Relations, |all| all.relation_list(id))
         {
             return Ok(known);
         }
@@ -299,8 +314,9 @@ impl Juju for Recorder {
     fn relation_get(&self, id: &RelationId, owner: Owner<'_>) -> Result<Bag> {
         // On Juju 4 the application's bag is leader-data, which is always read anew.
         if matches!(owner, Owner::Unit(_))
-            && self.rechecked != Some((id.clone(), name_of(owner)))
-            && let Some(known) = self.recall(|all| all.relation_get(id, owner))
+            && let Some(known) = self.recall(Question::Bag(id.clone(), name_of(owner)), |all| {
+                all.relation_get(id, owner)
+            })
         {
             return Ok(known);
         }
@@ -325,7 +341,7 @@ impl Juju for Recorder {
     }
 
     fn relation_app(&self, id: &RelationId) -> Result<String> {
-        if let Some(known) = self.recall(|all| all.relation_app(id)) {
+        if let Some(known) = self.recall(Question::Relations, |all| all.relation_app(id)) {
             return Ok(known);
         }
         self.record(self.juju.relation_app(id), |all, answer| {
@@ -346,6 +362,9 @@ impl Juju for Recorder {
     }
 
     fn network_get(&self, endpoint: &str) -> Result<Vec<Address>> {
+        if let Some(known) = self.recall(Question::Bindings, |all| all.network_get(endpoint)) {
+            return Ok(known);
+        }
         self.record(self.juju.network_get(endpoint), |all, addresses| {
             all.bindings.insert(endpoint.into(), addresses.clone());
         })

@@ -197,7 +197,13 @@ impl ApiServer for KubeClient {
 
     fn list_side_by_side(&self, queries: &[Query]) -> Pages {
         let list = |query| send(self.client.clone(), list_request(query, None), &[NOT_FOUND]);
-        Box::new(self.caller.begin(try_join_all(queries.iter().map(list))))
+        let mut lists = Vec::from_iter(queries.iter().map(list)).into_iter();
+        Box::new(self.caller.begin(async move {
+            // Until there is a connection, each request would open one of its own.
+            let mut pages = try_join_all(lists.next()).await?;
+            pages.extend(try_join_all(lists).await?);
+            Ok(pages)
+        }))
     }
 
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {

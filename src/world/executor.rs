@@ -89,16 +89,15 @@ impl Executor {
         &self.world
     }
 
-    /// What `look` makes of the world with the relations as the last hook had them.
+    /// What `look` makes of the world with most of Juju's answers as the last hook had them.
     /// Nothing that was worked out from those is kept, so nothing can be done on their word.
     pub fn look_with_recalled_answers<T>(&mut self, look: impl FnOnce(&World) -> T) -> T {
         /// Juju's default interval of `update-status`.
         const TURN: i64 = 300;
         let turn = usize::try_from(self.world.now().as_second() / TURN);
-        self.world.juju.recheck(turn.unwrap_or_default());
-        self.world.juju.recalls = true;
+        self.world.juju.begin_recalling(turn.unwrap_or_default());
         let found = look(&self.world);
-        self.world.juju.recalls = false;
+        self.world.juju.stop_recalling();
         let kubernetes = std::mem::take(&mut self.world.facts).kubernetes;
         self.world.facts.kubernetes = kubernetes;
         found

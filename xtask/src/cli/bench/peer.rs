@@ -24,6 +24,8 @@ pub fn deploy(lab: Lab, dir: &Path, release: &str) -> Result<Lab> {
         )?;
     }
     lab.deploy_archive(&archive)?;
+    let registry = [("image-registry", IMAGE_REGISTRY)];
+    lab.juju().set_config(lab.application(), &registry)?;
     lab.attach(&lab.calico_resource(CALICO_RELEASE)?)?;
     super::settle(&lab)?;
     Ok(lab)
