@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use xtask::command::Run;
 use xtask::lab::Lab;
 
 use super::drill::{Fault, recovers};
