@@ -104,7 +104,10 @@ pub fn read(text: &str) -> Result<Fields, String> {
                 None => Ok(()),
             }
         };
-        faults.extend(add().err().filter(|_| faults.len() < MAX_FAULTS));
+        faults.extend(add().err());
+        if faults.len() == MAX_FAULTS {
+            break;
+        }
     }
     faults
         .is_empty()
