@@ -215,10 +215,14 @@ impl Trial {
         if wait > LONGEST_WAIT {
             panic!("work stays pending\n{}", trace(&self.model.state()));
         }
+        self.pass_time(wait);
         if wait > UPDATE_STATUS_INTERVAL {
+            // On a machine the timer keeps the evidence fresh all through such a wait.
+            for unit in self.free_units() {
+                self.model.gather_evidence(unit);
+            }
             self.model.edit().juju.queue_for_all("update-status");
         }
-        self.pass_time(wait);
         self.notes().wait = wait * 4;
     }
 
