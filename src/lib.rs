@@ -6,6 +6,7 @@
 )]
 
 mod actions;
+mod cache;
 pub mod calico;
 pub mod charm;
 pub mod cli;

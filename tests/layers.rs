@@ -23,6 +23,7 @@ const MODULES: &[&[&str]] = &[
     &["juju"],
     &["host", "reactive"],
     &[
+        "cache",
         "difference",
         "flavor",
         "image",

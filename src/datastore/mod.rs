@@ -7,8 +7,6 @@ mod tls;
 mod v2;
 mod validity;
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 
 pub use access::Access;
@@ -16,6 +14,7 @@ pub use grpc::GrpcEtcd;
 pub use v2::Tree;
 pub use validity::Validity;
 
+use crate::cache::Cache;
 use crate::remote::Fault;
 
 /// The most entries in one answer. Where they are large, a page has fewer.
@@ -108,35 +107,31 @@ pub trait Etcd {
 /// Reads each key once per hook, and again after the charm has written to it.
 pub struct Datastore {
     etcd: Box<dyn Etcd>,
-    keys: RefCell<HashMap<String, Option<Entry>>>,
+    keys: Cache<String, Option<Entry>>,
     /// By prefix.
-    lists: RefCell<HashMap<String, Rc<[Entry]>>>,
-    trees: RefCell<HashMap<String, Option<Rc<Tree>>>>,
+    lists: Cache<String, Rc<[Entry]>>,
+    trees: Cache<String, Option<Rc<Tree>>>,
 }
 
 impl Datastore {
     pub fn new(etcd: Box<dyn Etcd>) -> Self {
         Self {
             etcd,
-            keys: RefCell::default(),
-            lists: RefCell::default(),
-            trees: RefCell::default(),
+            keys: Cache::default(),
+            lists: Cache::default(),
+            trees: Cache::default(),
         }
     }
 
     /// A key under a prefix that has been listed costs no request.
     pub fn get(&self, key: &str) -> Result<Option<Entry>, Fault> {
-        let lists = self.lists.borrow();
+        let lists = self.lists.known();
         if let Some((_, entries)) = lists.iter().find(|(prefix, _)| key.starts_with(*prefix)) {
             let place = entries.binary_search_by(|entry| entry.key.as_str().cmp(key));
             return Ok(place.ok().and_then(|place| entries.get(place)).cloned());
         }
-        if let Some(entry) = self.keys.borrow().get(key) {
-            return Ok(entry.clone());
-        }
-        let entry = self.range(Range::key(key))?.pop();
-        self.keys.borrow_mut().insert(key.into(), entry.clone());
-        Ok(entry)
+        self.keys
+            .get(key.into(), || Ok(self.range(Range::key(key))?.pop()))
     }
 
     pub fn epoch(&self) -> Result<Epoch, Fault> {
@@ -174,27 +169,23 @@ impl Datastore {
         let ranges = Vec::from_iter(keys.iter().map(|key| Range::key(key)).chain(lists));
         let mut pages = self.ranges(&ranges)?.into_iter();
         for (key, mut page) in keys.iter().zip(&mut pages) {
-            self.keys.borrow_mut().insert(key.clone(), page.pop());
+            self.keys.known().insert(key.clone(), page.pop());
         }
         let whole = prefixes
             .iter()
             .zip(pages)
             .filter(|(_, page)| page.len() < PAGE);
         let whole = whole.map(|(prefix, page)| (prefix.clone(), page.into()));
-        self.lists.borrow_mut().extend(whole);
+        self.lists.known().extend(whole);
         Ok(())
     }
 
     pub fn list(&self, prefix: &str) -> Result<Rc<[Entry]>, Fault> {
-        if let Some(entries) = self.lists.borrow().get(prefix) {
-            return Ok(entries.clone());
-        }
-        let mut entries = Vec::new();
-        self.scan(prefix, |entry| entries.push(entry))?;
-        let entries = Rc::<[Entry]>::from(entries);
-        let mut lists = self.lists.borrow_mut();
-        lists.insert(prefix.into(), entries.clone());
-        Ok(entries)
+        self.lists.get(prefix.into(), || {
+            let mut entries = Vec::new();
+            self.scan(prefix, |entry| entries.push(entry))?;
+            Ok(entries.into())
+        })
     }
 
     /// Visits entries a page at a time and keeps none, for what grows with the cluster.
@@ -220,9 +211,9 @@ impl Datastore {
 
     pub fn write(&self, write: &Write) -> Result<bool, Fault> {
         // Forget first: a write that reports failure may have happened.
-        self.keys.borrow_mut().remove(&write.key);
+        self.keys.known().remove(&write.key);
         let is_elsewhere = |prefix: &String, _: &mut _| !write.key.starts_with(prefix);
-        self.lists.borrow_mut().retain(is_elsewhere);
+        self.lists.known().retain(is_elsewhere);
         self.etcd.compare_and_swap(write)
     }
 
@@ -233,19 +224,15 @@ impl Datastore {
 
     /// See [`Etcd::read_v2`].
     pub fn read_v2(&self, key: &str) -> Result<Option<Rc<Tree>>, Fault> {
-        if let Some(tree) = self.trees.borrow().get(key) {
-            return Ok(tree.clone());
-        }
-        let tree = self.etcd.read_v2(key)?.map(Rc::new);
-        self.trees.borrow_mut().insert(key.into(), tree.clone());
-        Ok(tree)
+        self.trees
+            .get(key.into(), || Ok(self.etcd.read_v2(key)?.map(Rc::new)))
     }
 
     /// Drops all that was read, for when another program has written on the charm's behalf.
     pub fn forget_reads(&self) {
-        self.keys.borrow_mut().clear();
-        self.lists.borrow_mut().clear();
-        self.trees.borrow_mut().clear();
+        self.keys.known().clear();
+        self.lists.known().clear();
+        self.trees.known().clear();
     }
 }
 

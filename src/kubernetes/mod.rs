@@ -4,8 +4,7 @@ mod client;
 mod object;
 pub mod views;
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use serde_json::Value;
 pub use client::KubeClient;
 pub use object::{APPLICATION_LABEL, Kind, Object, ObjectId, adoption, field_manager};
 
+use crate::cache::Cache;
 use crate::remote::Fault;
 use crate::secret::Secret;
 
@@ -141,7 +141,7 @@ pub trait ApiServer {
 /// Reads each object once per hook, and again after the charm has changed it.
 pub struct Kubernetes {
     server: Box<dyn ApiServer>,
-    objects: RefCell<HashMap<ObjectId, Option<Rc<Value>>>>,
+    objects: Cache<ObjectId, Option<Rc<Value>>>,
     ahead: Cell<Option<Ahead>>,
 }
 
@@ -156,7 +156,7 @@ impl Kubernetes {
     pub fn new(server: Box<dyn ApiServer>) -> Self {
         Self {
             server,
-            objects: RefCell::default(),
+            objects: Cache::default(),
             ahead: None.into(),
         }
     }
@@ -165,18 +165,14 @@ impl Kubernetes {
         if let Some(ahead) = self.ahead.take() {
             self.take_in(ahead);
         }
-        if let Some(object) = self.objects.borrow().get(id) {
-            return Ok(object.clone());
-        }
-        let object = self.server.get(id)?.map(Rc::new);
-        self.objects.borrow_mut().insert(id.clone(), object.clone());
-        Ok(object)
+        self.objects
+            .get(id.clone(), || Ok(self.server.get(id)?.map(Rc::new)))
     }
 
     /// Sends for what `get` is about to be asked, and does not wait: for `ids`, and for all of
     /// `kinds` that have `labels`. Any object that this fails to find is left to `get`.
     pub fn read_ahead(&self, mut ids: Vec<ObjectId>, kinds: &[Kind], labels: &str) {
-        let known = self.objects.borrow();
+        let known = self.objects.known();
         ids.retain(|id| !known.contains_key(id));
         let by_name = |id: &ObjectId| Query {
             namespace: id.namespace.clone(),
@@ -201,7 +197,7 @@ impl Kubernetes {
     }
 
     fn take_in(&self, ahead: Ahead) {
-        let (mut ids, mut objects) = (ahead.ids.into_iter(), self.objects.borrow_mut());
+        let (mut ids, mut objects) = (ahead.ids.into_iter(), self.objects.known());
         for (query, text) in ahead
             .queries
             .iter()
@@ -264,7 +260,7 @@ impl Kubernetes {
 
     pub fn change(&self, change: &Change) -> Result<bool, Fault> {
         // Forget first: a write that reports failure may have happened.
-        self.objects.borrow_mut().remove(change.id());
+        self.objects.known().remove(change.id());
         self.server.change(change)
     }
 }

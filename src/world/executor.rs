@@ -6,7 +6,7 @@ use log::warn;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cache::Fact;
+use super::fact::Fact;
 use super::juju::resource_memo;
 use super::state::{LastHook, read_state};
 use super::{ChooseOptions, Facts, Ports, World, installed_access};

@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cache::Answers;
 use super::{Effect, Until, World};
+use crate::cache::Cache;
 use crate::condition::{Condition, Reason, Seen};
 use crate::deadline::Timeout;
 use crate::host::{Answer, Architecture, Command, Failure, Interface, Ping, ReadOnly, Stat};
@@ -50,9 +50,9 @@ fn failure(what: &str) -> impl FnOnce(io::Error) -> Condition {
 /// files, and each read is a switch to another thread and back.
 #[derive(Default)]
 pub(super) struct Reads {
-    contents: Answers<PathBuf, Option<Vec<u8>>>,
-    stats: Answers<PathBuf, Option<Stat>>,
-    interfaces: Answers<(), Vec<Interface>>,
+    contents: Cache<PathBuf, Option<Vec<u8>>>,
+    stats: Cache<PathBuf, Option<Stat>>,
+    interfaces: Cache<(), Vec<Interface>>,
 }
 
 impl World {
@@ -182,7 +182,7 @@ impl World {
     /// The answer is kept until the charm runs a command.
     pub fn query(&self, query: &ReadOnly) -> Seen<Result<String, Failure>> {
         let (printed, command) = (
-            self.cached(Until::CommandRuns, |_| Ok(Answers::default()))?,
+            self.cached(Until::CommandRuns, |_| Ok(Cache::default()))?,
             query.command(),
         );
         printed.get(command.to_string(), || self.run(command))

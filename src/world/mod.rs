@@ -4,10 +4,10 @@
 //! reads, so to change anything they return an `Effect`, which only the `Executor` performs. The
 //! world itself keeps answers: see `cached` and `memoized`.
 
-mod cache;
 mod effect;
 mod etcd;
 mod executor;
+mod fact;
 mod host;
 mod juju;
 mod kubernetes;
@@ -43,7 +43,7 @@ use crate::paths::UnitFiles;
 use crate::reactive::{self, Digest, Flag as _, FlagKind, Store};
 use crate::remote::Fault;
 use crate::secret::Secret;
-use cache::{Cache, Fact};
+use fact::{AnyFacts, Fact};
 
 pub type Plan = reactive::Plan<Effect, Condition>;
 
@@ -112,9 +112,9 @@ struct Facts {
     etcd: Fact<(Access, Datastore)>,
     kubernetes: Fact<Kubernetes>,
     host: RefCell<host::Reads>,
-    until_hook_ends: Cache,
-    until_kubernetes_changes: Cache,
-    until_command_runs: Cache,
+    until_hook_ends: AnyFacts,
+    until_kubernetes_changes: AnyFacts,
+    until_command_runs: AnyFacts,
 }
 
 pub struct World {

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use log::warn;
 use serde_json::{Value, json};
 
-use super::cache::{Cache, Fact};
 use super::etcd::etcd_condition;
+use super::fact::{AnyFacts, Fact};
 use super::host::file_failure;
 use super::kubernetes::change_condition;
 use super::{Effect, Executor, Scope, World};
@@ -56,7 +56,7 @@ impl Executor {
         use Effect::*;
         let world = &mut self.world;
         if matches!(effect, Run(_) | Unpack { .. } | CopyFile { .. }) {
-            world.facts.until_command_runs = Cache::default();
+            world.facts.until_command_runs = AnyFacts::default();
         }
         match effect {
             WriteFile {
@@ -189,7 +189,7 @@ impl Executor {
     }
 
     fn change(&mut self, change: Change) -> Seen<Performed> {
-        self.world.facts.until_kubernetes_changes = Cache::default();
+        self.world.facts.until_kubernetes_changes = AnyFacts::default();
         let changed = self.world.kubernetes()?.change(&change);
         changed
             .map(performed)

@@ -1,8 +1,7 @@
-//! Answers that are read when first asked for, and then remembered.
+//! What the world reads when it is first asked for, and then remembers.
 
 use std::any::Any;
-use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
 use std::marker::PhantomData;
 
 use crate::condition::{Condition, Reason, Seen};
@@ -42,30 +41,12 @@ impl<T> Fact<T> {
     }
 }
 
-/// The answers to one kind of question. A failure is not remembered.
-pub(super) struct Answers<Q, A>(RefCell<BTreeMap<Q, A>>);
-
-impl<Q, A> Default for Answers<Q, A> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
-}
-
-impl<Q: Ord, A: Clone> Answers<Q, A> {
-    pub fn get(&self, question: Q, ask: impl FnOnce() -> Seen<A>) -> Seen<A> {
-        if let Some(known) = self.0.borrow().get(&question) {
-            return Ok(known.clone());
-        }
-        ask().inspect(|answer| drop(self.0.borrow_mut().insert(question, answer.clone())))
-    }
-}
-
 /// Facts of any type, told apart by the type `Key`. It is a list that only grows, so a fact can be
 /// added while others are borrowed.
 #[derive(Default)]
-pub(super) struct Cache(OnceCell<Box<(Box<dyn Any>, Cache)>>);
+pub(super) struct AnyFacts(OnceCell<Box<(Box<dyn Any>, AnyFacts)>>);
 
-impl Cache {
+impl AnyFacts {
     pub fn fact<Key: 'static, T: 'static>(&self) -> &Fact<T> {
         let new = || Box::new((PhantomData::<Key>, Fact::<T>::default())) as Box<dyn Any>;
         let (first, rest) = &**self.0.get_or_init(|| Box::new((new(), Self::default())));
