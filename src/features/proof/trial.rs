@@ -57,19 +57,12 @@ pub fn refused(world: &World, evidence: &mut Evidence, why: &str) {
     let why = why
         .replace(&format!("{}: ", pod::id_of(&name)), "")
         .replace(&name, "proof");
-    let since = match &evidence.proof {
-        Some(Proof {
-            at,
-            outcome: Outcome::Impossible(..),
-            ..
-        }) => *at,
-        Some(Proof {
-            basis,
-            outcome: Outcome::Failed(_),
-            ..
-        }) if *basis == evidence.basis => return,
-        _ => world.now(),
-    };
+    if evidence.current_proof().is_some() && evidence.failure().is_some() {
+        return;
+    }
+    let last = evidence.proof.as_ref();
+    let refusal = last.filter(|proof| matches!(proof.outcome, Outcome::Impossible(..)));
+    let since = refusal.map_or(world.now(), |proof| proof.at);
     let wait = (world.age_of(since) / 2).clamp(SignedDuration::from_secs(1), PERIOD);
     conclude(
         evidence,
@@ -88,6 +81,10 @@ fn conclude(evidence: &mut Evidence, at: Timestamp, outcome: Outcome) {
 }
 
 fn start_if_due(world: &World, evidence: &mut Evidence) -> Seen<Step> {
+    // A pod is to reach a node that this machine reaches, so it waits until that is known.
+    if !paths::are_known(world, &evidence.paths) {
+        return Ok(Step::Rest);
+    }
     if let Some(pod) = real_pod_as_proof(world, evidence)?
         && let Some(started) = pod.start_time()
     {
@@ -102,8 +99,7 @@ fn start_if_due(world: &World, evidence: &mut Evidence) -> Seen<Step> {
                 !(SignedDuration::from_nanos(1)..=PERIOD).contains(&-world.age_of(again))
             }
         });
-    // The pod is to reach a node that this machine reaches, so it waits until that is known.
-    if !is_due || !paths::are_known(world, &evidence.paths) {
+    if !is_due {
         return Ok(Step::Rest);
     }
     // A new name each time, or the teardown of the last pod could take this one's link.
@@ -125,21 +121,19 @@ fn is_old(world: &World, proof: Timestamp) -> bool {
 
 /// A pod that has got its network since the last try, with nothing changed, saves the next.
 fn real_pod_as_proof<'a>(world: &'a World, evidence: &Evidence) -> Seen<Option<&'a Pod>> {
-    let newest_since = |since| {
-        let networked = cluster::pods_here(world)?.filter(|pod| !pod.lacks_sandbox());
-        let is_recent = |at| at > since && at <= world.now() && !is_old(world, at);
-        let newest = networked.max_by_key(|pod| pod.start_time());
-        Seen::Ok(newest.filter(|pod| pod.start_time().is_some_and(is_recent)))
-    };
     let proof = evidence.current_proof();
-    Ok(match proof.map(|proof| (proof.at, &proof.outcome)) {
-        // Its own policy may be what stops its pings, so a throwaway pod has the last word.
-        Some((at, Outcome::Passed(..))) if is_old(world, at) => {
-            newest_since(at)?.filter(|pod| paths::from_pod(world, pod, &evidence.paths) == Ok(None))
-        }
-        Some((_, Outcome::Impossible(..))) => newest_since(evidence.basis_since)?,
-        _ => None,
-    })
+    let since = match proof.map(|proof| (proof.at, &proof.outcome)) {
+        Some((at, Outcome::Passed(..))) if is_old(world, at) => at,
+        Some((_, Outcome::Impossible(..))) => evidence.basis_since,
+        _ => return Ok(None),
+    };
+    let is_recent = |at| at > since && at <= world.now() && !is_old(world, at);
+    let networked = cluster::pods_here(world)?.filter(|pod| !pod.lacks_sandbox());
+    Ok(networked
+        .max_by_key(|pod| pod.start_time())
+        .filter(|pod| pod.start_time().is_some_and(is_recent))
+        // Lost pings are no failure, since the pod's own policy may be what stops them.
+        .filter(|pod| paths::from_pod(world, pod, &evidence.paths) == Ok(None)))
 }
 
 fn got_address(pod: &Pod) -> String {

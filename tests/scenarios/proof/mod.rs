@@ -152,6 +152,22 @@ fn a_full_node_with_an_old_real_pod_is_asked_once_an_hour() {
 }
 
 #[test]
+fn on_a_full_node_a_real_pod_that_reaches_nothing_proves_nothing() {
+    let model = deployed();
+    model.edit().pods.full_nodes = [1].into();
+    let left_alone = json!({"ipForwarding": "Disabled"});
+    model.calicoctl("FelixConfiguration", "default", left_alone);
+    model.rounds(2);
+    model.edit().machine(1).forwards = false;
+    model.start_real_pod();
+    model.rounds(2);
+    model.assert_status(1, Active, &["Unproved", "OutOfpods"]);
+    model.edit().machine(1).forwards = true;
+    model.rounds(1);
+    assert_eq!(model.status(1).message, "Ready");
+}
+
+#[test]
 fn a_pod_whose_address_is_not_allocated_is_named_and_no_pod_is_tried_beside_it() {
     for flavor in FLAVORS {
         let model = deployed_as(flavor, 3, 0);
