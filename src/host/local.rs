@@ -323,6 +323,27 @@ mod tests {
     }
 
     #[test]
+    fn a_query_that_ran_ahead_answers_once_and_not_after_another_command() {
+        let (folder, host) = (tempfile::tempdir().unwrap(), host());
+        let path = folder.path().join("state");
+        let query = ReadOnly(Command::new("cat", [path.to_str().unwrap()]));
+        let run_ahead_of_a_change = || {
+            fs::write(&path, "old").unwrap();
+            host.run_ahead(&query);
+            while !host.ahead.borrow().as_ref().unwrap().1.is_finished() {
+                thread::yield_now();
+            }
+            fs::write(&path, "new").unwrap();
+        };
+        run_ahead_of_a_change();
+        assert_eq!(host.run(query.command()).unwrap(), "old");
+        assert_eq!(host.run(query.command()).unwrap(), "new");
+        run_ahead_of_a_change();
+        host.run(&Command::new("true", [""; 0])).unwrap();
+        assert_eq!(host.run(query.command()).unwrap(), "new");
+    }
+
+    #[test]
     fn removing_a_link_leaves_what_it_points_at() {
         let (folder, host) = (tempfile::tempdir().unwrap(), host());
         let (link, kept) = (folder.path().join("link"), folder.path().join("real/file"));

@@ -3,6 +3,7 @@
 use calico_charm::flavor::Flavor;
 use serde_json::json;
 
+use crate::model::effect::Interruption;
 use crate::model::recording::lines_of;
 use crate::operator::{FLAVORS, JUJU_VERSIONS, UNITS, deployed, deployed_as, deployed_with};
 
@@ -43,6 +44,21 @@ fn nothing_is_done_on_the_word_of_the_last_hook() {
         "{:?}",
         key()
     );
+}
+
+#[test]
+fn objects_that_were_read_ahead_are_read_again_after_an_effect() {
+    let model = deployed();
+    model.edit().machine(0).remove("/opt/calicoctl/etcd-key");
+    let _trap = model.after_effect(
+        |_| true,
+        |model, _| {
+            model.edit().api.delete("ConfigMap/calico-config");
+            Interruption::None
+        },
+    );
+    model.hook(0, "config-changed");
+    assert!(!model.object("ConfigMap/calico-config").is_null());
 }
 
 #[test]
