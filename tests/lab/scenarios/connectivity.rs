@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use xtask::lab::Lab;
 
 use crate::support::juju::{self, LEADER};
+use crate::support::silence::finish_proofs;
 use crate::support::{CONTROL_PLANE, WORKER, steps, workloads};
 
 const CHECK: &str = "check-connectivity";
@@ -126,6 +127,7 @@ fn a_pod_that_cannot_start_is_explained(lab: &Lab) -> Result<()> {
 
 fn addresses_agree_until_the_blocks_are_rewound(lab: &Lab) -> Result<()> {
     let report = || juju::run(lab, LEADER, "ipam-report", Value::Null);
+    finish_proofs(lab)?;
     let before = lab.start_pod("before", WORKER)?.wait_for_address()?;
     // The probe pods, too, have given their addresses back.
     lab.watch_for("allocations and pods agree", || {

@@ -153,10 +153,7 @@ fn the_resource_is_empty_at_install(lab: &Lab) -> Result<()> {
 
 /// The options change nothing in Calico or for the principal, and resetting them is the cure.
 fn assert_refused(lab: &Lab, options: &[(&str, &str)], words: &[&str]) -> Result<()> {
-    let in_force = || -> Result<_> {
-        let resources = lab.etcd().revisions("/calico/resources")?;
-        Ok((resources, juju::cni_data(lab, WORKER)?))
-    };
+    let in_force = || anyhow::Ok((calico::revisions(lab)?, juju::cni_data(lab, WORKER)?));
     lab.wait_for_node_labels()?;
     let before = in_force()?;
     lab.juju().set_config(APPLICATION, options)?;

@@ -330,7 +330,7 @@ pub fn network(lab: &Lab) -> Result<Value> {
 
 /// The revision of each resource that is not one machine's own.
 fn shared_resources(lab: &Lab) -> Result<BTreeMap<String, u64>> {
-    let mut revisions = lab.etcd().revisions("/calico/resources")?;
+    let mut revisions = calico::revisions(lab)?;
     revisions.retain(|key, _| !key.contains("/nodes/"));
     revisions.extend(lab.etcd().revisions(flannel::CONFIG_KEY)?);
     Ok(revisions)

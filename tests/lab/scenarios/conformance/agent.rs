@@ -11,7 +11,7 @@ use super::traffic::{
 };
 use super::{CALICO, NO_USAGE_REPORTS, node_image_name, require};
 use crate::support::juju::{self, LEADER};
-use crate::support::silence::assert_silent;
+use crate::support::silence::{assert_silent, finish_proofs};
 use crate::support::workloads::{self, AGENT, CONTROLLER};
 use crate::support::{CONTROL_PLANE, WORKER, calico, configure, converge, steps};
 
@@ -85,6 +85,7 @@ fn the_charm_has_nothing_to_mend_in_what_calico_wrote(lab: &Lab) -> Result<()> {
 }
 
 fn the_actions_find_nothing_wrong(lab: &Lab) -> Result<()> {
+    finish_proofs(lab)?;
     let report = juju::run(lab, LEADER, "ipam-report", Value::Null)?;
     assert_eq!(report["result"], "Allocations and pods agree");
     // Two pods and two tunnels.

@@ -11,6 +11,7 @@ use super::{CALICO, require, traffic};
 use crate::earlier::Generation;
 use crate::support::bystander::Bystander;
 use crate::support::manual::provide;
+use crate::support::silence::finish_proofs;
 use crate::support::workloads::{self, PodHistory};
 use crate::support::{CONTROL_PLANE, WORKER, agents, converge, juju};
 use crate::{manual, takeover};
@@ -52,6 +53,7 @@ fn refresh_from_the_last_release(charm: Charm, registry: Option<&str>) -> Result
     agents::wait_for(lab, charm.default_release())?;
     converge(lab)?;
     lab.wait_for_node_labels()?;
+    finish_proofs(lab)?;
 
     let state = || -> Result<_> {
         let keys = [

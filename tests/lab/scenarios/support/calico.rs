@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::lab::Lab;
+use xtask::lab::{Lab, PROBE_NAMESPACE};
 
 use super::juju::attach_calicoctl;
 
@@ -22,6 +22,13 @@ const KINDS: [&str; 5] = [
 fn key(kind: &str, name: &str) -> String {
     let plural = format!("{}s", kind.to_lowercase());
     format!("/calico/resources/v3/projectcalico.org/{plural}/{name}")
+}
+
+/// Of all resources but the endpoints of throwaway pods, which the timer makes when it sees fit.
+pub fn revisions(lab: &Lab) -> Result<BTreeMap<String, u64>> {
+    let mut revisions = lab.etcd().revisions("/calico/resources")?;
+    revisions.retain(|key, _| !key.starts_with(&format!("{ENDPOINTS}{PROBE_NAMESPACE}/")));
+    Ok(revisions)
 }
 
 pub fn spec(lab: &Lab, kind: &str, name: &str) -> Result<Value> {

@@ -39,8 +39,10 @@ pub fn assert_silent(lab: &Lab, action: impl FnOnce() -> Result<()>) -> Result<(
     Ok(())
 }
 
-/// Runs each unit's timer, twice since the first run may have begun before the last change.
-fn finish_proofs(lab: &Lab) -> Result<()> {
+/// Sees out the throwaway pods that earlier changes call for, since they too write to etcd.
+///
+/// It runs each unit's timer twice, as the first run may have begun before the last change.
+pub fn finish_proofs(lab: &Lab) -> Result<()> {
     for (machine, at) in lab.machines().enumerate() {
         let start = format!("systemctl start {}", juju::timer_service(lab, machine)?);
         at.exec(&format!("{start}; {start}"))?;
