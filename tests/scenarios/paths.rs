@@ -167,6 +167,16 @@ fn evidence_that_has_gone_stale_is_no_cure() {
 }
 
 #[test]
+fn a_path_that_stays_broken_counts_though_its_cause_varies() {
+    let model = over_vxlan(&UNITS);
+    for traffic in [Tunnel, ToPodRange] {
+        model.edit().machine(1).drops = [traffic].into();
+        model.rounds(1);
+    }
+    model.assert_status(1, Waiting, &["reach no other node", "vpn0"]);
+}
+
+#[test]
 fn one_round_of_silence_is_no_news() {
     let model = over_vxlan(&UNITS);
     let hooks = model.records_of(|| {

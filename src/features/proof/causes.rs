@@ -43,6 +43,15 @@ pub(super) fn explain(world: &World, peer: &Peer, found: &Findings, size: u32) -
         // TCP gets by where the sender is told.
         return Ok(fault(!found.answers.contains(&Answer::TooLarge), cause));
     }
+    // A detour comes before a refusal, which it causes where nothing on that device answers ARP.
+    if found.machine_answers
+        && let Some(device) = detour(world, to, address)?
+    {
+        let cause = format!(
+            "this machine sends packets for {to} on {node} out of {device}; see ip rule and ip route"
+        );
+        return Ok(fault(true, cause));
+    }
     let refusal = found.answers.iter().find_map(|answer| match answer {
         Answer::Refused(why) => Some(why),
         _ => None,
@@ -57,9 +66,6 @@ pub(super) fn explain(world: &World, peer: &Peer, found: &Findings, size: u32) -
         return Ok(fault(
             true,
             match &peer.responder {
-                _ if let Some(device) = detour(world, to, address)? => format!(
-                    "this machine sends packets for {to} on {node} out of {device}; see ip rule and ip route"
-                ),
                 _ if lacks_route(world, to)? => format!(
                     "this machine has no route to {to} on {node}, but for its default route"
                 ),

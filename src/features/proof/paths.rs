@@ -201,9 +201,11 @@ fn path_to(
         return Ok(None);
     }
     let mut fault = explain(world, peer, found, size)?;
+    // One fault can look different from round to round. It is a new one only if the node has gone
+    // silent or come back.
     if let Some(earlier) = last
         .and_then(|last| last.fault.as_ref())
-        .filter(|earlier| earlier.cause == fault.cause)
+        .filter(|earlier| earlier.heartbeat.is_some() == fault.heartbeat.is_some())
     {
         // A node counts as up for most of a minute after its power is cut.
         fault.is_certain |= fault.heartbeat != earlier.heartbeat;
