@@ -104,6 +104,28 @@ fn trouble_that_moves_to_another_node_is_news_whatever_its_name() {
 }
 
 #[test]
+fn a_container_that_a_reboot_ended_has_not_crashed() {
+    let model = deployed();
+    model.edit().machine(1).listeners.insert(9099, "nc");
+    let running = json!({"running": {"startedAt": model.state().now}});
+    let ended = json!({"terminated": {"exitCode": 255, "reason": "Unknown"}});
+    for (state, last) in [(&ended, &json!({})), (&running, &ended)] {
+        let container =
+            json!({"name": "calico-node", "ready": false, "state": state, "lastState": last});
+        let ready = json!({"type": "Ready", "status": "False"});
+        model.set_agent_status(
+            1,
+            json!({"containerStatuses": [container], "conditions": [ready]}),
+        );
+        let conditions = &model.action(1, "show-state", json!({})).values["conditions"];
+        assert!(
+            conditions.contains("is not ready") && !conditions.contains("crash"),
+            "{conditions}"
+        );
+    }
+}
+
+#[test]
 fn a_crash_and_a_warning_that_are_over_are_not_quoted() {
     let model = deployed();
     let now = model.state().now;

@@ -152,8 +152,10 @@ impl Pod {
             .terminated
             .as_ref()
             .filter(|_| !has_recovered);
-        let ended = state.terminated.as_ref().or(last_crash);
         let is_looping = waiting.is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
+        // The runtime and the kubelet say "Unknown" of a container that a reboot has ended.
+        let ended = state.terminated.as_ref().or(last_crash);
+        let ended = ended.filter(|ended| is_looping || !ended.reason.ends_with("Unknown"));
         match (waiting, ended) {
             (Some(Waiting { reason, message }), _) if reason.contains("Image") => {
                 let image = self.image_of(container)?;
