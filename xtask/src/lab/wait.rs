@@ -83,8 +83,14 @@ impl Lab {
             let output = self.kubernetes().kubectl(&args);
             output.unwrap_or_else(|error| format!("{error}\n"))
         };
+        let evidence = self.machines().filter_map(|machine| {
+            let text = machine.exec("cat /run/calico-charm-*/evidence.json").ok()?;
+            let evidence: Value = serde_json::from_str(&text).ok()?;
+            Some(format!("{}: {evidence}\n", machine.hostname()))
+        });
         [
             self.juju().status_table(),
+            evidence.collect(),
             log.map(|line| format!("{line}\n")).collect(),
             kubectl(&["get", "nodes,pods", "--output=wide"]),
             kubectl(&["events", "--types=Warning"]),
