@@ -77,13 +77,18 @@ fn agent_pods_on(node: &str) -> Query {
 }
 
 /// Only the API server's cache finds a node's pods without reading all. It may lag, so what it has
-/// `listed` gives no more than the name.
+/// `listed` gives a hook no more than the name. The timer takes its word that an agent is ready,
+/// since lag then only puts off the news.
 fn current_agent_pod<'a>(
     world: &World,
     node: &str,
     listed: impl Iterator<Item = &'a Pod>,
 ) -> Seen<Option<Pod>> {
-    if let Some(Pod { metadata, .. }) = listed.max_by_key(|pod| pod.is_ready())
+    let listed = listed.max_by_key(|pod| pod.is_ready());
+    if world.is_between_hooks && listed.is_some_and(Pod::is_ready) {
+        return Ok(listed.cloned());
+    }
+    if let Some(Pod { metadata, .. }) = listed
         && let Some(pod) = world.view::<Pod>(&Kind::of::<core::Pod>().named(&metadata.name))?
         && !pod.is_being_deleted()
     {

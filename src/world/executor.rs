@@ -51,6 +51,7 @@ impl Executor {
             context,
             archive,
             deadline: ports.deadline,
+            is_between_hooks: false,
             juju: Recorder::new(juju, earlier),
             host: ports.host,
             connector: ports.connector,
@@ -65,13 +66,9 @@ impl Executor {
     pub fn between_hooks(ports: Ports, unit: &UnitName, choose: ChooseOptions) -> Option<Self> {
         let last: LastHook = read_state(ports.host.as_ref(), &UnitFiles::of(unit).last_hook())?;
         let (context, archive, answers) = last.into_parts(unit);
-        Some(Self::new(
-            context,
-            archive,
-            Box::new(answers),
-            ports,
-            choose,
-        ))
+        let mut executor = Self::new(context, archive, Box::new(answers), ports, choose);
+        executor.world.is_between_hooks = true;
+        Some(executor)
     }
 
     pub fn world(&self) -> &World {

@@ -121,6 +121,8 @@ pub struct World {
     pub context: Context,
     pub archive: Archive,
     pub deadline: Deadline,
+    /// This is the timer. What it finds to be wrong or due, a hook reads again.
+    pub is_between_hooks: bool,
     juju: Recorder,
     host: Box<dyn Host>,
     connector: Box<dyn Connector>,

@@ -98,5 +98,13 @@ fn a_followers_round_asks_the_same_in_a_larger_cluster() {
         let lines = lines_of(|| assert!(model.check_health_of(1).is_none()));
         ["read etcd", "read kubernetes"].map(|server| count(&lines, &[server]))
     };
-    assert_eq!([2, 8].map(requests), [[5, 5]; 2]);
+    assert_eq!([2, 8].map(requests), [[5, 4]; 2]);
+}
+
+#[test]
+fn a_hook_does_not_take_the_caches_word_that_its_agent_is_ready() {
+    let model = deployed();
+    let lines = lines_of(|| drop(model.hook(1, "update-status")));
+    let reads = count(&lines, &["read kubernetes Pod/calico-node-"]);
+    assert_eq!(reads, 1, "{lines:#?}");
 }
