@@ -157,6 +157,24 @@ options:
     description: |
       The policy controller's image. Empty means calico/kube-controllers from
       image-registry, at release.
+  calico-typha-image:
+    type: string
+    default: ""
+    description: Typha's image. Empty means calico/typha from image-registry, at release.
+  datastore:
+    type: string
+    default: etcd
+    description: |
+      Where Calico keeps its data: etcd, or kubernetes. The latter takes Calico
+      v3.27 or later and a kubelet on every machine, and needs no etcd relation.
+      On a running cluster a change does nothing until the move-datastore action.
+  typha:
+    type: string
+    default: auto
+    description: |
+      Whether agents on the kubernetes datastore watch it through Typha: on, off
+      or auto. With auto it starts above 50 nodes if its image can be had, and
+      then stays on.
   pause-after-unit-refresh:
     type: string
     default: none

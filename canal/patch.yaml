@@ -55,7 +55,11 @@ config.yaml:
       type: string
       default: ""
       description: Nagios service groups for the checks, parted by commas. Empty means nagios_context.
+    datastore:
+      description: Where Calico keeps its data. Canal runs only on etcd, where Flannel has its leases.
     # Only calico has these.
+    typha: null
+    calico-typha-image: null
     extra-pools: null
     manage-pools: null
     ipip: null
@@ -78,6 +82,7 @@ config.yaml:
     bgp-service-loadbalancer-ips: null
 
 actions.yaml:
+  move-datastore: null
   change-cidr:
     description: |
       Confirms a change of the cidr option on a running cluster, and lists the pods

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::time::Duration;
 use std::{env, fs, io};
 
@@ -161,7 +162,7 @@ fn check_datastore() -> Result<(), String> {
         let access = installed_access(|path| host.read(path.as_ref()).ok()?);
         let access = access.ok_or("etcd's credentials are not installed")?;
         let etcd = GrpcEtcd::connect(&access, std::process::id() as usize, &Deadline::start());
-        let entry = etcd.and_then(|etcd| Datastore::new(Box::new(etcd)).get(key));
+        let entry = etcd.and_then(|etcd| Datastore::new(Rc::new(etcd) as Rc<dyn Etcd>).get(key));
         entry.map_err(|fault| fault.to_string())
     });
     let written = host.write(nrpe::ANSWER.as_ref(), &mut answer.as_bytes(), 0o644);

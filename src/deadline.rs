@@ -101,6 +101,11 @@ impl Deadline {
         self.left().is_zero()
     }
 
+    /// Whether work that comes in batches should leave the rest of the phase to other work.
+    pub fn is_near(&self) -> bool {
+        self.left() < Duration::from_secs(2)
+    }
+
     /// `attempt` waits for as long as it is told to, and gives `None` if that was not enough.
     pub fn wait<T>(
         &self,

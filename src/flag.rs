@@ -13,6 +13,8 @@ pub enum Flag {
     #[strum(to_string = "config.available")] ConfigAvailable,
     /// etcd has accepted the relation's credentials.
     #[strum(to_string = "etcd.available")] EtcdAvailable,
+    /// The datastore in use answers, whichever it is.
+    #[strum(to_string = "calico.datastore.available")] DatastoreAvailable,
     #[strum(to_string = "cni.kubeconfig.available")] KubeconfigAvailable,
     #[strum(to_string = "calico.datastore.ready")] DatastoreReady,
     #[strum(to_string = "calico.datastore.locked")] DatastoreLocked,
@@ -60,9 +62,11 @@ impl reactive::Flag for Flag {
     fn kind(self) -> FlagKind {
         use Flag::*;
         match self {
-            Canal | IsLeader | ConfigAvailable | EtcdAvailable | KubeconfigAvailable
-            | DatastoreReady | DatastoreLocked | MigrationPending | UpgradeRecorded | Adopted
-            | AgentReady | AgentsUp | NpcInherited => FlagKind::Observed,
+            Canal | IsLeader | ConfigAvailable | EtcdAvailable | DatastoreAvailable
+            | KubeconfigAvailable | DatastoreReady | DatastoreLocked | MigrationPending
+            | UpgradeRecorded | Adopted | AgentReady | AgentsUp | NpcInherited => {
+                FlagKind::Observed
+            }
             TimerInstalled | CniConfigured | CredentialsInstalled | PeersConfigured
             | NodeConfigured | ImagePulled | AgentStarted | CniInstalled | VersionPublished
             | MonitoringConfigured | CalicoctlInstalled | FlanneldUnpacked | FlannelStarted

@@ -16,6 +16,8 @@ pub const CALICOCTL_WRAPPER: &str = "/usr/local/bin/calicoctl";
 
 pub const CALICO_UPGRADE_DIR: &str = "/opt/calico-upgrade";
 
+/// Where the reactive charms put the agent's unit. Ours, under `/etc`, takes its place.
+pub const OLD_AGENT_UNIT_FILE: &str = "/lib/systemd/system/calico-node.service";
 /// Written by calico-node, which from then on goes by the name in it.
 pub const CALICO_NODE_NAME: &str = "/var/lib/calico/nodename";
 
@@ -32,6 +34,11 @@ pub const CHARM_PROGRAM: &str = "bin/calico-charm";
 
 pub fn charm_folder(unit: &UnitName) -> PathBuf {
     format!("{JUJU_AGENTS}/unit-{}/charm", unit.slug()).into()
+}
+
+/// They outlive the unit.
+pub fn backups(application: &str) -> PathBuf {
+    PathBuf::from("/var/backups/calico-charm").join(application)
 }
 
 /// A unit's own files. They are outside the charm's folder, which a refresh rewrites in place.

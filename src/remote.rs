@@ -26,6 +26,9 @@ pub enum Fault {
     /// The answer would be larger than the client takes.
     #[error("{0}")]
     TooLarge(String),
+    /// The API server does not serve this kind, so nothing is known of its objects.
+    #[error("there is no CRD {0}")]
+    NoSuchKind(String),
     /// This run has used up its time. A later one goes on.
     #[error("{}", Timeout::OutOfTime)]
     OutOfTime,

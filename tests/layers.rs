@@ -38,13 +38,15 @@ const MODULES: &[&[&str]] = &[
 /// The folders of `src/features/`, by the same rule.
 const FEATURES: &[&[&str]] = &[
     &["legacy"],
-    &["pools", "proof", "report"],
+    &["move_datastore", "pools", "proof", "report"],
     &["cni", "flannel", "rollout"],
-    &["agent", "monitoring", "node"],
+    &["agent", "monitoring", "node", "restore"],
     &[
         "bgp",
         "controller",
-        "etcd",
+        "backup",
+        "datastore",
+        "typha",
         "felix",
         "lock",
         "nrpe",

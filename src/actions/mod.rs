@@ -1,10 +1,12 @@
 //! Actions. They plan with the handlers' own code, and only the same effects change anything.
 
 mod addresses;
+mod backup;
 mod change_cidr;
 mod common;
 mod connectivity;
 mod diagnose;
+mod move_datastore;
 mod plan;
 mod refresh;
 mod resources;
@@ -24,7 +26,8 @@ struct Action {
     name: &'static str,
     run: fn(&mut Executor, &Params) -> Results,
     needs_leader: bool,
-    is_only_canals: bool,
+    /// `None` if both charms have it.
+    only_of: Option<Flavor>,
     /// Its deadline, in place of a hook's.
     time: Duration,
 }
@@ -34,7 +37,7 @@ const fn action(name: &'static str, run: fn(&mut Executor, &Params) -> Results) 
         name,
         run,
         needs_leader: false,
-        is_only_canals: false,
+        only_of: None,
         time: Duration::from_secs(60),
     }
 }
@@ -46,7 +49,10 @@ const LONG: Duration = Duration::from_secs(240);
 const ACTIONS: &[Action] = &[
     Action { needs_leader: true, ..action("upgrade-complete", upgrade_complete::run) },
     Action { needs_leader: true, ..action("resume-refresh", refresh::resume) },
-    Action { needs_leader: true, is_only_canals: true, ..action("change-cidr", change_cidr::run) },
+    Action { needs_leader: true, only_of: Some(Flavor::Canal), ..action("change-cidr", change_cidr::run) },
+    Action { needs_leader: true, only_of: Some(Flavor::Calico), ..action("move-datastore", move_datastore::run) },
+    Action { needs_leader: true, time: LONG, ..action("restore", backup::restore) },
+    Action { time: LONG, ..action("create-backup", backup::create) },
     Action { time: LONG, ..action("check-connectivity", connectivity::run) },
     Action { time: LONG, ..action("ipam-report", addresses::run) },
     action("pre-refresh-check", refresh::check),
@@ -71,9 +77,9 @@ pub fn run(name: &str, executor: &mut Executor) -> juju::Result<()> {
 }
 
 fn attempt(name: &str, executor: &mut Executor, params: &Params) -> Results {
-    let is_canal = executor.world().flavor() == Flavor::Canal;
+    let flavor = executor.world().flavor();
     let action = ACTIONS.iter().find(|action| action.name == name);
-    let action = action.filter(|action| is_canal || !action.is_only_canals);
+    let action = action.filter(|action| action.only_of.is_none_or(|only| only == flavor));
     let action = action.ok_or(format!("This charm has no action {name}"))?;
     executor.world().deadline.allow(action.time);
     if action.needs_leader {

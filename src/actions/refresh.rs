@@ -8,8 +8,8 @@ use crate::charm::verdict::Assessment;
 use crate::cluster::records::rollout_record;
 use crate::cluster::{self, Operation};
 use crate::config::ImageOptions;
-use crate::features::report;
 use crate::features::rollout::{self, Step};
+use crate::features::{report, typha};
 use crate::juju::State;
 use crate::words::{name_some, texts};
 use crate::world::Executor;
@@ -123,7 +123,8 @@ pub fn list_images(executor: &mut Executor, _: &Params) -> Results {
     let active = cluster::rollout(world).map(|rollout| rollout.active);
     let mut images = Vec::new();
     for stage in active.iter().chain(&ahead) {
-        for image in stage.images_in_use(world.flavor()) {
+        let in_use = texts(stage.images_in_use(world.flavor()));
+        for image in in_use.into_iter().chain(typha::image_for(world, stage)?) {
             if !images.contains(&image) {
                 images.push(image);
             }

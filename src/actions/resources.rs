@@ -10,7 +10,7 @@ use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::text;
 use crate::features::bgp::passwords;
-use crate::features::{agent, controller};
+use crate::features::{agent, controller, typha};
 use crate::kubernetes::views::Named;
 use crate::kubernetes::{APPLICATION_LABEL, Kind, Object, ObjectId, Query};
 use crate::reactive::survey;
@@ -61,7 +61,9 @@ fn extra(world: &World, selection: &Selection) -> Seen<Vec<ObjectId>> {
     }
     ours.retain(|id| selection.expected.iter().all(|object| object.id != *id));
     let has_no_agent_pods = || cluster::agent_pods(world).is_ok_and(Vec::is_empty);
-    ours.retain(|id| id.name != PULLER && (id.name != AGENT || has_no_agent_pods()));
+    ours.retain(|id| {
+        id.name != PULLER && !typha::is_own(id) && (id.name != AGENT || has_no_agent_pods())
+    });
     Ok(ours)
 }
 

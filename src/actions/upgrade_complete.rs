@@ -37,6 +37,13 @@ fn unlock(executor: &mut Executor, run: &Run, force: bool) -> Result<Vec<String>
         let why = Reason::MigrationUnfinished.with("the copy may be partial");
         return Err(why.into());
     }
+    if let Some(Operation::Move | Operation::Restore) =
+        Operation::owning_lock(world).unwrap_or_default()
+    {
+        return Err(
+            "A move or a restore holds the lock, and lifts it by itself; see the status".into(),
+        );
+    }
     let unmet = unmet(world, run);
     if !unmet.is_empty() && !force {
         let unmet = unmet.join("; ");

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Release;
 use super::network::Family;
+use crate::datastore::DatastoreType;
 use crate::flavor::Networking;
 use crate::paths;
 
@@ -40,7 +41,13 @@ pub struct Conflist<'a> {
     pub release: Release,
     pub assigned: &'a BTreeSet<Family>,
     pub mtu: Option<u32>,
+    pub datastore: DatastoreType,
+    /// Whether it gives the Kubernetes node's name. Otherwise the plugin goes by the agent's.
+    pub names_node: bool,
 }
+
+/// Calico's installer replaces this with the name of the Kubernetes node.
+pub const NODE_PLACEHOLDER: &str = "__KUBERNETES_NODE_NAME__";
 
 /// Where the plugin finds etcd and Kubernetes.
 pub struct Places<'a> {
@@ -73,7 +80,10 @@ pub const PLACEHOLDERS: Places<'static> = Places {
     kubeconfig: "__KUBECONFIG_FILEPATH__",
 };
 
-/// What the installer puts in their place.
+/// Where the installer puts etcd's credentials.
+pub const TLS_DIR: &str = "/etc/cni/net.d/calico-tls";
+
+/// What the installer puts in place of the placeholders.
 pub const fn installed(endpoints: &str) -> Places<'_> {
     Places {
         endpoints,
@@ -178,6 +188,16 @@ impl Conflist<'_> {
             "assign_ipv6": assigns(Family::V6),
         });
         let mut plugins = plugins(ipam, self.mtu.unwrap_or(0), places);
+        if let Some(Value::Object(calico)) = plugins.first_mut() {
+            if self.datastore == DatastoreType::Kubernetes {
+                calico.retain(|name, _| !name.starts_with("etcd_"));
+                calico.insert("datastore_type".into(), "kubernetes".into());
+            }
+            calico.extend(
+                self.names_node
+                    .then(|| ("nodename".into(), NODE_PLACEHOLDER.into())),
+            );
+        }
         // Only the installer brings this plugin along, and from v3.30 Calico limits bandwidth itself.
         if self.release.has_daemon_set()
             && self.release < Release::v3(30, 0)

@@ -33,6 +33,8 @@ impl<T: Serialize> Field<T> {
 
 // ClusterInformation
 pub const DATASTORE_READY: Field<bool> = Field::new("datastoreReady");
+pub const CLUSTER_GUID: Field<String> = Field::new("clusterGUID");
+pub const CLUSTER_TYPE: Field<String> = Field::new("clusterType");
 pub const CALICO_VERSION: Field<String> = Field::new("calicoVersion");
 
 // IPPool

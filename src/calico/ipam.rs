@@ -1,4 +1,4 @@
-//! Reads Calico's address blocks. The charm never writes them: that takes a protocol across keys.
+//! Reads Calico's address blocks.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -11,18 +11,26 @@ use super::pool::Pool;
 use crate::datastore::Entry;
 use crate::words::NAMED;
 
+pub const IPAM: &str = "/calico/ipam/v2/";
 pub const BLOCKS: &str = "/calico/ipam/v2/assignment/";
 pub const AFFINITIES: &str = "/calico/ipam/v2/host/";
+/// The claims to the blocks of load balancers' addresses.
+pub const VIRTUAL_AFFINITIES: &str = "/calico/ipam/v2/virtual/";
+pub const HANDLES: &str = "/calico/ipam/v2/handle/";
 pub const RESERVATIONS: &str = "/calico/resources/v3/projectcalico.org/ipreservations/";
 pub const CONFIG: &str = "/calico/ipam/v2/config";
 
-pub fn block_key(block: IpNet) -> String {
+fn end_of_key(block: IpNet) -> String {
     let family = Family::of(block.addr()).to_string().to_lowercase();
-    format!(
-        "{BLOCKS}{family}/block/{}-{}",
-        block.network(),
-        block.prefix_len()
-    )
+    format!("{family}/block/{}-{}", block.network(), block.prefix_len())
+}
+
+pub fn block_key(block: IpNet) -> String {
+    format!("{BLOCKS}{}", end_of_key(block))
+}
+
+pub fn affinity_key(r#type: &str, node: &str, block: IpNet) -> String {
+    format!("{IPAM}{type}/{node}/{}", end_of_key(block))
 }
 
 /// The prefix of a node's claims to blocks.
@@ -99,7 +107,7 @@ pub fn is_full(entry: &Entry) -> bool {
 }
 
 /// With the first and the last, which Calico hands out too.
-fn addresses_in(range: IpNet) -> Box<dyn Iterator<Item = IpAddr>> {
+pub fn addresses_in(range: IpNet) -> Box<dyn Iterator<Item = IpAddr>> {
     match range {
         IpNet::V4(range) => Box::new((range.network()..=range.broadcast()).map(IpAddr::V4)),
         IpNet::V6(range) => Box::new((range.network()..=range.broadcast()).map(IpAddr::V6)),

@@ -1,5 +1,7 @@
 //! An IP pool, and what Calico allows in one.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use serde::Serialize;
 
@@ -42,6 +44,12 @@ impl Pool {
     /// By default a block has 64 addresses.
     pub fn effective_block_size(&self) -> u8 {
         self.block_size.unwrap_or(self.cidr.max_prefix_len() - 6)
+    }
+
+    /// `None` for an address outside the pool.
+    pub fn block_of(&self, address: IpAddr) -> Option<IpNet> {
+        let block = IpNet::new(address, self.effective_block_size()).ok()?;
+        self.cidr.contains(&address).then(|| block.trunc())
     }
 
     /// Checks Calico's rules for one pool. Each error says its fix.

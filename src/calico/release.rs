@@ -50,6 +50,9 @@ impl Release {
     /// The newest that Canonical mirrors.
     pub const DEFAULT: Self = Self::v3(29, 3);
 
+    /// The first that the charm runs on the Kubernetes datastore, which takes a DaemonSet.
+    pub const FIRST_ON_KUBERNETES: Self = Self::v3(27, 0);
+
     /// The releases whose images are in Canonical's registries, newest first.
     pub const MIRRORED: [Self; 5] = [
         Self::DEFAULT,

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::field::Field;
+use super::key::resource_key;
 use crate::datastore::{Entry, Write};
 use crate::words::join;
 
@@ -36,7 +37,7 @@ impl ResourceKind {
     /// With an empty or partial name, this is the prefix of a list.
     pub fn key(self, name: &str) -> String {
         let kind = self.to_string().to_lowercase();
-        format!("/calico/resources/v3/projectcalico.org/{kind}s/{name}")
+        resource_key(&format!("{kind}s"), None, name)
     }
 }
 
@@ -169,6 +170,22 @@ impl Resource {
         }
     }
 
+    /// Whether the options define the whole of it, and not only some fields.
+    pub fn is_charms(&self) -> bool {
+        let annotations = self.edited["metadata"]["annotations"]
+            .as_object()
+            .into_iter();
+        let mut names = annotations.flat_map(Map::keys);
+        names.any(|name| name.starts_with("calico.charm/") && name != MANAGED_ANNOTATION)
+    }
+
+    /// The whole resource, with the fields that the charm manages as they are in `other`.
+    pub fn with_managed_fields_of(mut self, other: &Self) -> Value {
+        let fields = other.managed_fields().into_iter();
+        self.manage(fields.map(|path| (path.clone(), other.value_at(&path).clone())));
+        self.edited
+    }
+
     pub fn delete(&self) -> Write {
         Write {
             key: self.kind.key(&self.name),
@@ -196,7 +213,7 @@ pub(super) fn is_set(value: &Value) -> bool {
 
 /// Removing a field also removes an object below the top that it leaves empty: to Calico
 /// `"bgp": {}` is invalid.
-pub(super) fn set_in(parent: &mut Value, path: &[&str], value: Value) {
+pub fn set_in(parent: &mut Value, path: &[&str], value: Value) {
     let Some((field, rest)) = path.split_first() else {
         return;
     };

@@ -1,7 +1,9 @@
 //! What is true now, whatever the handlers did or the flags say.
 
 use crate::condition::{Condition, Reason, Seen};
-use crate::features::{agent, bgp, cni, controller, etcd, flannel, lock, node, pools, proof};
+use crate::features::{
+    agent, bgp, cni, controller, datastore, flannel, lock, node, pools, proof, typha,
+};
 use crate::flavor::Networking;
 use crate::juju::State;
 use crate::world::World;
@@ -13,6 +15,8 @@ pub type Finding = (&'static str, Seen<String>);
 /// Calico's parts by their own word, and that it is Calico which the runtime calls.
 const PARTS: &[Check] = &[
     ("datastore", lock::check),
+    ("agent-datastore", agent::check_datastore),
+    ("typha", typha::check),
     ("agent", agent::check),
     ("controller", controller::check),
     ("cni", cni::check_configuration),
@@ -38,8 +42,8 @@ const FURTHER: &[Check] = &[
     ("pod-mtus", cni::check_mtus),
     ("node-address", node::check_address),
     ("host", agent::check_host),
-    ("datastore-history", etcd::check_history),
-    ("certificates", etcd::check_certificates),
+    ("datastore-history", datastore::check_history),
+    ("certificates", datastore::check_certificates),
 ];
 
 /// Proof that the parts and the machine are in order, and that a pod has got a working network or

@@ -9,7 +9,7 @@ use super::verdict::{Assessment, Verdict};
 use crate::condition::{Condition, Reason};
 use crate::datastore::Access;
 use crate::deadline::Phase;
-use crate::features::{bgp, etcd, timer};
+use crate::features::{bgp, datastore, timer};
 use crate::juju::leader_data::PEER_ENDPOINT;
 use crate::juju::{self, RelationId, State, Status, Subject, UnitName};
 use crate::reactive::{self, Bookmark, Digest, Outcome};
@@ -110,6 +110,12 @@ pub fn converge_and_report(executor: &mut Executor) -> juju::Result<()> {
     report(executor, &run)
 }
 
+/// For an action that has left work for the handlers: reports how things stand, and sets the alarm.
+pub fn leave_to_timer(executor: &mut Executor) -> juju::Result<()> {
+    let run = reactive::survey(executor.world(), table_for(executor.world()));
+    report(executor, &run)
+}
+
 /// Runs the handlers. A hook that brings no news goes on from where the last ran out of time.
 pub fn converge(executor: &mut Executor) -> Run {
     const MEMO: &str = "bookmark";
@@ -117,12 +123,8 @@ pub fn converge(executor: &mut Executor) -> Run {
     let last: Option<(Digest, Bookmark)> = executor.take_memo(MEMO);
     let world = executor.world();
     let inputs = |world: &World| {
-        let etcd = world.etcd_access().map(Access::digest);
-        Digest::of(&(
-            world.option_values().ok(),
-            world.is_leader().ok(),
-            etcd.ok(),
-        ))
+        let etcd = world.agents_etcd().ok().flatten().map(Access::digest);
+        Digest::of(&(world.option_values().ok(), world.is_leader().ok(), etcd))
     };
     let has_no_news = matches!(
         world.context.event.hook(),
@@ -146,7 +148,7 @@ pub fn report(executor: &mut Executor, run: &Run) -> juju::Result<()> {
     unit.add_unsaved(executor.save_leader_data().err());
     unit.add_unsaved(executor.save_store().err());
     deadline.enter(Phase::Check);
-    unit.add_unsaved(executor.carry_out(etcd::save_restore).err());
+    unit.add_unsaved(executor.carry_out(datastore::save_restore).err());
     // A status is soon replaced. The log keeps what needed a person.
     for condition in unit.ranked() {
         if unit.state_of(condition) == State::Blocked || condition.reason == Reason::ConfigWarning {

@@ -7,11 +7,14 @@ use crate::calico::capability::Need;
 use crate::cluster::records::{LastGood, last_good_record, rollout_record};
 use crate::cluster::{self, Operation, migration};
 use crate::condition::{Condition, Reason, Seen};
-use crate::config::{ImageOptions, PodNetwork, Problem, Reader, grace};
-use crate::features::{agent, bgp, felix, flannel, legacy, node, nrpe, pools, proof, rollout};
+use crate::config::{self, ImageOptions, PodNetwork, Problem, Reader, grace};
+use crate::datastore::DatastoreType;
+use crate::features::{
+    agent, bgp, datastore, felix, flannel, legacy, move_datastore, node, nrpe, pools, proof,
+    rollout, typha,
+};
 use crate::flavor::Flavor;
 use crate::juju::Values;
-use crate::paths;
 use crate::reactive::Digest;
 use crate::world::{InForce, Plan, Sections, World};
 
@@ -21,6 +24,7 @@ const RECORDED: &str = "recorded-options";
 /// What the options mean. Equal meanings are equal values, however they were spelled.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
+    pub datastore: DatastoreType,
     pub network: PodNetwork,
     pub images: ImageOptions,
     pub agent: agent::Options,
@@ -30,11 +34,14 @@ pub struct Config {
     pub nrpe: nrpe::Options,
     pub proof: proof::Options,
     pub rollout: rollout::Options,
+    pub typha: typha::Options,
 }
 
 impl Sections for Config {
     fn sections(&self) -> Vec<&dyn Any> {
         let Self {
+            datastore,
+            typha,
             network,
             images,
             agent,
@@ -46,7 +53,8 @@ impl Sections for Config {
             rollout,
         } = self;
         vec![
-            self, network, images, agent, bgp, felix, flannel, nrpe, proof, rollout,
+            self, datastore, typha, network, images, agent, bgp, felix, flannel, nrpe, proof,
+            rollout,
         ]
     }
 }
@@ -68,6 +76,8 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
     let felix = felix::Options::read(&reader)?;
     let network = PodNetwork::read(&reader, felix.encryption_overhead())?;
     let config = Config {
+        datastore: config::datastore(&reader)?,
+        typha: typha::Options::read(&reader)?,
         bgp: bgp::Options::read(&reader, &network)?,
         images,
         rollout: rollout::Options::read(&reader)?,
@@ -163,9 +173,9 @@ fn validate_change(
             Some(problem) => Ok(Some(problem.into())),
             None => validate(world, parsed),
         },
-        // The principal waits for the pod range, so a unit that has never reached etcd goes by what
-        // it can see from here.
-        Err(_) if !world.has_file(paths::ETCD_KEY)? => {
+        // The principal waits for the pod range, so a unit that has never reached the datastore goes
+        // by what it can see from here.
+        Err(_) if !datastore::has_reached_datastore(world)? => {
             Ok(pools::local_overlap(world, &config.network).map(Into::into))
         }
         Err(unknown) => Err(unknown.into()),
@@ -197,7 +207,12 @@ pub fn validate(world: &World, parsed: &Parsed) -> Seen<Option<Condition>> {
     if let Some(objection) = new_objection(world, parsed)? {
         return Ok(Some(objection.into()));
     }
-    let checks = [pools::validate, bgp::validate, node::validate];
+    let checks = [
+        move_datastore::validate,
+        pools::validate,
+        bgp::validate,
+        node::validate,
+    ];
     let mut refusals = checks.iter().map(|check| check(world, &parsed.config));
     refusals.find_map(Result::transpose).transpose()
 }
@@ -267,6 +282,7 @@ pub fn remarks(world: &World) -> Seen<Vec<Condition>> {
     );
     let overlap = pools::local_overlap(world, &config.network);
     remarks.extend(overlap.map(|problem| Reason::RangeOverlap.with(problem)));
+    remarks.extend(move_datastore::remark(world).unwrap_or_default());
     let mut warnings =
         Vec::from_iter(node::own_small_link(world, &config.network).unwrap_or_default());
     if let Ok(oldest) = cluster::oldest_release(world, &config.images) {

@@ -6,12 +6,14 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret, ServiceAccount};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use crate::calico::manifests::settings::{CONFIG_MAP, ETCD_SECRET};
 use crate::calico::manifests::{CONTROLLER, PULLER, ownership_selector};
 use crate::cluster;
 use crate::condition::Seen;
-use crate::features::{bgp, proof, timer};
+use crate::datastore::DatastoreType;
+use crate::features::{bgp, proof, timer, typha};
 use crate::kubernetes::Kind;
 use crate::world::{Until, World};
 
@@ -28,7 +30,7 @@ fn leaders_objects(world: &World) -> Seen<()> {
     if !world.is_leader()? {
         return Ok(());
     }
-    let named = vec![
+    let mut named = vec![
         cluster::daemon_set_id(),
         cluster::controller_id(),
         proof::policy_id(),
@@ -39,10 +41,14 @@ fn leaders_objects(world: &World) -> Seen<()> {
         Kind::of::<Secret>().named(ETCD_SECRET),
         Kind::of::<Secret>().named(bgp::PASSWORD_SECRET),
     ];
-    let kinds = [
+    let mut kinds = vec![
         Kind::of::<ServiceAccount>(),
         Kind::of::<ClusterRole>(),
         Kind::of::<ClusterRoleBinding>(),
     ];
+    if world.likely_datastore() == DatastoreType::Kubernetes {
+        named.extend(typha::usual_reads());
+        kinds.push(Kind::of::<CustomResourceDefinition>());
+    }
     world.read_objects_ahead(named, &kinds, &ownership_selector(world.application()))
 }

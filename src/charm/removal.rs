@@ -7,7 +7,7 @@ use log::{info, warn};
 use crate::calico::cni::conf_file;
 use crate::condition::Seen;
 use crate::deadline::Phase;
-use crate::features::{agent, cni, etcd, flannel, monitoring, nrpe, proof, report, timer};
+use crate::features::{agent, cni, datastore, flannel, monitoring, nrpe, proof, report, timer};
 use crate::flavor::Flavor;
 use crate::paths::*;
 use crate::world::{Effect, Executor, World};
@@ -81,7 +81,7 @@ fn files(world: &World) -> Seen<Vec<Effect>> {
     let conflist = conf_file(world.networking());
     let installed = [conflist, "calico-kubeconfig", "calico-tls"];
     all.extend(installed.map(|name| Path::new(CNI_CONFIG_DIR).join(name)));
-    all.extend(etcd::has_own_wrapper(world)?.then(|| CALICOCTL_WRAPPER.into()));
+    all.extend(datastore::has_own_wrapper(world)?.then(|| CALICOCTL_WRAPPER.into()));
     all.retain(|path| world.has_file(path) != Ok(false));
     Ok(all.into_iter().map(Effect::RemoveFile).collect())
 }

@@ -24,7 +24,8 @@ impl StateMachine for World {
             Flag::Canal => self.flavor() == Flavor::Canal,
             Flag::IsLeader => self.is_leader() == Ok(true),
             Flag::ConfigAvailable => self.in_force().is_ok(),
-            Flag::EtcdAvailable => self.etcd_access().is_ok(),
+            Flag::EtcdAvailable => matches!(self.etcd_if_involved(), Ok(Some(_))),
+            Flag::DatastoreAvailable => cluster::readiness(self).is_ok(),
             Flag::KubeconfigAvailable => self.has_kubeconfig(),
             Flag::DatastoreReady => cluster::readiness(self) == Ok(Readiness::Ready),
             Flag::DatastoreLocked => cluster::readiness(self) == Ok(Readiness::Locked),
@@ -49,6 +50,8 @@ impl StateMachine for World {
             Obstacle::Operation(Operation::Migration) => format!("not {}", Flag::MigrationPending),
             Obstacle::Operation(Operation::Upgrade) => format!("not {}", Flag::UpgradeRecorded),
             Obstacle::Operation(Operation::Rollout) => "the end of the rollout".into(),
+            Obstacle::Operation(Operation::Move) => "the end of the move".into(),
+            Obstacle::Operation(Operation::Restore) => "the end of the restore".into(),
             Obstacle::TakeoverWithoutUpgrade => {
                 join([Flag::Adopted, Flag::UpgradeRecorded], " or ")
             }

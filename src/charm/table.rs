@@ -8,8 +8,8 @@ use super::read_ahead::read_ahead;
 use crate::cluster::Work::*;
 use crate::condition::Reason;
 use crate::features::{
-    agent, bgp, cni, controller, etcd, felix, flannel, legacy, lock, monitoring, node, nrpe, pools,
-    proof, report, rollout, timer,
+    agent, bgp, cni, controller, datastore, felix, flannel, legacy, lock, monitoring,
+    move_datastore, node, nrpe, pools, proof, report, restore, rollout, timer, typha,
 };
 use crate::flag::Flag::*;
 use crate::reactive::{self, Need, Need::*};
@@ -19,7 +19,7 @@ pub type Handler = reactive::Handler<World>;
 pub type Run = reactive::Run<World>;
 
 const LEADER: Need<World> = Set(IsLeader);
-const ETCD: Need<World> = Set(EtcdAvailable);
+const DATASTORE: Need<World> = Set(DatastoreAvailable);
 const CONFIG: Need<World> = Set(ConfigAvailable);
 const KUBECONFIG: Need<World> = Set(KubeconfigAvailable);
 const CANAL: Need<World> = Set(Canal);
@@ -68,57 +68,73 @@ pub const TABLE: &[&Handler] = &[
         guard: &[CONFIG],
     },
     &Handler {
-        name: "install-etcd-credentials", plan: etcd::install_credentials, sets: Some(CredentialsInstalled),
-        guard: &[ETCD],
+        name: "deploy-crds", plan: datastore::deploy_crds, sets: None,
+        guard: &[LEADER, KUBECONFIG],
+    },
+    &Handler {
+        name: "move-datastore", plan: move_datastore::carry_on, sets: None,
+        guard: &[LEADER, DATASTORE],
+    },
+    &Handler {
+        name: "restore", plan: restore::carry_on, sets: None,
+        guard: &[LEADER, DATASTORE],
+    },
+    &Handler {
+        name: "announce-placement", plan: datastore::announce_placement, sets: None,
+        guard: &[LEADER, DATASTORE],
+    },
+    &Handler {
+        name: "install-etcd-credentials", plan: datastore::install_credentials, sets: Some(CredentialsInstalled),
+        guard: &[DATASTORE],
     },
     &Handler {
         name: "migrate-data", plan: legacy::migrate, sets: None,
-        guard: &[LEADER, ETCD, Set(MigrationPending)],
+        guard: &[LEADER, DATASTORE, Set(MigrationPending)],
     },
     &Handler {
         name: "track-upgrade", plan: lock::track_upgrade, sets: None,
-        guard: &[LEADER, ETCD, Permit(TrackUpgrade)],
+        guard: &[LEADER, DATASTORE, Permit(TrackUpgrade)],
     },
     &Handler {
         name: "remove-old-controller", plan: legacy::remove_old_controller, sets: None,
-        guard: &[LEADER, ETCD, Permit(TrackUpgrade)],
+        guard: &[LEADER, DATASTORE, Permit(TrackUpgrade)],
     },
     &Handler {
         name: "adopt-cluster", plan: legacy::adopt, sets: None,
-        guard: &[LEADER, ETCD, CONFIG, KUBECONFIG],
+        guard: &[LEADER, DATASTORE, CONFIG, KUBECONFIG],
     },
     &Handler {
         name: "record-config", plan: options::record, sets: None,
-        guard: &[LEADER, ETCD, CONFIG, Permit(Configure)],
+        guard: &[LEADER, DATASTORE, CONFIG, Permit(Configure)],
     },
     &Handler {
         name: CHOOSE_RELEASE, plan: rollout::choose_release, sets: None,
-        guard: &[LEADER, ETCD, CONFIG, Permit(ChangeNetwork)],
+        guard: &[LEADER, DATASTORE, CONFIG, Permit(ChangeNetwork)],
     },
     &Handler {
         name: "configure-flannel-network", plan: flannel::configure_network, sets: Some(NetworkConfigured),
-        guard: &[CANAL, LEADER, ETCD, CONFIG, Permit(Configure)],
+        guard: &[CANAL, LEADER, DATASTORE, CONFIG, Permit(Configure)],
     },
     // Felix comes first: it goes by whether the pools' tunnels are yet to change.
     &Handler {
         name: "configure-felix", plan: felix::configure, sets: Some(FelixConfigured),
-        guard: &[LEADER, ETCD, CONFIG, Permit(WriteResources)],
+        guard: &[LEADER, DATASTORE, CONFIG, Permit(WriteResources)],
     },
     &Handler {
         name: "configure-pools", plan: pools::configure, sets: Some(PoolsConfigured),
-        guard: &[LEADER, ETCD, CONFIG, Permit(ChangeNetwork)],
+        guard: &[LEADER, DATASTORE, CONFIG, Permit(ChangeNetwork)],
     },
     &Handler {
         name: "deploy-bgp-passwords", plan: bgp::passwords::deploy, sets: Some(PasswordsDeployed),
-        guard: &[LEADER, ETCD, CONFIG, Permit(Configure), KUBECONFIG, NOT_CANAL],
+        guard: &[LEADER, DATASTORE, CONFIG, Permit(Configure), KUBECONFIG, NOT_CANAL],
     },
     &Handler {
         name: "configure-bgp", plan: bgp::configure, sets: Some(BgpConfigured),
-        guard: &[LEADER, ETCD, CONFIG, NOT_CANAL, Permit(WriteResources)],
+        guard: &[LEADER, DATASTORE, CONFIG, NOT_CANAL, Permit(WriteResources)],
     },
     &Handler {
-        name: "deploy-settings", plan: etcd::deploy_settings, sets: Some(SettingsDeployed),
-        guard: &[LEADER, ETCD, CONFIG, KUBECONFIG, Permit(StartAgents)],
+        name: "deploy-settings", plan: datastore::deploy_settings, sets: Some(SettingsDeployed),
+        guard: &[LEADER, DATASTORE, CONFIG, KUBECONFIG, Permit(StartAgents)],
     },
     &Handler {
         name: "deploy-agent", plan: agent::deploy, sets: Some(AgentDeployed),
@@ -133,12 +149,16 @@ pub const TABLE: &[&Handler] = &[
         guard: &[LEADER, Permit(Unlock), Set(AgentsUp), AnyOf(&[NpcDeployed, NpcInherited])],
     },
     &Handler {
+        name: "deploy-typha", plan: typha::deploy, sets: None,
+        guard: &[LEADER, Set(AgentDeployed)],
+    },
+    &Handler {
         name: FETCH_IMAGES, plan: rollout::fetch_images, sets: None,
-        guard: &[LEADER, ETCD, CONFIG, Permit(FetchImages)],
+        guard: &[LEADER, DATASTORE, CONFIG, Permit(FetchImages)],
     },
     &Handler {
         name: ROLL_AGENTS, plan: rollout::roll, sets: None,
-        guard: &[LEADER, Set(SettingsDeployed), AnyOf(&[AgentDeployed, UpgradeRecorded])],
+        guard: &[LEADER, Set(SettingsDeployed), AnyOf(&[AgentDeployed, UpgradeRecorded]), Permit(RollAgents)],
     },
     &Handler {
         name: "deploy-disruption-budget", plan: controller::deploy_disruption_budget, sets: None,
@@ -150,11 +170,11 @@ pub const TABLE: &[&Handler] = &[
     },
     &Handler {
         name: "announce-rollout", plan: rollout::announce, sets: Some(RolloutAnnounced),
-        guard: &[LEADER, ETCD],
+        guard: &[LEADER, DATASTORE],
     },
     &Handler {
         name: "announce-datastore", plan: lock::announce, sets: Some(DatastoreAnnounced),
-        guard: &[LEADER, ETCD],
+        guard: &[LEADER, DATASTORE],
     },
     &Handler {
         name: "unpack-flanneld", plan: flannel::unpack, sets: Some(FlanneldUnpacked),
@@ -162,7 +182,7 @@ pub const TABLE: &[&Handler] = &[
     },
     &Handler {
         name: "install-flanneld", plan: flannel::install, sets: None,
-        guard: &[CANAL, Set(FlanneldUnpacked), ETCD, Permit(Configure)],
+        guard: &[CANAL, Set(FlanneldUnpacked), DATASTORE, Permit(Configure)],
     },
     &Handler {
         name: "run-flanneld", plan: flannel::run, sets: Some(FlannelStarted),
@@ -171,15 +191,15 @@ pub const TABLE: &[&Handler] = &[
     // Peers come first: a node that becomes a reflector leaves the mesh at once.
     &Handler {
         name: "configure-peers", plan: bgp::configure_peers, sets: Some(PeersConfigured),
-        guard: &[ETCD, CONFIG, NOT_CANAL, Permit(WriteResources)],
+        guard: &[DATASTORE, CONFIG, NOT_CANAL, Permit(WriteResources)],
     },
     &Handler {
         name: "configure-node", plan: node::configure, sets: Some(NodeConfigured),
-        guard: &[ETCD, CONFIG, KUBECONFIG, Permit(StartAgents)],
+        guard: &[DATASTORE, CONFIG, KUBECONFIG, Permit(StartAgents)],
     },
     &Handler {
         name: "fetch-image", plan: agent::fetch_image, sets: Some(ImagePulled),
-        guard: &[ETCD, CONFIG, Permit(FetchImages)],
+        guard: &[DATASTORE, CONFIG, Permit(FetchImages)],
     },
     &Handler {
         name: "run-agent", plan: agent::run, sets: Some(AgentStarted),
@@ -211,11 +231,11 @@ pub const TABLE: &[&Handler] = &[
     },
     &Handler {
         name: "report", plan: report::publish, sets: None,
-        guard: &[ETCD],
+        guard: &[DATASTORE],
     },
     &Handler {
         name: "clear-departed", plan: report::clear_departed, sets: None,
-        guard: &[LEADER, ETCD, Permit(WriteResources)],
+        guard: &[LEADER, DATASTORE, Permit(WriteResources)],
     },
     &Handler {
         name: "publish-version", plan: report::publish_version, sets: Some(VersionPublished),
@@ -230,7 +250,7 @@ pub const TABLE: &[&Handler] = &[
         guard: &[CANAL, CONFIG],
     },
     &Handler {
-        name: "install-calicoctl", plan: etcd::install_calicoctl, sets: Some(CalicoctlInstalled),
+        name: "install-calicoctl", plan: datastore::install_calicoctl, sets: Some(CalicoctlInstalled),
         guard: &[],
     },
 ];

@@ -275,10 +275,16 @@ impl Verdict {
     }
 }
 
-/// An outage of etcd does not lift a lock.
+/// An outage of the datastore does not lift a lock.
 fn lock_as_last_seen(world: &World, clock: &Clock) -> Option<Condition> {
     let outage = cluster::readiness(world).err()?;
-    let mut locks = [Reason::DatastoreLocked, Reason::UpgradeUnderWay].into_iter();
+    let mut locks = [
+        Reason::DatastoreLocked,
+        Reason::UpgradeUnderWay,
+        Reason::MoveUnderWay,
+        Reason::RestoreUnderWay,
+    ]
+    .into_iter();
     let lock = locks.find(|lock| clock.saved.onsets.since.contains_key(lock.name()))?;
     let detail = format!("as last seen. {}", outage.summary());
     outage.reason.hides_others().then(|| lock.with(detail))

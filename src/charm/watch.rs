@@ -12,7 +12,7 @@ use super::prove::gather_evidence;
 use super::verdict::Assessment;
 use crate::condition::Seen;
 use crate::deadline::Phase;
-use crate::features::etcd;
+use crate::features::datastore;
 use crate::features::timer::{Alarm, LONGEST_WAIT, PERIOD};
 use crate::host::Host;
 use crate::juju::UnitName;
@@ -70,7 +70,7 @@ pub fn check_health(
     world.deadline.enter(Phase::Report);
     let log_failure = |saved: Seen<()>| saved.unwrap_or_else(|failure| warn!("{failure}"));
     let Some(cause) = cause_for_hook(&assessment) else {
-        log_failure(executor.carry_out(etcd::save_checkpoint));
+        log_failure(executor.carry_out(datastore::save_checkpoint));
         log_failure(executor.perform_all([Effect::RemoveFile(path)]));
         return Ok(());
     };

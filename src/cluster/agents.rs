@@ -11,12 +11,11 @@ use crate::calico::stage::AgentForm;
 use crate::condition::Seen;
 use crate::kubernetes::views::{Pod, Workload};
 use crate::kubernetes::{Kind, NAMESPACE, ObjectId, Query};
+pub use crate::paths::OLD_AGENT_UNIT_FILE;
 use crate::world::systemd::SystemdUnit;
 use crate::world::{Until, World};
 
 pub const AGENT_UNIT: SystemdUnit = SystemdUnit::named("calico-node.service");
-/// Where the reactive charms put the agent's unit. Ours, under `/etc`, takes its place.
-pub const OLD_AGENT_UNIT_FILE: &str = "/lib/systemd/system/calico-node.service";
 
 pub fn uses_daemon_set(world: &World, release: Release) -> bool {
     AgentForm::of(world.flavor(), release) == AgentForm::DaemonSet

@@ -3,13 +3,23 @@
 use ipnet::IpNet;
 
 use crate::calico::ipam::{self, PoolUse, Usage};
-use crate::calico::{Pool, Readiness, Release, Resource, ResourceKind, field};
+use crate::calico::{GLOBAL, Pool, Readiness, Release, Resource, ResourceKind, field};
 use crate::condition::Seen;
+use crate::datastore::DatastoreType;
 use crate::world::World;
 
 /// The resource that holds the datastore's lock, and the release of the last agent to start.
 pub fn information(world: &World) -> Seen<Resource> {
     world.calico_global(ResourceKind::ClusterInformation)
+}
+
+pub fn information_in(world: &World, datastore: DatastoreType) -> Seen<Resource> {
+    let kind = ResourceKind::ClusterInformation;
+    Ok(Resource::new(
+        kind,
+        GLOBAL,
+        world.entry_in(datastore, &kind.key(GLOBAL))?.as_ref(),
+    ))
 }
 
 pub fn readiness(world: &World) -> Seen<Readiness> {

@@ -8,6 +8,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use super::agents::old_agent_service;
 use super::calico::information;
 use super::records::{Migration, upgrade_record};
+use crate::calico::manifests::OLD_CONTROLLER;
 use crate::calico::{Readiness, Resource, field};
 use crate::condition::Seen;
 use crate::kubernetes::Kind;
@@ -18,8 +19,6 @@ use crate::world::World;
 pub const OLD_MIGRATION_NEEDED: &str = "calico-v3-data-migration-needed";
 /// A leader setting of the reactive charms, until they have unlocked the datastore.
 pub const OLD_COMPLETION_NEEDED: &str = "calico-v3-completion-needed";
-/// The name of Calico 2's policy controller, and of its account and role.
-pub const OLD_CONTROLLER: &str = "calico-policy-controller";
 const V2_READY: &str = "/calico/v1/Ready";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

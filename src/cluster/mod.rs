@@ -13,6 +13,7 @@ pub mod pods;
 mod read_ahead;
 pub mod records;
 mod stages;
+mod workloads;
 
 pub use agents::*;
 pub use calico::*;
@@ -25,3 +26,4 @@ pub use ownership::{adopt, delete};
 pub use read_ahead::read_ahead;
 pub use records::{reports, rollout};
 pub use stages::*;
+pub use workloads::*;

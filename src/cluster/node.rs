@@ -7,11 +7,12 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
 use crate::condition::{Reason, Seen};
+use crate::datastore::DatastoreType;
 use crate::kubernetes::views::{Node, Pod};
 use crate::kubernetes::{Kind, Query};
 use crate::paths;
 use crate::words::join;
-use crate::world::{Until, World};
+use crate::world::{Placement, Until, World};
 
 /// Not `kube-system`, where a pod that is pending turns the control plane's charm to waiting.
 pub const PROBE_NAMESPACE: &str = "calico-probe";
@@ -91,8 +92,21 @@ fn identify<'a>(nodes: &'a [Node], hostname: &str, addresses: &[IpAddr]) -> Opti
     likeliest.next().filter(|_| likeliest.next().is_none())
 }
 
-/// The name that the agent goes by, or will. It need not be the Kubernetes node's.
+/// The name that the agent goes by, or will. On etcd it need not be the Kubernetes node's.
 pub fn calico_node_name(world: &World) -> Seen<String> {
+    let placement = world.placement().ok();
+    let Some(placement) = placement.filter(Placement::has_kubernetes_names) else {
+        return last_agents_name(world);
+    };
+    match local_node(world)? {
+        Some(node) => Ok(node.name().into()),
+        None if placement.in_use == DatastoreType::Etcd => last_agents_name(world),
+        None => Err(Reason::NoKubelet.into()),
+    }
+}
+
+/// The name that an agent last had here, or else the host's.
+pub(super) fn last_agents_name(world: &World) -> Seen<String> {
     match world.read_text(paths::CALICO_NODE_NAME)? {
         Some(name) if !name.trim().is_empty() => Ok(name.trim().into()),
         _ => world.hostname(),

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use super::agents::uses_daemon_set;
 use super::calico::pools;
 use super::ownership::{is_inherited, is_marked};
-use super::records::{Rollout, rollout};
+use super::records::{Rollout, current_move, rollout};
 use super::stages::stages_ahead;
 use crate::calico::Pool;
 use crate::calico::manifests::Manifests;
@@ -15,6 +15,7 @@ use crate::calico::network::Family;
 use crate::calico::stage::{AgentForm, Stage};
 use crate::condition::{Reason, Seen};
 use crate::config::PodNetwork;
+use crate::datastore::DatastoreType;
 use crate::kubernetes::{self, Kind, Object};
 use crate::world::{Effect, Impact, Plan, World};
 
@@ -41,6 +42,10 @@ pub fn manifests_at(world: &World, pick: fn(&Rollout) -> &Stage) -> Seen<Manifes
     let Stage { release, images } = goal.unwrap_or_else(|| pick(&rollout).clone());
     let was_a_service = |stage: Stage| !uses_daemon_set(world, stage.release);
     let has_reactive_agents = rollout.finished.is_some_and(was_a_service);
+    let placement = world.placement()?;
+    // A program that finds a datastore empty makes it ready.
+    let is_filling_etcd =
+        current_move(world)?.is_some_and(|under_way| under_way.is_filling(DatastoreType::Etcd));
     Ok(Manifests {
         networking: world.networking(),
         agent_form: AgentForm::of(world.flavor(), release),
@@ -50,7 +55,10 @@ pub fn manifests_at(world: &World, pick: fn(&Rollout) -> &Stage) -> Seen<Manifes
         origin: rollout.origin,
         has_reactive_agents,
         may_go_back: has_reactive_agents && world.archive.is_for_takeover,
-        etcd: world.etcd_access()?,
+        datastore: placement.in_use,
+        etcd: world.etcd_if_involved()?.filter(|_| !is_filling_etcd),
+        needs_crds: placement.involves(DatastoreType::Kubernetes),
+        has_kubernetes_names: placement.has_kubernetes_names(),
         assigned: network.families(),
         routed: routed_families(world)?,
         pod_mtu: network.pod_mtu,

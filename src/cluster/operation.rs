@@ -3,22 +3,32 @@
 
 use super::calico::{information, readiness};
 use super::migration::{self, Phase};
-use super::records::{Migration, rollout, rollout_record, upgrade_record};
+use super::records::{Migration, datastore, rollout, rollout_record, upgrade_record};
 use crate::calico::Readiness;
 use crate::condition::Seen;
 use crate::world::World;
 
 /// A takeover can overlap a migration or an upgrade. A migration turns into an upgrade.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter, strum::Display)]
 pub enum Operation {
     /// The cluster is an earlier charm's, and not yet this one's to change.
+    #[strum(to_string = "a takeover")]
     Takeover,
     /// Calico 2's data is yet to be copied, or its copy may be partial.
+    #[strum(to_string = "the migration of Calico 2's data")]
     Migration,
     /// `calico-upgrade` has locked the datastore, and that is on record.
+    #[strum(to_string = "an upgrade")]
     Upgrade,
     /// Agents are being replaced, or their next images fetched.
+    #[strum(to_string = "a rollout")]
     Rollout,
+    /// Calico is being moved to the other datastore.
+    #[strum(to_string = "a move")]
+    Move,
+    /// A backup is being restored.
+    #[strum(to_string = "a restore")]
+    Restore,
 }
 
 /// What a handler does, as far as operations care.
@@ -33,6 +43,8 @@ pub enum Work {
     /// Does what agents and the policy controller need in order to start.
     StartAgents,
     FetchImages,
+    /// Replaces agents in turns.
+    RollAgents,
     /// Keeps the record of an upgrade, and clears up after a migration.
     TrackUpgrade,
     /// Lifts the datastore's lock unasked.
@@ -69,6 +81,8 @@ impl Operation {
                 Ok(is_upgrade_on_record(world)? && !Self::Migration.is_under_way(world)?)
             }
             Self::Rollout => Ok(!rollout(world)?.is_at_rest()),
+            Self::Move => Ok(world.placement()?.is_moving()),
+            Self::Restore => Ok(datastore(world)?.restore.is_some()),
         }
     }
 
@@ -78,6 +92,18 @@ impl Operation {
         if Self::Migration.is_under_way(world) == Ok(true) {
             return Ok(Some(Self::Migration));
         }
+        let (record, version) = (datastore(world)?, information(world)?.version);
+        if record
+            .r#move
+            .is_some_and(|under_way| under_way.owns_lock(version))
+        {
+            return Ok(Some(Self::Move));
+        } else if record
+            .restore
+            .is_some_and(|under_way| under_way.owns_lock(version))
+        {
+            return Ok(Some(Self::Restore));
+        }
         Ok(Self::Upgrade.is_under_way(world)?.then_some(Self::Upgrade))
     }
 
@@ -86,10 +112,12 @@ impl Operation {
         match (self, work) {
             (Self::Takeover, Configure | WriteResources | ChangeNetwork) => No,
             (Self::Takeover, StartAgents | FetchImages) => ForAnUpgrade,
-            (Self::Takeover, TrackUpgrade | Unlock) => Yes,
-            (Self::Migration, Configure | FetchImages) => Yes,
+            (Self::Takeover, TrackUpgrade | Unlock | RollAgents) => Yes,
+            (Self::Migration, Configure | FetchImages | RollAgents) => Yes,
             (Self::Migration, _) => No,
-            (Self::Upgrade | Self::Rollout, _) => Yes,
+            (Self::Move | Self::Restore, ChangeNetwork | RollAgents | Unlock) => No,
+            (Self::Restore, WriteResources) => No,
+            (Self::Upgrade | Self::Rollout | Self::Move | Self::Restore, _) => Yes,
         }
     }
 }

@@ -1,6 +1,6 @@
-//! What nearly every look at the cluster reads from etcd, in one request.
+//! What nearly every look at the cluster reads from the datastore, asked for all at once.
 
-use super::node::calico_node_name;
+use super::node::last_agents_name;
 use super::records;
 use crate::calico::{GLOBAL, NODE_PREFIX, ResourceKind, ipam};
 use crate::world::{Until, World};
@@ -9,7 +9,7 @@ use crate::world::{Until, World};
 pub fn read_ahead(world: &World) {
     let _ = world.cached(Until::HookEnds, |world| {
         use ResourceKind::*;
-        let node = calico_node_name(world)?;
+        let node = last_agents_name(world)?;
         let globals =
             [ClusterInformation, FelixConfiguration, BgpConfiguration].map(|kind| kind.key(GLOBAL));
         let own = [
@@ -27,6 +27,6 @@ pub fn read_ahead(world: &World) {
             ipam::affinities_of(&node),
             ipam::RESERVATIONS.into(),
         ];
-        world.read_ahead(&Vec::from_iter(keys), &prefixes)
+        world.read_ahead(world.likely_datastore(), &Vec::from_iter(keys), &prefixes)
     });
 }

@@ -1,8 +1,9 @@
-//! The charm's own keys in etcd: what must outlive a hook, a leader or a disk.
+//! The charm's own keys in the datastore: what must outlive a hook, a leader or a disk.
 //!
 //! They hold no secret. They lie outside `/calico/`, where any key makes `calico-upgrade start`
 //! refuse to run.
 
+mod datastore;
 mod report;
 mod rollout;
 
@@ -12,28 +13,38 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use datastore::{DatastoreRecord, Move, MovePhase, Restore, Switch, Unlock};
 pub use report::{Backend, Iptables, Report, ServiceReport};
 pub use rollout::{Fetch, Fetching, Hold, Progress, Rollout, Takeover};
 
 use crate::condition::{Reason, Seen};
-use crate::datastore::{Entry, Range, Write};
+use crate::datastore::{DatastoreType, Entry, RECORDS, Range, Write};
 use crate::juju::{UnitName, Values};
 use crate::versioned;
-use crate::world::{Effect, Scope, World};
+use crate::world::{Effect, PLACEMENT, ROLLOUT, Scope, World};
 
 const VERSION: u32 = 1;
 
-const CONFIG: &str = "/charm/calico/config";
+pub const CONFIG: &str = "/charm/calico/config";
 const UPGRADE: &str = "/charm/calico/upgrade";
-const ROLLOUT: &str = "/charm/calico/rollout";
+const TYPHA: &str = "/charm/calico/typha";
 const CONDITIONS: &str = "/charm/calico/conditions";
 const REPORTS: &str = "/charm/calico/units/";
 const RESTARTS: &str = "/charm/calico/restarts/";
+/// While a backup is being restored, it lies here in parts, so that any leader can go on with it.
+pub const BACKUP_PARTS: &str = "/charm/calico/backup/";
+
+/// Whether this record says that an operation has the lock, or belongs to one that has.
+/// It means that only where it is, and only now, so it is never copied.
+pub fn is_of_operation(path: &str) -> bool {
+    let key = &*format!("{RECORDS}{path}");
+    [PLACEMENT, UPGRADE].contains(&key) || key.starts_with(BACKUP_PARTS)
+}
 
 /// The keys of the cluster's records and of this unit's.
 pub fn keys(unit: &UnitName) -> impl Iterator<Item = String> {
     let own = [REPORTS, RESTARTS].map(|prefix| format!("{prefix}{unit}"));
-    [CONFIG, UPGRADE, ROLLOUT, CONDITIONS]
+    [CONFIG, UPGRADE, ROLLOUT, CONDITIONS, PLACEMENT]
         .map(String::from)
         .into_iter()
         .chain(own)
@@ -53,6 +64,33 @@ pub fn rollout_record(world: &World) -> Seen<Stored<Rollout>> {
 
 pub fn conditions_record(world: &World) -> Seen<Stored<Onsets>> {
     Stored::read(world, CONDITIONS, Scope::Cluster)
+}
+
+pub fn typha_record(world: &World) -> Seen<Stored<FailedPull>> {
+    Stored::read(world, TYPHA, Scope::Cluster)
+}
+
+/// Each datastore has its own.
+pub fn datastore_record(world: &World, datastore: DatastoreType) -> Seen<Stored<DatastoreRecord>> {
+    let entry = world.entry_in(datastore, PLACEMENT)?;
+    Ok(Stored {
+        datastore: Some(datastore),
+        ..Stored::of(PLACEMENT, entry, Scope::Cluster)?
+    })
+}
+
+/// The one of the two that counts. A cluster that has never been moved or restored stores none.
+pub fn datastore(world: &World) -> Seen<DatastoreRecord> {
+    let placement = world.placement()?;
+    let stored = datastore_record(world, placement.found_in)?.contents;
+    Ok(stored.unwrap_or(DatastoreRecord {
+        in_use: placement.in_use,
+        ..DatastoreRecord::default()
+    }))
+}
+
+pub fn current_move(world: &World) -> Seen<Option<Move>> {
+    Ok(datastore(world)?.r#move)
 }
 
 pub fn report_record(world: &World, unit: &UnitName) -> Seen<Stored<Report>> {
@@ -102,6 +140,14 @@ pub struct Restart {
     pub was_in_vain: bool,
 }
 
+/// Typha's image, which could not be had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedPull {
+    pub image: String,
+    pub cause: String,
+    pub at: Timestamp,
+}
+
 /// Since when each condition has held. By the name of its reason, so that a change in the detail
 /// does not start the clock again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -141,10 +187,10 @@ pub enum Migration {
 
 impl Upgrade {
     /// Whether a lock may be a later one than ours, because a kill kept this record from being
-    /// dropped. Unlocking and locking again take two writes.
+    /// dropped.
     pub fn is_spent(&self, flag_version: i64) -> bool {
         self.unlocking_at_version
-            .is_some_and(|then| !(then..then + 2).contains(&flag_version))
+            .is_some_and(|at_version| !Unlock { at_version }.covers(flag_version))
     }
 }
 
@@ -153,6 +199,8 @@ pub struct Stored<T> {
     key: String,
     revision: i64,
     scope: Scope,
+    /// `None` means the one in use.
+    datastore: Option<DatastoreType>,
     bytes: Vec<u8>,
     /// `None` when it is absent, and when it is damaged.
     pub contents: Option<T>,
@@ -180,8 +228,12 @@ fn decode_all<T: DeserializeOwned>(entries: &[Entry]) -> Vec<T> {
 
 impl<T: Serialize + DeserializeOwned + PartialEq> Stored<T> {
     fn read(world: &World, key: &str, scope: Scope) -> Seen<Self> {
-        let entry = world.entry(key)?;
+        Self::of(key, world.entry(key)?, scope)
+    }
+
+    fn of(key: &str, entry: Option<Entry>, scope: Scope) -> Seen<Self> {
         Ok(Self {
+            datastore: None,
             key: key.into(),
             revision: entry.as_ref().map_or(0, |entry| entry.revision),
             scope,
@@ -211,7 +263,10 @@ impl<T: Serialize + DeserializeOwned + PartialEq> Stored<T> {
             value,
             if_revision: self.revision,
         };
-        Effect::Record(self.scope, write)
+        match self.datastore {
+            Some(datastore) => Effect::WriteTo(datastore, vec![write]),
+            None => Effect::Record(self.scope, write),
+        }
     }
 }
 

@@ -59,8 +59,10 @@ impl Condition {
         let (headline, detail) = (self.reason.headline(), &self.detail);
         match self.reason {
             _ if detail.is_empty() => headline.into(),
-            // These two headlines run on into the release.
-            Reason::Upgrading | Reason::FetchingImages => format!("{headline} {detail}"),
+            // These headlines run on into the release or the datastore.
+            Reason::Upgrading | Reason::FetchingImages | Reason::Moving => {
+                format!("{headline} {detail}")
+            }
             _ => format!("{headline}: {detail}"),
         }
     }

@@ -15,6 +15,7 @@ const DEFAULT_REGISTRY: &str = "ghcr.io/canonical/cdk";
 const RETIRING_HOST: &str = "rocks.canonical.com";
 const NODE: &str = "calico/node";
 const CNI: &str = "calico/cni";
+const TYPHA: &str = "calico/typha";
 const CONTROLLER: &str = "calico/kube-controllers";
 
 /// `HOST[:PORT][/PATH]`. Empty leaves it to the container runtime.
@@ -219,7 +220,15 @@ fn is_location(text: &str) -> bool {
     text.len() <= 255 && parts.next().is_some_and(is_host) && parts.all(is_word)
 }
 
-fn image(text: &str) -> Result<Option<String>, String> {
+/// Typha's image comes from where the CNI plugins' does, which no option pins.
+pub fn typha_image(stage: &Stage) -> String {
+    Registry::of_image(&stage.images.cni)
+        .unwrap_or_default()
+        .image(TYPHA, stage.release)
+}
+
+/// An option that names an image. `None` if it is empty.
+pub fn image(text: &str) -> Result<Option<String>, String> {
     if text.is_empty() {
         return Ok(None);
     }

@@ -2,6 +2,7 @@
 //!
 //! The options that many features share are here. Each feature reads its own with a `Reader`.
 
+mod datastore;
 pub mod grace;
 mod images;
 mod network;
@@ -11,7 +12,8 @@ mod selector;
 pub mod text;
 pub mod yaml;
 
-pub use images::{ImageOptions, ImageSources, Registry};
+pub use datastore::datastore;
+pub use images::{ImageOptions, ImageSources, Registry, image, typha_image};
 pub use network::PodNetwork;
 pub use proposal::{names, proposal};
 pub use reader::{Problem, Reader};

@@ -58,19 +58,20 @@ impl GrpcEtcd {
         Ok(Self { channel, caller })
     }
 
-    fn if_unchanged(
+    /// Performs the operations if each key is at its revision.
+    fn if_unchanged<'a>(
         &self,
-        key: &str,
-        revision: i64,
-        operation: wire::RequestOp,
+        keys: impl IntoIterator<Item = (&'a str, i64)>,
+        operations: impl IntoIterator<Item = wire::RequestOp>,
     ) -> Result<bool, Fault> {
+        let compare = |(key, revision): (&str, i64)| wire::Compare {
+            target: wire::COMPARE_MOD_REVISION,
+            key: key.into(),
+            mod_revision: Some(revision),
+        };
         let request = wire::TxnRequest {
-            compare: vec![wire::Compare {
-                target: wire::COMPARE_MOD_REVISION,
-                key: key.into(),
-                mod_revision: Some(revision),
-            }],
-            success: vec![operation],
+            compare: keys.into_iter().map(compare).collect(),
+            success: operations.into_iter().collect(),
         };
         let response: wire::TxnResponse = self.caller.call(unary(&self.channel, TXN, request))?;
         Ok(response.succeeded)
@@ -131,6 +132,7 @@ fn request_for(range: &Range) -> wire::RangeRequest {
         key: range.start.clone().into(),
         range_end: range.end.clone().into(),
         limit: i64::try_from(range.limit).unwrap_or(i64::MAX),
+        revision: range.at.unwrap_or_default(),
     }
 }
 
@@ -193,20 +195,21 @@ impl Etcd for GrpcEtcd {
             .collect())
     }
 
-    fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault> {
-        let key = || write.key.clone().into_bytes();
-        let operation = wire::RequestOp {
-            range: None,
-            put: write
-                .value
-                .clone()
-                .map(|value| wire::PutRequest { key: key(), value }),
-            delete: write.value.is_none().then(|| wire::DeleteRangeRequest {
-                key: key(),
-                range_end: Vec::new(),
-            }),
+    fn compare_and_swap(&self, writes: &[Write]) -> Result<bool, Fault> {
+        let operation = |write: &Write| {
+            let key = || write.key.clone().into_bytes();
+            let put = |value| wire::PutRequest { key: key(), value };
+            wire::RequestOp {
+                range: None,
+                put: write.value.clone().map(put),
+                delete: write.value.is_none().then(|| wire::DeleteRangeRequest {
+                    key: key(),
+                    range_end: Vec::new(),
+                }),
+            }
         };
-        self.if_unchanged(&write.key, write.if_revision, operation)
+        let keys = writes.iter().map(|write| (&*write.key, write.if_revision));
+        self.if_unchanged(keys, writes.iter().map(operation))
     }
 
     fn purge(&self, purge: &Purge) -> Result<bool, Fault> {
@@ -219,7 +222,7 @@ impl Etcd for GrpcEtcd {
                 range_end: end.into(),
             }),
         };
-        self.if_unchanged(&purge.if_key, purge.if_revision, operation)
+        self.if_unchanged([(&*purge.if_key, purge.if_revision)], [operation])
     }
 
     fn read_v2(&self, key: &str) -> Result<Option<Tree>, Fault> {
@@ -241,6 +244,8 @@ mod wire {
         pub range_end: Vec<u8>,
         #[prost(int64, tag = "3")]
         pub limit: i64,
+        #[prost(int64, tag = "4")]
+        pub revision: i64,
     }
 
     #[derive(Message)]

@@ -1,15 +1,20 @@
-//! etcd: its credentials, its client, and reads that are remembered for a hook.
+//! A datastore as keys and values, with reads that are remembered for a hook. And etcd: its
+//! credentials and its client.
 
 mod access;
+mod etcd;
 mod grpc;
 
 mod tls;
 mod v2;
 mod validity;
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub use access::Access;
+pub use etcd::{Etcd, Purge};
 pub use grpc::GrpcEtcd;
 pub use v2::Tree;
 pub use validity::Validity;
@@ -19,8 +24,34 @@ use crate::remote::Fault;
 
 /// The most entries in one answer. Where they are large, a page has fewer.
 const PAGE: usize = 128;
-/// The most operations that etcd takes in one transaction, by default.
-const MAX_RANGES: usize = 128;
+/// With more keys written, reading everything again is quicker than reading those.
+const MAX_READ_BACK: usize = 500;
+
+/// The prefix of Calico's keys.
+pub const CALICO: &str = "/calico/";
+/// The prefix of the charm's own keys.
+pub const RECORDS: &str = "/charm/calico/";
+
+/// Where Calico keeps its data. It is shown as the option spells it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DatastoreType {
+    #[default]
+    Etcd,
+    Kubernetes,
+}
+
+impl DatastoreType {
+    pub fn other(self) -> Self {
+        match self {
+            Self::Etcd => Self::Kubernetes,
+            Self::Kubernetes => Self::Etcd,
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -42,16 +73,7 @@ pub struct Write {
     pub if_revision: i64,
 }
 
-/// The deletion of all keys under a prefix at once, if one key is as it was when read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Purge {
-    pub prefix: &'static str,
-    pub if_key: String,
-    /// 0 for a key that was absent.
-    pub if_revision: i64,
-}
-
-/// Which etcd cluster this is, and how far its history has come.
+/// Which cluster holds the datastore, and how far its history has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Epoch {
     pub cluster: u64,
@@ -64,6 +86,8 @@ pub struct Range {
     pub start: String,
     pub end: String,
     pub limit: usize,
+    /// The revision to read at. `None` means the latest.
+    pub at: Option<i64>,
 }
 
 impl Range {
@@ -72,6 +96,7 @@ impl Range {
             start: key.into(),
             end: just_after(key),
             limit: 1,
+            at: None,
         }
     }
 
@@ -80,7 +105,17 @@ impl Range {
             start: prefix.into(),
             end: format!("{prefix}{}", char::MAX),
             limit,
+            at: None,
         }
+    }
+
+    /// `None` if it can hold more than one key.
+    pub fn only_key(&self) -> Option<&str> {
+        (self.end == just_after(&self.start)).then_some(&self.start)
+    }
+
+    pub fn holds(&self, key: &str) -> bool {
+        (&*self.start..&*self.end).contains(&key)
     }
 
     pub fn after(self, key: &str) -> Self {
@@ -89,37 +124,57 @@ impl Range {
     }
 }
 
-pub trait Etcd {
+/// What both datastores can do. Keys and values are as Calico has them in etcd.
+pub trait Backend {
     fn epoch(&self) -> Result<Epoch, Fault>;
-    /// The names of the alarms that are raised, such as `NOSPACE`.
-    fn alarms(&self) -> Result<Vec<String>, Fault>;
-    /// The entries of each range, in one request and of one revision. Several take a transaction.
+    /// The entries of each range, asked for all at once.
     fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault>;
-    /// `false` when the key had changed, and nothing was written.
-    fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault>;
-    /// `false` when the key had changed, and nothing was deleted.
-    fn purge(&self, purge: &Purge) -> Result<bool, Fault>;
-    /// What lies at or under a key of the v2 keyspace. `None` when that API is not served to us,
-    /// which says nothing about what the keyspace holds.
-    fn read_v2(&self, key: &str) -> Result<Option<Tree>, Fault>;
+    /// Visits the entries under a prefix a page at a time, as they were `at` some revision.
+    fn scan(
+        &self,
+        prefix: &str,
+        at: Option<i64>,
+        visit: &mut dyn FnMut(Entry),
+    ) -> Result<(), Fault>;
+    /// `false` when some key had changed. The other writes may or may not have been made.
+    fn write(&self, writes: &[Write]) -> Result<bool, Fault>;
+}
+
+/// Keys as they were at one point in time.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    /// What they were read at. Those that the charm has written since are newer.
+    pub revision: i64,
+    pub entries: BTreeMap<String, Entry>,
+}
+
+impl Snapshot {
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Entry> {
+        let onwards = self
+            .entries
+            .range(prefix.to_owned()..)
+            .map(|(_, entry)| entry);
+        onwards.take_while(move |entry| entry.key.starts_with(prefix))
+    }
 }
 
 /// Reads each key once per hook, and again after the charm has written to it.
 pub struct Datastore {
-    etcd: Box<dyn Etcd>,
+    backend: Box<dyn Backend>,
     keys: Cache<String, Option<Entry>>,
     /// By prefix.
     lists: Cache<String, Rc<[Entry]>>,
-    trees: Cache<String, Option<Rc<Tree>>>,
+    /// With the keys that have been written since.
+    snapshot: RefCell<Option<(Rc<Snapshot>, Vec<Range>)>>,
 }
 
 impl Datastore {
-    pub fn new(etcd: Box<dyn Etcd>) -> Self {
+    pub fn new(backend: impl Backend + 'static) -> Self {
         Self {
-            etcd,
+            backend: Box::new(backend),
             keys: Cache::default(),
             lists: Cache::default(),
-            trees: Cache::default(),
+            snapshot: RefCell::default(),
         }
     }
 
@@ -130,37 +185,17 @@ impl Datastore {
             let place = entries.binary_search_by(|entry| entry.key.as_str().cmp(key));
             return Ok(place.ok().and_then(|place| entries.get(place)).cloned());
         }
-        self.keys
-            .get(key.into(), || Ok(self.range(Range::key(key))?.pop()))
+        let read = || Ok(self.ranges(&[Range::key(key)])?.concat().pop());
+        self.keys.get(key.into(), read)
     }
 
     pub fn epoch(&self) -> Result<Epoch, Fault> {
-        self.etcd.epoch()
-    }
-
-    pub fn alarms(&self) -> Result<Vec<String>, Fault> {
-        self.etcd.alarms()
+        self.backend.epoch()
     }
 
     /// Keeps none of what it reads.
     pub fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault> {
-        let mut pages = Vec::new();
-        for some in ranges.chunks(MAX_RANGES) {
-            match self.etcd.ranges(some) {
-                // A database that is over its quota refuses every transaction, but no plain read.
-                Err(Fault::Rejected(_)) if some.len() > 1 => {
-                    for range in some {
-                        pages.push(self.range(range.clone())?);
-                    }
-                }
-                answer => pages.extend(answer?),
-            }
-        }
-        Ok(pages)
-    }
-
-    fn range(&self, range: Range) -> Result<Vec<Entry>, Fault> {
-        Ok(self.etcd.ranges(&[range])?.pop().unwrap_or_default())
+        self.backend.ranges(ranges)
     }
 
     /// Reads in one request what `get` and `list` are about to be asked for.
@@ -190,49 +225,56 @@ impl Datastore {
 
     /// Visits entries a page at a time and keeps none, for what grows with the cluster.
     pub fn scan(&self, prefix: &str, mut visit: impl FnMut(Entry)) -> Result<(), Fault> {
-        let mut range = Range::under(prefix, PAGE);
-        loop {
-            // etcd limits a page only by count.
-            let page = match self.range(range.clone()) {
-                Err(Fault::TooLarge(_)) if range.limit > 1 => {
-                    range.limit /= 2;
-                    continue;
-                }
-                page => page?,
-            };
-            let last = page.get(range.limit - 1).map(|last| last.key.clone());
-            page.into_iter().for_each(&mut visit);
-            match last {
-                Some(last) => range = range.after(&last),
-                None => return Ok(()),
+        self.backend.scan(prefix, None, &mut visit)
+    }
+
+    /// Reads everything once. Later calls read back only what the charm has written.
+    pub fn snapshot(&self) -> Result<Rc<Snapshot>, Fault> {
+        let known = self.snapshot.take();
+        let known = known.filter(|(_, written)| written.len() <= MAX_READ_BACK);
+        let (mut snapshot, written) = match known {
+            Some(known) => known,
+            None => (self.read_together(&[CALICO, RECORDS])?.into(), Vec::new()),
+        };
+        for (range, mut page) in written.iter().zip(self.ranges(&written)?) {
+            let entries = &mut Rc::make_mut(&mut snapshot).entries;
+            entries.remove(&range.start);
+            entries.extend(page.pop().map(|entry| (entry.key.clone(), entry)));
+        }
+        self.snapshot.replace(Some((snapshot.clone(), Vec::new())));
+        Ok(snapshot)
+    }
+
+    /// What lies under these prefixes at one revision.
+    pub fn read_together(&self, prefixes: &[&str]) -> Result<Snapshot, Fault> {
+        let (revision, mut entries) = (self.epoch()?.revision, BTreeMap::new());
+        for prefix in prefixes {
+            let mut keep = |entry: Entry| drop(entries.insert(entry.key.clone(), entry));
+            self.backend.scan(prefix, Some(revision), &mut keep)?;
+        }
+        Ok(Snapshot { revision, entries })
+    }
+
+    /// See [`Backend::write`].
+    pub fn write(&self, writes: &[Write]) -> Result<bool, Fault> {
+        // Forget first: a write that reports failure may have happened.
+        for Write { key, .. } in writes {
+            self.keys.known().remove(key);
+            self.lists
+                .known()
+                .retain(|prefix, _| !key.starts_with(prefix));
+            if let Some((_, written)) = &mut *self.snapshot.borrow_mut() {
+                written.push(Range::key(key));
             }
         }
-    }
-
-    pub fn write(&self, write: &Write) -> Result<bool, Fault> {
-        // Forget first: a write that reports failure may have happened.
-        self.keys.known().remove(&write.key);
-        let is_elsewhere = |prefix: &String, _: &mut _| !write.key.starts_with(prefix);
-        self.lists.known().retain(is_elsewhere);
-        self.etcd.compare_and_swap(write)
-    }
-
-    pub fn purge(&self, purge: &Purge) -> Result<bool, Fault> {
-        self.forget_reads();
-        self.etcd.purge(purge)
-    }
-
-    /// See [`Etcd::read_v2`].
-    pub fn read_v2(&self, key: &str) -> Result<Option<Rc<Tree>>, Fault> {
-        self.trees
-            .get(key.into(), || Ok(self.etcd.read_v2(key)?.map(Rc::new)))
+        self.backend.write(writes)
     }
 
     /// Drops all that was read, for when another program has written on the charm's behalf.
     pub fn forget_reads(&self) {
         self.keys.known().clear();
         self.lists.known().clear();
-        self.trees.known().clear();
+        self.snapshot.take();
     }
 }
 

@@ -1,4 +1,4 @@
-//! How long the etcd certificates last.
+//! How long certificates last.
 
 use jiff::{SignedDuration, Timestamp};
 use x509_cert::Certificate;
@@ -17,6 +17,11 @@ pub struct Validity {
 }
 
 impl Validity {
+    /// That of the first certificate. `None` if it is unreadable.
+    pub fn of(pem: &str) -> Option<Self> {
+        validities(pem, "the certificate").next()
+    }
+
     /// In its last month; or, for one that is renewed often, in the last quarter of its life.
     pub fn is_near_end(&self, now: Timestamp) -> bool {
         self.until.duration_since(now) < NOTICE.min(self.until.duration_since(self.from) / 4)

@@ -3,13 +3,16 @@
 use std::error::Error;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use http::header::{HeaderValue, USER_AGENT};
+use futures_util::future::{join_all, try_join_all};
+use http::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams};
+use kube::api::{
+    DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions,
+    VersionMatch,
+};
 use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
@@ -21,8 +24,6 @@ use crate::deadline::Deadline;
 use crate::juju::UnitName;
 use crate::remote::{Caller, Fault};
 use crate::secret::Secret;
-
-const PAGE: u32 = 200;
 
 /// Enough to reach past the stack traces that a Go program prints as it dies.
 const LOG_LINES: i64 = 300;
@@ -81,11 +82,64 @@ impl KubeClient {
             .call(send(self.client.clone(), request, tolerated))
     }
 
-    /// Admission webhooks are set up by kind, so one that hangs holds up only that kind.
-    fn write(&self, kind: Kind, request: Built, tolerated: &[u16]) -> Result<bool, Fault> {
-        let answer = send(self.client.clone(), request, tolerated);
-        Ok(self.caller.call_about(kind.name, answer)?.is_some())
+    /// With the codes that say that the object is not as it was read.
+    fn request_for(&self, change: &Change) -> (Built, &'static [u16]) {
+        let (name, requests) = (&change.id().name, collection_of(change.id()));
+        let params = PatchParams::apply(&self.field_manager);
+        match change {
+            Change::Apply(object) => {
+                let body = Patch::Apply(&object.body);
+                (requests.patch(name, &params.force(), &body), &[])
+            }
+            Change::Mark(object) => {
+                let other = PatchParams::apply(&format!("{}-mark", self.field_manager));
+                let body = Patch::Apply(&object.body);
+                (requests.patch(name, &other, &body), &[CONFLICT])
+            }
+            Change::Patch(_, patch) => {
+                let patch = requests.patch(name, &params, &Patch::Merge(patch));
+                (patch, &[NOT_FOUND, CONFLICT])
+            }
+            Change::SetCondition(_, condition) => {
+                let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+                let patch = requests.patch_subresource("status", name, &params, &patch);
+                (patch, &[NOT_FOUND])
+            }
+            Change::Delete(_) => (
+                requests.delete(name, &DeleteParams::default()),
+                &[NOT_FOUND],
+            ),
+            Change::Create(object) => (self.creation(object, false), &[CONFLICT]),
+            Change::Replace(_, version, fields) => {
+                let version = ("/metadata/resourceVersion", version.to_string().into());
+                let steps = fields.iter().chain([&version]);
+                let steps = steps.map(|(path, to)| json!({"op": "add", "path": path, "value": to}));
+                let patch = requests.patch(name, &params, &Patch::Merge(Value::from_iter(steps)));
+                (patch.map(as_json_patch), &[NOT_FOUND, CONFLICT])
+            }
+            Change::DeleteAt(_, version) => {
+                let params = DeleteParams::default().preconditions(Preconditions {
+                    resource_version: Some(version.to_string()),
+                    uid: None,
+                });
+                (requests.delete(name, &params), &[NOT_FOUND, CONFLICT])
+            }
+        }
     }
+
+    fn creation(&self, object: &Object, dry_run: bool) -> Built {
+        let params = PostParams {
+            dry_run,
+            field_manager: Some(self.field_manager.clone()),
+        };
+        collection_of(&object.id).create(&params, object.body.to_string().into())
+    }
+}
+
+fn as_json_patch(mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
+    let kind = HeaderValue::from_static("application/json-patch+json");
+    request.headers_mut().insert(CONTENT_TYPE, kind);
+    request
 }
 
 /// `None` for an answer with one of the `tolerated` codes.
@@ -156,10 +210,17 @@ fn list_params(query: &Query, from: Option<&str>) -> ListParams {
         continue_token: from.map(str::to_owned),
         ..ListParams::default()
     };
+    // A later page is of the first one's version, and may not name one.
+    let params = match query.at.filter(|_| from.is_none()) {
+        Some(version) => params
+            .at(&version.to_string())
+            .matching(VersionMatch::Exact),
+        None => params,
+    };
     // With a limit, `kube` would leave out the version that selects the cache.
     match query.is_cached {
         true => params.match_any(),
-        false => params.limit(PAGE),
+        false => params.limit(query.limit.try_into().unwrap_or(u32::MAX)),
     }
 }
 
@@ -223,33 +284,23 @@ impl ApiServer for KubeClient {
     }
 
     fn change(&self, change: &Change) -> Result<bool, Fault> {
-        let (name, requests) = (&change.id().name, collection_of(change.id()));
-        let params = PatchParams::apply(&self.field_manager);
-        let kind = change.id().kind;
-        match change {
-            Change::Apply(object) => {
-                let apply = requests.patch(name, &params.force(), &Patch::Apply(&object.body));
-                self.write(kind, apply, &[])
-            }
-            Change::Mark(object) => {
-                let other = PatchParams::apply(&format!("{}-mark", self.field_manager));
-                let apply = requests.patch(name, &other, &Patch::Apply(&object.body));
-                self.write(kind, apply, &[CONFLICT])
-            }
-            Change::Patch(_, patch) => {
-                let patch = requests.patch(name, &params, &Patch::Merge(patch));
-                self.write(kind, patch, &[NOT_FOUND, CONFLICT])
-            }
-            Change::SetCondition(_, condition) => {
-                let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
-                let patch = requests.patch_subresource("status", name, &params, &patch);
-                self.write(kind, patch, &[NOT_FOUND])
-            }
-            Change::Delete(_) => {
-                let delete = requests.delete(name, &DeleteParams::default());
-                self.write(kind, delete, &[NOT_FOUND]).map(|_| true)
-            }
-        }
+        self.change_side_by_side(std::slice::from_ref(change))
+    }
+
+    fn change_side_by_side(&self, changes: &[Change]) -> Result<bool, Fault> {
+        let make = async |change: &Change| {
+            let (request, tolerated) = self.request_for(change);
+            let answer = send(self.client.clone(), request, tolerated).await?;
+            Ok(answer.is_some() || matches!(change, Change::Delete(_)))
+        };
+        // All are waited for, so that none is still on its way when the caller reads back.
+        let all = async {
+            let mut answers = join_all(changes.iter().map(make)).await.into_iter();
+            answers.try_fold(true, |all, made: Result<bool, Fault>| Ok(made? && all))
+        };
+        // Admission webhooks are set up by kind, so one that hangs holds up only that kind.
+        let kind = changes.first().map_or("", |first| first.id().kind.name);
+        self.caller.call_about(kind, all)
     }
 
     fn new_token(&self, account: &ObjectId, lifetime: Duration) -> Result<Secret, Fault> {
@@ -262,12 +313,10 @@ impl ApiServer for KubeClient {
     }
 
     fn try_create(&self, object: &Object) -> Result<(), Fault> {
-        let params = PostParams {
-            dry_run: true,
-            field_manager: Some(self.field_manager.clone()),
-        };
-        let create = collection_of(&object.id).create(&params, object.body.to_string().into());
-        self.write(object.id.kind, create, &[]).map(drop)
+        let answer = send(self.client.clone(), self.creation(object, true), &[]);
+        self.caller
+            .call_about(object.id.kind.name, answer)
+            .map(drop)
     }
 }
 

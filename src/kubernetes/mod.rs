@@ -22,6 +22,7 @@ use crate::secret::Secret;
 
 /// Where all of the charm's namespaced objects live.
 pub const NAMESPACE: &str = "kube-system";
+const PAGE: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
@@ -32,6 +33,10 @@ pub struct Query {
     pub fields: Option<String>,
     /// Whether an answer that is a moment old will do.
     pub is_cached: bool,
+    /// The most objects in a page.
+    pub limit: usize,
+    /// The resource version to read at. `None` means the latest.
+    pub at: Option<i64>,
 }
 
 impl Query {
@@ -44,6 +49,16 @@ impl Query {
             labels: None,
             fields: None,
             is_cached: false,
+            limit: PAGE,
+            at: None,
+        }
+    }
+
+    /// One object. Unlike a `get`, this tells a missing object from a missing kind.
+    pub fn of(id: &ObjectId) -> Self {
+        Self {
+            namespace: id.namespace.clone(),
+            ..Self::all(id.kind).with_fields(format!("metadata.name={}", id.name))
         }
     }
 
@@ -87,10 +102,25 @@ impl Query {
 }
 
 #[derive(Deserialize)]
-struct Page<T> {
-    items: Option<Vec<T>>,
+pub struct Page<T> {
+    pub items: Option<Vec<T>>,
     #[serde(default)]
     metadata: ListMeta,
+}
+
+impl<T: DeserializeOwned> Page<T> {
+    fn parse(kind: Kind, text: &str) -> Result<Self, Fault> {
+        serde_json::from_str(text).map_err(|error| unreadable(kind, &error))
+    }
+
+    /// Where the next page begins, if there is one.
+    pub fn next(&self) -> Option<String> {
+        self.metadata.continue_.clone().filter(|at| !at.is_empty())
+    }
+
+    pub fn revision(&self) -> Option<i64> {
+        self.metadata.resource_version.as_ref()?.parse().ok()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,12 +134,19 @@ pub enum Change {
     /// Replaces the condition of the same type in the status, and leaves the others.
     SetCondition(ObjectId, Value),
     Delete(ObjectId),
+    /// Makes an object, unless there is one of its name.
+    Create(Object),
+    /// Replaces whole fields, each named by a JSON pointer, if the object is at this version.
+    Replace(ObjectId, i64, Vec<(&'static str, Value)>),
+    /// Deletes an object, if it is at this version.
+    DeleteAt(ObjectId, i64),
 }
 
 impl Change {
     pub fn id(&self) -> &ObjectId {
         match self {
-            Self::Apply(object) | Self::Mark(object) => &object.id,
+            Self::Apply(object) | Self::Mark(object) | Self::Create(object) => &object.id,
+            Self::Replace(id, ..) | Self::DeleteAt(id, _) => id,
             Self::Patch(id, _) | Self::SetCondition(id, _) | Self::Delete(id) => id,
         }
     }
@@ -129,6 +166,8 @@ pub trait ApiServer {
     fn list_side_by_side(&self, queries: &[Query]) -> Pages;
     /// `false` when the object has changed or gone since it was read, and nothing was written.
     fn change(&self, change: &Change) -> Result<bool, Fault>;
+    /// As `change`, for all at once. `false` if any was not made.
+    fn change_side_by_side(&self, changes: &[Change]) -> Result<bool, Fault>;
     /// Has the server admit a new object and store nothing, as `kubectl create --dry-run=server` does.
     fn try_create(&self, object: &Object) -> Result<(), Fault>;
     /// A token of a service account.
@@ -174,15 +213,11 @@ impl Kubernetes {
     pub fn read_ahead(&self, mut ids: Vec<ObjectId>, kinds: &[Kind], labels: &str) {
         let known = self.objects.known();
         ids.retain(|id| !known.contains_key(id));
-        let by_name = |id: &ObjectId| Query {
-            namespace: id.namespace.clone(),
-            ..Query::all(id.kind).with_fields(format!("metadata.name={}", id.name))
-        };
         let unread = kinds
             .iter()
             .filter(|kind| known.keys().all(|id| id.kind != **kind));
         let by_labels = unread.map(|kind| Query::all(*kind).labelled(labels));
-        let queries = Vec::from_iter(ids.iter().map(by_name).chain(by_labels));
+        let queries = Vec::from_iter(ids.iter().map(Query::of).chain(by_labels));
         let pages = self.server.list_side_by_side(&queries);
         self.ahead.set(Some(Ahead {
             ids,
@@ -246,16 +281,41 @@ impl Kubernetes {
     /// Holds one page of whole objects at a time, and only the views for longer.
     pub fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>, Fault> {
         let (mut views, mut from) = (Vec::new(), None);
-        while let Some(text) = self.server.list(query, from.as_deref())? {
-            let page: Page<T> =
-                serde_json::from_str(&text).map_err(|error| unreadable(query.kind, &error))?;
+        while let Some(page) = self.page(query, from.as_deref())? {
+            from = page.next();
             views.extend(page.items.unwrap_or_default());
-            from = page.metadata.continue_.filter(|token| !token.is_empty());
             if from.is_none() {
                 break;
             }
         }
         Ok(views)
+    }
+
+    /// `None` if the server does not serve the kind.
+    pub fn page<T: DeserializeOwned>(
+        &self,
+        query: &Query,
+        from: Option<&str>,
+    ) -> Result<Option<Page<T>>, Fault> {
+        let text = self.server.list(query, from)?;
+        text.map(|text| Page::parse(query.kind, &text)).transpose()
+    }
+
+    /// The first page of each, asked for all at once.
+    pub fn first_pages(&self, queries: &[Query]) -> Result<Vec<Option<Page<Value>>>, Fault> {
+        let texts = self.server.list_side_by_side(queries)()?;
+        let parse = |(query, text): (&Query, Option<String>)| {
+            text.map(|text| Page::parse(query.kind, &text)).transpose()
+        };
+        queries.iter().zip(texts).map(parse).collect()
+    }
+
+    /// Makes changes that do not depend on each other. `false` if any was not made.
+    pub fn change_all(&self, changes: &[Change]) -> Result<bool, Fault> {
+        for change in changes {
+            self.objects.known().remove(change.id());
+        }
+        self.server.change_side_by_side(changes)
     }
 
     pub fn change(&self, change: &Change) -> Result<bool, Fault> {

@@ -92,7 +92,11 @@ impl Object {
         let mut id = Kind::of::<K>().named(object.metadata().name.as_deref().unwrap_or_default());
         id.namespace = object.metadata().namespace.clone().or(id.namespace);
         object.metadata_mut().namespace.clone_from(&id.namespace);
-        let mut body = json!(object);
+        Self::marked(id, json!(object))
+    }
+
+    /// As `new`, for a kind or a field that has no type here.
+    pub fn marked(id: ObjectId, mut body: Value) -> Self {
         body["metadata"]["annotations"][DIGEST_ANNOTATION] = json!(Digest::of(&body));
         Self { id, body }
     }

@@ -169,6 +169,10 @@ impl Workload {
         self.status.observed_generation >= self.metadata.generation
     }
 
+    pub fn has_any_available_replica(&self) -> bool {
+        self.status.available_replicas > 0
+    }
+
     /// A replica that is about to be replaced does not count: nobody would look again when it goes.
     pub fn has_available_replica(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()

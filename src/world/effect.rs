@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use crate::calico::{NODE_PREFIX, Resource, ResourceKind, Save, field};
 use crate::condition::{Reason, Seen};
-use crate::datastore::{Purge, Write};
+use crate::datastore::{DatastoreType, Purge, Write};
 use crate::host::Command;
 use crate::juju::{Bag, RelationId};
 use crate::kubernetes::{Change, Object, ObjectId};
-use crate::words::join;
+use crate::words::{join, name_some};
 
 #[derive(Clone, PartialEq)]
 pub enum Effect {
@@ -42,15 +42,18 @@ pub enum Effect {
     SetWorkloadVersion(String),
     /// Replaces the unit's status for the rest of a long hook.
     ShowMaintenance(&'static str),
-    DropLeaderSetting(&'static str),
+    /// With no value, clears it.
+    SetLeaderSetting(&'static str, Option<String>),
 
     Save(Save),
     Delete(Resource),
-    /// Writes one of the charm's own keys in etcd, or of Flannel's.
+    /// Writes one of the charm's own keys, or of Flannel's.
     Record(Scope, Write),
+    /// Writes any keys of either datastore, in any order, for a move or a restore.
+    WriteTo(DatastoreType, Vec<Write>),
     /// Deletes this node's own Flannel lease.
     ReleaseLease(Write),
-    /// Runs one of Calico's programs, which writes to etcd.
+    /// Runs one of Calico's programs, which writes to the datastore.
     RunOnDatastore(Command),
     /// Runs a step of `calico-upgrade` that a migration cannot do without.
     Migrate(Command),
@@ -66,6 +69,8 @@ pub enum Effect {
     /// Sets the condition `NetworkUnavailable` of this machine's node to false.
     MarkNetworkAvailable(String),
     DeleteObject(ObjectId),
+    /// Deletes many objects at once.
+    DeleteAll(Vec<ObjectId>),
     /// Deletes the pod of this node's own agent, by name.
     RestartAgent(String),
     /// Marks an object that the charm did not make as its own.
@@ -124,8 +129,9 @@ impl Effect {
             Save(save) => scope_of(save.resource()),
             Delete(resource) => scope_of(resource),
             Record(scope, _) => *scope,
-            DropLeaderSetting(_) | RunOnDatastore(_) | Migrate(_) | Purge(_) => Scope::Cluster,
+            SetLeaderSetting(..) | RunOnDatastore(_) | Migrate(_) | Purge(_) => Scope::Cluster,
             Apply(..) | Adopt(_) | AdoptFields(..) | DeleteObject(_) => Scope::Cluster,
+            WriteTo(..) | DeleteAll(_) => Scope::Cluster,
             WriteFile { .. } | RemoveFile(_) | Unpack { .. } | CopyFile { .. } => Scope::Node,
             Run(_) | Publish(..) | SetWorkloadVersion(_) | ShowMaintenance(_) => Scope::Node,
             LabelNode { .. } | ReleaseLease(_) | RestartAgent(_) | Temporary(_) => Scope::Node,
@@ -155,7 +161,7 @@ impl Effect {
     pub fn impact(&self) -> Option<Impact> {
         use Effect::*;
         match self {
-            Record(..) | DropLeaderSetting(_) | ShowMaintenance(_) => None,
+            Record(..) | SetLeaderSetting(..) | ShowMaintenance(_) => None,
             Apply(_, impact) => Some(*impact),
             Save(save) if !save.resource().exists() => Some(Impact::Create),
             Delete(_) | DeleteObject(_) | RemoveFile(_) | Purge(_) | RunOnDatastore(_) => {
@@ -193,7 +199,13 @@ impl fmt::Display for Effect {
                 write!(f, " on {relation}")
             }
             SetWorkloadVersion(version) => write!(f, "set the workload version to {version}"),
-            DropLeaderSetting(key) => write!(f, "clear the leader setting {key}"),
+            SetLeaderSetting(key, None) => write!(f, "clear the leader setting {key}"),
+            SetLeaderSetting(key, Some(value)) => write!(f, "set the leader setting {key}={value}"),
+            WriteTo(datastore, writes) => {
+                let keys = name_some(writes.iter().map(|write| &write.key));
+                write!(f, "write to {datastore} {keys}")
+            }
+            DeleteAll(ids) => write!(f, "delete {}", name_some(ids)),
             Save(save) => save.fmt(f),
             Delete(resource) => write!(f, "delete {resource}"),
             Record(_, write) if write.value.is_some() => write!(f, "write {}", write.key),

@@ -1,25 +1,49 @@
-//! etcd: the credentials that it accepts, its keys, and Calico's resources among them.
+//! etcd: the credentials that it accepts, and what only it has of the two datastores.
 
 use std::rc::Rc;
 
 use super::World;
-use crate::calico::{GLOBAL, Resource, ResourceKind};
+use crate::cache::Cache;
 use crate::condition::{Condition, Reason, Seen};
-use crate::datastore::{Access, Datastore, Entry, Epoch, Range, Tree, Validity};
+use crate::datastore::{Access, Datastore, DatastoreType, Etcd, Tree, Validity};
 use crate::juju::Juju;
 use crate::paths;
 use crate::remote::Fault;
 use crate::words::minute;
 
-const ETCD: &str = "etcd";
+pub(super) const ETCD: &str = "etcd";
 pub const ENDPOINTS_VARIABLE: &str = "ETCD_ENDPOINTS";
+
+pub(super) struct Connection {
+    access: Access,
+    pub client: Rc<dyn Etcd>,
+    pub datastore: Datastore,
+    trees: Cache<String, Option<Rc<Tree>>>,
+}
+
+impl Connection {
+    fn new(access: Access, client: Rc<dyn Etcd>) -> Self {
+        Self {
+            access,
+            datastore: Datastore::new(client.clone()),
+            client,
+            trees: Cache::default(),
+        }
+    }
+
+    pub fn forget_reads(&self) {
+        self.datastore.forget_reads();
+        self.trees.known().clear();
+    }
+}
 
 pub(super) fn etcd_condition(fault: Fault) -> Condition {
     match fault {
         Fault::Unreachable(cause) | Fault::Failed(cause) => Reason::EtcdUnreachable.with(cause),
-        Fault::Refused(cause) | Fault::Rejected(cause) | Fault::TooLarge(cause) => {
-            Reason::EtcdRefuses.with(cause)
-        }
+        Fault::Refused(cause)
+        | Fault::Rejected(cause)
+        | Fault::TooLarge(cause)
+        | Fault::NoSuchKind(cause) => Reason::EtcdRefuses.with(cause),
         Fault::OutOfTime => Reason::OutOfTime.with("etcd"),
     }
 }
@@ -38,84 +62,41 @@ pub fn installed_access(read_file: impl Fn(&str) -> Option<Vec<u8>>) -> Option<A
 impl World {
     /// Credentials that etcd has accepted in this hook.
     pub fn etcd_access(&self) -> Seen<&Access> {
-        Ok(&self.etcd()?.0)
+        Ok(&self.etcd()?.access)
     }
 
-    pub fn etcd_epoch(&self) -> Seen<Epoch> {
-        self.datastore()?.epoch().map_err(etcd_condition)
+    /// The same, while agents use etcd.
+    pub fn agents_etcd(&self) -> Seen<Option<&Access>> {
+        let is_used = self.datastore_type()? == DatastoreType::Etcd;
+        is_used.then(|| self.etcd_access()).transpose()
+    }
+
+    /// The same, and also during a move if etcd answers.
+    pub fn etcd_if_involved(&self) -> Seen<Option<&Access>> {
+        let is_moving = self.placement()?.is_moving();
+        Ok(self
+            .agents_etcd()?
+            .or_else(|| is_moving.then(|| self.etcd_access().ok())?))
     }
 
     pub fn etcd_alarms(&self) -> Seen<Vec<String>> {
-        self.datastore()?.alarms().map_err(etcd_condition)
-    }
-
-    /// The entries of each range, in one request. They are not kept.
-    pub fn ranges(&self, ranges: &[Range]) -> Seen<Vec<Vec<Entry>>> {
-        self.datastore()?.ranges(ranges).map_err(etcd_condition)
-    }
-
-    /// Saves the requests that `entry` and `entries` would make for these.
-    pub fn read_ahead(&self, keys: &[String], prefixes: &[String]) -> Seen<()> {
-        self.datastore()?
-            .read_ahead(keys, prefixes)
-            .map_err(etcd_condition)
-    }
-
-    pub fn entry(&self, key: &str) -> Seen<Option<Entry>> {
-        self.datastore()?.get(key).map_err(etcd_condition)
-    }
-
-    pub fn entries(&self, prefix: &str) -> Seen<Rc<[Entry]>> {
-        self.datastore()?.list(prefix).map_err(etcd_condition)
-    }
-
-    /// Visits the keys under a prefix, and keeps none.
-    pub fn scan(&self, prefix: &str, visit: impl FnMut(Entry)) -> Seen<()> {
-        self.datastore()?
-            .scan(prefix, visit)
-            .map_err(etcd_condition)
+        match self.agents_etcd()? {
+            Some(_) => self.etcd()?.client.alarms().map_err(etcd_condition),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// What lies at or under a key of the v2 keyspace. `None` where etcd does not serve that.
     pub fn v2(&self, key: &str) -> Seen<Option<Rc<Tree>>> {
-        self.datastore()?.read_v2(key).map_err(etcd_condition)
+        if self.agents_etcd()?.is_none() {
+            return Ok(Some(Rc::default()));
+        }
+        let Connection { client, trees, .. } = self.etcd()?;
+        let read = || Ok(client.read_v2(key)?.map(Rc::new));
+        trees.get(key.into(), read).map_err(etcd_condition)
     }
 
-    /// A resource that does not exist comes back blank, ready to be filled in.
-    pub fn calico(&self, kind: ResourceKind, name: &str) -> Seen<Resource> {
-        let entry = self.entry(&kind.key(name))?;
-        Ok(Resource::new(kind, name, entry.as_ref()))
-    }
-
-    pub fn calico_global(&self, kind: ResourceKind) -> Seen<Resource> {
-        self.calico(kind, GLOBAL)
-    }
-
-    pub fn calico_list(&self, kind: ResourceKind, name_prefix: &str) -> Seen<Vec<Resource>> {
-        let entries = self.entries(&kind.key(name_prefix))?;
-        let resources = entries.iter().map(|entry| Resource::listed(kind, entry));
-        Ok(resources.filter(Resource::exists).collect())
-    }
-
-    /// Lists a kind that grows with the cluster, and keeps only what `pick` makes of each.
-    pub fn calico_scan<T>(
-        &self,
-        kind: ResourceKind,
-        pick: impl Fn(Resource) -> Option<T>,
-    ) -> Seen<Vec<T>> {
-        let mut picked = Vec::new();
-        self.scan(&kind.key(""), |entry| {
-            let resource = Some(Resource::listed(kind, &entry));
-            picked.extend(resource.filter(Resource::exists).and_then(&pick));
-        })?;
-        Ok(picked)
-    }
-
-    pub(super) fn datastore(&self) -> Seen<&Datastore> {
-        Ok(&self.etcd()?.1)
-    }
-
-    fn etcd(&self) -> Seen<&(Access, Datastore)> {
+    pub(super) fn etcd(&self) -> Seen<&Connection> {
         self.facts.etcd.get(|| {
             // During a restore there are two. The older is the one in use, on every unit alike.
             let Some(relation) = self.relations(ETCD)?.into_iter().next() else {
@@ -153,9 +134,9 @@ impl World {
         })
     }
 
-    pub(super) fn connect(&self, access: Access) -> Seen<(Access, Datastore)> {
+    pub(super) fn connect(&self, access: Access) -> Seen<Connection> {
         let Condition { reason, detail } = match self.connector.etcd(&access) {
-            Ok(etcd) => return Ok((access, Datastore::new(etcd))),
+            Ok(client) => return Ok(Connection::new(access, client.into())),
             Err(fault) => etcd_condition(fault),
         };
         Err(match access.validity() {

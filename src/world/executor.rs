@@ -1,16 +1,19 @@
 //! The owner of the world, and the only way to write: here to Juju and the flag store.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use log::warn;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::etcd::ETCD;
 use super::fact::Fact;
 use super::juju::resource_memo;
 use super::state::{LastHook, read_state};
 use super::{ChooseOptions, Facts, Ports, World, installed_access};
 use crate::condition::Seen;
+use crate::datastore::DatastoreType;
 use crate::flag::Flag;
 use crate::juju::{self, Bag, Context, Juju, Recorder, Status, Subject, UnitName, Values};
 use crate::metadata::{self, Archive};
@@ -100,6 +103,12 @@ impl Executor {
         found
     }
 
+    /// Only for an action. What was read before may have changed, so all is read again.
+    pub fn wait(&mut self, time: Duration) {
+        self.world.sleep(time);
+        self.world.facts.leader_data = std::mem::take(&mut self.world.facts).leader_data;
+    }
+
     /// Has the options checked again, once what spoke against them has been cleared away.
     pub fn reconsider_options(&mut self) {
         self.world.facts.in_force = Fact::default();
@@ -110,6 +119,7 @@ impl Executor {
         let access = installed_access(|path| self.world.read_file(path).ok()?);
         if let Some(Ok(etcd)) = access.map(|access| self.world.connect(access)) {
             self.world.facts.etcd = Fact::known(etcd);
+            self.world.facts.placement = Fact::default();
         }
     }
 
@@ -200,6 +210,12 @@ impl Executor {
         let (world, context) = (&self.world, &self.world.context);
         if let Some(broken) = context.relation.iter().find(|id| context.is_breaking(id)) {
             answers.forget(broken);
+        }
+        if world
+            .placement()
+            .is_ok_and(|now| !now.involves(DatastoreType::Etcd))
+        {
+            answers.forget_bags(ETCD);
         }
         let last = LastHook::new(context.clone(), world.archive, answers);
         self.perform_all(world.ensure_state(&world.files().last_hook(), &last)?)

@@ -18,6 +18,7 @@ pub(super) fn api_condition(fault: Fault) -> Condition {
         Fault::Unreachable(cause) | Fault::Failed(cause) => Reason::ApiUnreachable.with(cause),
         Fault::Refused(cause) => Reason::ApiRefuses.with(format!("{cause}; check {KUBECONFIG}")),
         Fault::Rejected(cause) | Fault::TooLarge(cause) => Reason::ApiRefuses.with(cause),
+        Fault::NoSuchKind(name) => Reason::MissingCrd.with(name),
         Fault::OutOfTime => Reason::OutOfTime.with("the Kubernetes API"),
     }
 }
@@ -103,14 +104,17 @@ impl World {
         self.kubernetes().ok()?.log_tail(pod, container, previous)
     }
 
-    pub(super) fn kubernetes(&self) -> Seen<&Kubernetes> {
+    pub(super) fn kubernetes(&self) -> Seen<&Rc<Kubernetes>> {
         self.facts.kubernetes.get(|| {
             let text = self
                 .read_text(KUBECONFIG)?
                 .filter(|text| !text.trim().is_empty());
             let kubeconfig = Secret::new(text.ok_or(Reason::NoKubeconfig.with(KUBECONFIG))?);
             let server = self.connector.api_server("the API server", &kubeconfig);
-            server.map(Kubernetes::new).map_err(api_condition)
+            server
+                .map(Kubernetes::new)
+                .map(Rc::new)
+                .map_err(api_condition)
         })
     }
 }

@@ -4,6 +4,7 @@
 //! reads, so to change anything they return an `Effect`, which only the `Executor` performs. The
 //! world itself keeps answers: see `cached` and `memoized`.
 
+mod datastore;
 mod effect;
 mod etcd;
 mod executor;
@@ -18,10 +19,12 @@ pub mod systemd;
 
 use std::any::{Any, type_name};
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use datastore::{PLACEMENT, PLACEMENT_HINT, Placement, ROLLOUT};
 pub use effect::{Effect, Impact, Scope};
 pub use etcd::{ENDPOINTS_VARIABLE, installed_access};
 pub use executor::Executor;
@@ -109,8 +112,11 @@ struct Facts {
     in_force: Fact<InForce>,
     is_choosing_options: Cell<bool>,
     cni: Fact<Vec<LocalRelation>>,
-    etcd: Fact<(Access, Datastore)>,
-    kubernetes: Fact<Kubernetes>,
+    placement: Fact<Placement>,
+    etcd: Fact<etcd::Connection>,
+    kubernetes: Fact<Rc<Kubernetes>>,
+    /// Kubernetes as a datastore.
+    objects: Fact<Datastore>,
     host: RefCell<host::Reads>,
     until_hook_ends: AnyFacts,
     until_kubernetes_changes: AnyFacts,

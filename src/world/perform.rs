@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use super::etcd::etcd_condition;
 use super::fact::{AnyFacts, Fact};
 use super::host::file_failure;
-use super::kubernetes::change_condition;
-use super::{Effect, Executor, Scope, World};
+use super::kubernetes::{api_condition, change_condition};
+use super::{Effect, Executor, PLACEMENT, Scope, World};
 use crate::condition::{Reason, Seen};
-use crate::datastore::Write;
+use crate::datastore::{DatastoreType, Write};
 use crate::host::Command;
 use crate::juju::{Juju, Owner, State, Status, Subject};
 use crate::kubernetes::{Change, Kind, ObjectId};
@@ -76,9 +76,7 @@ impl Executor {
             CopyFile { from, to } => self.copy_program(from, to)?,
             Run(command) => {
                 // A service that the command starts may have written to etcd by its end.
-                if let Some((_, datastore)) = world.facts.etcd.get_mut() {
-                    datastore.forget_reads();
-                }
+                world.forget_datastore_reads();
                 self.run(command)?;
             }
             RenewToken {
@@ -96,8 +94,8 @@ impl Executor {
                 let (state, message) = (State::Maintenance, message.to_string());
                 self.set_status(Subject::Unit, &Status { state, message })?;
             }
-            DropLeaderSetting(key) => {
-                self.set_leader_data(key, None);
+            SetLeaderSetting(key, value) => {
+                self.set_leader_data(key, value.as_deref());
                 self.save_leader_data()?;
                 return self.world.is_leader().map(performed);
             }
@@ -105,13 +103,15 @@ impl Executor {
             Save(save) => return self.write(&save.to_write(self.world.now())),
             Delete(resource) => return self.write(&resource.delete()),
             Record(_, write) | ReleaseLease(write) => return self.write(write),
+            WriteTo(datastore, writes) => return self.write_to(*datastore, writes),
             RunOnDatastore(command) => {
-                world.datastore()?.forget_reads();
+                world.forget_datastore_reads();
                 self.run(command)?;
             }
             Migrate(command) => self.migrate(command)?,
             Purge(purge) => {
-                let purged = world.datastore()?.purge(purge);
+                world.forget_datastore_reads();
+                let purged = world.etcd()?.client.purge(purge);
                 return purged.map(performed).map_err(etcd_condition);
             }
 
@@ -135,6 +135,7 @@ impl Executor {
             Adopt(mark) => return self.change(Change::Mark(mark.clone())),
             AdoptFields(id, patch) => return self.change(Change::Patch(id.clone(), patch.clone())),
             DeleteObject(id) => return self.change(Change::Delete(id.clone())),
+            DeleteAll(ids) => return self.delete_all(ids),
             RestartAgent(pod) => return self.change(Change::Delete(Kind::of::<Pod>().named(pod))),
             Temporary(change) => return self.change(change.clone()),
 
@@ -173,7 +174,7 @@ impl Executor {
     }
 
     fn migrate(&mut self, command: &Command) -> Seen<()> {
-        self.world.datastore()?.forget_reads();
+        self.world.forget_datastore_reads();
         self.world.host.run(command).map(drop).map_err(|failure| {
             warn!("{failure}");
             // The tool prints its progress first, and a status has no room for that.
@@ -184,8 +185,39 @@ impl Executor {
     }
 
     fn write(&mut self, write: &Write) -> Seen<Performed> {
-        let written = self.world.datastore()?.write(write);
-        written.map(performed).map_err(etcd_condition)
+        self.write_to(self.world.datastore_type()?, std::slice::from_ref(write))
+    }
+
+    /// Stops between two batches when the hook runs short of time, as if they were out of date.
+    fn write_to(&mut self, datastore: DatastoreType, writes: &[Write]) -> Seen<Performed> {
+        const BATCH: usize = 128;
+        if writes.iter().any(|write| write.key == PLACEMENT) {
+            self.world.facts.placement = Fact::default();
+        }
+        let mut are_all_made = true;
+        for (done, batch) in writes.chunks(BATCH).enumerate() {
+            if done > 0 && self.world.deadline.is_near() {
+                return Ok(Performed::Stale);
+            }
+            are_all_made &= self.world.ask(datastore, |store| store.write(batch))?;
+        }
+        Ok(performed(are_all_made))
+    }
+
+    fn delete_all(&mut self, ids: &[ObjectId]) -> Seen<Performed> {
+        const BATCH: usize = 50;
+        self.world.facts.until_kubernetes_changes = AnyFacts::default();
+        for (done, batch) in ids.chunks(BATCH).enumerate() {
+            if done > 0 && self.world.deadline.is_near() {
+                return Ok(Performed::Stale);
+            }
+            let changes = Vec::from_iter(batch.iter().cloned().map(Change::Delete));
+            self.world
+                .kubernetes()?
+                .change_all(&changes)
+                .map_err(api_condition)?;
+        }
+        Ok(Performed::Done)
     }
 
     fn change(&mut self, change: Change) -> Seen<Performed> {

@@ -26,7 +26,8 @@ impl World {
         }
     }
 
-    fn open(&self, path: &Path) -> Seen<Box<dyn Read + '_>> {
+    /// For a file that may be large.
+    pub fn open(&self, path: &Path) -> Seen<Box<dyn Read + '_>> {
         let file = self.host.open(path);
         let file = file.and_then(|file| Ok(file.ok_or(ErrorKind::NotFound)?));
         file.map_err(file_failure("read", path))

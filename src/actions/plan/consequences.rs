@@ -1,12 +1,16 @@
 //! What follows from a change in later hooks and on other units: releases, restarts and lost traffic.
 
 use crate::calico::stage::Stage;
-use crate::calico::{ResourceKind, field};
-use crate::cluster;
+use crate::calico::{ResourceKind, field, transfer};
+use crate::cluster::{self, Operation};
 use crate::condition::Seen;
-use crate::features::{agent, bgp, flannel};
+use crate::datastore::DatastoreType;
+use crate::features::{agent, bgp, flannel, move_datastore};
 use crate::words::{join, name_some};
 use crate::world::{Effect, World};
+
+/// Juju takes results as arguments, whose size is limited.
+const MOST_OBSTACLES: usize = 200;
 
 /// The stages that the agents are yet to run.
 fn stages(world: &World) -> Seen<Vec<Stage>> {
@@ -158,4 +162,23 @@ pub fn interruptions(
         .filter(|(applies, _)| *applies)
         .map(|(_, text)| text.into())
         .collect())
+}
+
+/// What `move-datastore` would do with these options, by result key.
+pub fn of_move(world: &World) -> Seen<Vec<(String, Vec<String>)>> {
+    let to = *world.options::<DatastoreType>()?;
+    if to == world.datastore_type()? || Operation::Move.is_under_way(world)? {
+        return Ok(Vec::new());
+    }
+    let move_datastore::Preview {
+        keys,
+        mut obstacles,
+    } = move_datastore::preview(world, to)?;
+    obstacles.truncate(MOST_OBSTACLES);
+    let cost = "No pod starts or ends while the datastore is locked, nor on a node until its agent is replaced. Running pods keep their addresses and their traffic";
+    Ok(vec![
+        ("move.copies".into(), transfer::counts(&keys)),
+        ("move.obstacles".into(), obstacles),
+        ("move.interruption".into(), vec![cost.into()]),
+    ])
 }

@@ -32,7 +32,7 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
     values.extend(changes);
     let world = executor.dry_run(values);
     // With either server away the plan would look shorter than it is.
-    world.etcd_access()?;
+    cluster::readiness(world)?;
     cluster::daemon_set(world)?;
     let in_force = world.in_force()?;
     if !in_force.is_current {
@@ -79,6 +79,9 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
         .iter()
         .map(|(impact, lines)| format!("{} to {impact}", lines.len()));
     let summary = match lists.is_empty() {
+        true if world.options() != Ok(&world.datastore_type()?) => {
+            "Nothing would change until move-datastore is run".into()
+        }
         true => "Nothing would change".into(),
         false => join(counts, ", "),
     };
@@ -87,6 +90,7 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
     lists.insert("release".into(), texts(consequences::releases(world)?));
     let interruptions = consequences::interruptions(world, &effects, before.as_ref())?;
     lists.insert("interruption".into(), interruptions);
+    lists.extend(consequences::of_move(world)?);
     Ok(results(lists))
 }
 

@@ -14,12 +14,15 @@ use super::Release;
 use super::cni::Origin;
 use super::network::Family;
 use super::stage::{AgentForm, Images};
-use crate::datastore::Access;
+use crate::datastore::{Access, DatastoreType};
 use crate::flavor::Networking;
 use crate::kubernetes::APPLICATION_LABEL;
 
 pub const AGENT: &str = "calico-node";
 pub const CONTROLLER: &str = "calico-kube-controllers";
+/// The name of Calico 2's policy controller, and of its account and role.
+pub const OLD_CONTROLLER: &str = "calico-policy-controller";
+pub const TYPHA: &str = "calico-typha";
 pub const PULLER: &str = "calico-image-pull";
 
 /// Selects the pods of either workload, with its name as the value.
@@ -36,7 +39,14 @@ pub struct Manifests<'a> {
     pub application: &'a str,
     pub release: Release,
     pub images: Images,
-    pub etcd: &'a Access,
+    /// That of the agents.
+    pub datastore: DatastoreType,
+    /// While some workload uses etcd.
+    pub etcd: Option<&'a Access>,
+    /// Whether the agents use the Kubernetes datastore, or may soon.
+    pub needs_crds: bool,
+    /// Whether each Calico node has the name of its Kubernetes node.
+    pub has_kubernetes_names: bool,
     pub origin: Origin,
     /// The reactive charms' agents are a user of their own, who keeps its rights while they run.
     pub has_reactive_agents: bool,
@@ -70,19 +80,27 @@ pub fn release_in_labels(live: &serde_json::Value) -> Option<Release> {
         .ok()
 }
 
+/// The metadata of an object that `ownership_selector` selects.
+pub fn labelled(application: &str, name: &str) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name.into()),
+        labels: Some(text_map([
+            (APPLICATION_LABEL, application),
+            (MANIFEST_LABEL, MANIFEST),
+        ])),
+        ..ObjectMeta::default()
+    }
+}
+
 impl Manifests<'_> {
     pub fn metadata(&self, name: &str) -> ObjectMeta {
+        let mut metadata = labelled(self.application, name);
         let version = format!("{MANIFEST}-{}", self.release);
-        let labels = text_map([
-            (APPLICATION_LABEL, self.application),
-            (MANIFEST_LABEL, MANIFEST),
-            (VERSION_LABEL, &version),
-        ]);
-        ObjectMeta {
-            name: Some(name.into()),
-            labels: Some(labels),
-            ..ObjectMeta::default()
-        }
+        metadata
+            .labels
+            .get_or_insert_default()
+            .insert(VERSION_LABEL.into(), version);
+        metadata
     }
 
     pub fn workload_metadata(&self, name: &str) -> ObjectMeta {
@@ -91,6 +109,11 @@ impl Manifests<'_> {
         let labels = text_map([(POD_LABEL, name), ("cdk-restart-on-ca-change", "true")]);
         metadata.labels.get_or_insert_default().extend(labels);
         metadata
+    }
+
+    /// The credentials, if the agents use them.
+    pub fn agents_etcd(&self) -> Option<&Access> {
+        self.etcd.filter(|_| self.datastore == DatastoreType::Etcd)
     }
 
     pub fn at_least(&self, minor: u16, patch: u16) -> bool {

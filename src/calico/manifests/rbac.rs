@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, RoleRef, Subject};
 
 use super::Manifests;
+use crate::calico::crd;
 use crate::kubernetes::{NAMESPACE, Object};
 use crate::words::texts;
 
@@ -13,6 +14,11 @@ pub const CORE: &[&str] = &[""];
 pub const GET: &[&str] = &["get"];
 pub const FOLLOW: &[&str] = &["list", "watch"];
 pub const READ: &[&str] = &["get", "list", "watch"];
+pub const CHANGE: &[&str] = &["create", "update"];
+pub const MANAGE: &[&str] = &["get", "list", "create", "update", "delete"];
+pub const CALICO: &[&str] = &[crd::GROUP];
+/// What handing out an address writes.
+pub const ADDRESSES: &[&str] = &["blockaffinities", "ipamblocks", "ipamhandles"];
 
 pub fn allow(verbs: &[&str], groups: &[&str], resources: &[&str]) -> PolicyRule {
     PolicyRule {

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use super::{Manifests, text_map};
 
 use crate::calico::cni;
+use crate::datastore::Access;
 use crate::kubernetes::Object;
 
 pub const CONFIG_MAP: &str = "calico-config";
@@ -22,25 +23,29 @@ pub fn objects(manifests: &Manifests<'_>) -> Vec<Object> {
         data: Some(data(manifests)),
         ..ConfigMap::default()
     });
-    vec![
-        secret(manifests, ETCD_SECRET, credentials(manifests)),
-        config_map,
-    ]
+    let secret = manifests
+        .etcd
+        .map(|etcd| secret(manifests, ETCD_SECRET, credentials(etcd)));
+    secret.into_iter().chain([config_map]).collect()
 }
 
 pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
     let mut data = text_map([
-        ("etcd_endpoints", &manifests.etcd.connection_string()),
-        ("etcd_ca", &format!("{ETCD_SECRET_MOUNT}/etcd-ca")),
-        ("etcd_cert", &format!("{ETCD_SECRET_MOUNT}/etcd-cert")),
-        ("etcd_key", &format!("{ETCD_SECRET_MOUNT}/etcd-key")),
         ("calico_backend", "bird"),
         ("typha_service_name", "none"),
         ("veth_mtu", &manifests.pod_mtu.unwrap_or(0).to_string()),
         ("cni_network_config", &cni_template(manifests)),
     ]);
-    // The rest is for the DaemonSet, which canal never has.
-    data.retain(|key, _| manifests.networking.is_calico() || key.starts_with("etcd_"));
+    // Those are for the DaemonSet, which canal never has.
+    data.retain(|_, _| manifests.networking.is_calico());
+    if let Some(etcd) = manifests.etcd {
+        data.extend(text_map([
+            ("etcd_endpoints", &etcd.connection_string()),
+            ("etcd_ca", &format!("{ETCD_SECRET_MOUNT}/etcd-ca")),
+            ("etcd_cert", &format!("{ETCD_SECRET_MOUNT}/etcd-cert")),
+            ("etcd_key", &format!("{ETCD_SECRET_MOUNT}/etcd-key")),
+        ]));
+    }
     data
 }
 
@@ -50,12 +55,13 @@ pub fn cni_template(manifests: &Manifests<'_>) -> String {
         release: manifests.release,
         assigned: &manifests.assigned,
         mtu: manifests.pod_mtu,
+        datastore: manifests.datastore,
+        names_node: manifests.has_kubernetes_names,
     };
     conflist.render(&cni::PLACEHOLDERS)
 }
 
-pub fn credentials<'a>(manifests: &Manifests<'a>) -> [(&'static str, &'a str); 3] {
-    let etcd = manifests.etcd;
+pub fn credentials(etcd: &Access) -> [(&'static str, &str); 3] {
     [
         ("etcd-ca", &etcd.ca),
         ("etcd-cert", &etcd.certificate),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Fetch;
 use crate::calico::network::Family;
 use crate::config::Registry;
+use crate::datastore::DatastoreType;
 use crate::juju::UnitName;
 use crate::kubernetes::views::Pod;
 use crate::reactive::Digest;
@@ -75,6 +76,9 @@ pub struct Report {
     /// While the unit's status says that its pods get no working network: that reason's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trouble: Option<String>,
+    /// During a move: whether this node reaches the datastore that it is to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reaches: Option<(DatastoreType, Fetch)>,
 }
 
 impl Report {

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use super::daemon_set::DATASTORE_ANNOTATION;
 use super::description::{PROGRAM, bird_probe};
 use super::service::CONTAINER;
 use super::spec::runtime;
@@ -11,6 +12,7 @@ use crate::cluster::pods::{explain, recent_warnings};
 use crate::cluster::{self, AGENT_UNIT};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::PodNetwork;
+use crate::datastore::DatastoreType;
 use crate::features::bgp::{self, Outage};
 use crate::flavor::Networking;
 use crate::kubernetes::views::{Pod, Workload};
@@ -99,6 +101,31 @@ pub fn check(world: &World) -> Seen<String> {
         }
     };
     Err(Reason::AgentNotReady.with(why))
+}
+
+/// An agent that a move has left on the old datastore stays ready, and that one is locked.
+pub fn check_datastore(world: &World) -> Seen<String> {
+    let placement = world.placement()?;
+    let pod = match placement.serial {
+        0 => None,
+        _ => cluster::own_agent_pod(world)?,
+    };
+    let datastore_of = |pod: &Pod| match pod.metadata.annotations.get(DATASTORE_ANNOTATION) {
+        Some(_) => DatastoreType::Kubernetes,
+        None => DatastoreType::Etcd,
+    };
+    match pod
+        .map(datastore_of)
+        .filter(|used| *used != placement.in_use)
+    {
+        Some(old) => {
+            Err(Reason::MoveUnderWay.with(format!("this node's agent is yet to leave {old}")))
+        }
+        None => Ok(format!(
+            "no agent here uses another datastore than {}",
+            placement.in_use
+        )),
+    }
 }
 
 fn creation_failure(world: &World, set: &Workload) -> Option<String> {

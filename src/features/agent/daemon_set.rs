@@ -1,21 +1,22 @@
-//! The DaemonSet that runs calico-node and installs the CNI plugin, and its permissions.
+//! The DaemonSet that runs calico-node and installs the CNI plugin.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
-    ConfigMapEnvSource, Container, EnvFromSource, EnvVar, EnvVarSource, HostPathVolumeSource,
-    Lifecycle, LifecycleHandler, ObjectFieldSelector, PodSpec, ResourceRequirements,
-    SecurityContext, Volume, VolumeMount,
+    Container, EnvVar, HostPathVolumeSource, Lifecycle, LifecycleHandler, PodSpec,
+    ResourceRequirements, SecurityContext, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::description::{Description, PROGRAM, bird_probe};
+use super::permissions::permissions;
 use crate::calico::cni;
 use crate::calico::manifests::pod::{self, env, env_from_config};
-use crate::calico::manifests::rbac::{self, CORE, FOLLOW, GET, allow};
 use crate::calico::manifests::{AGENT, Manifests, settings, text_map};
 use crate::calico::stage::AgentForm;
+use crate::datastore::DatastoreType;
+use crate::features::typha;
 use crate::kubernetes::Object;
 use crate::paths::{CNI_BIN_DIR, CNI_CONFIG_DIR};
 use crate::reactive::Digest;
@@ -26,8 +27,8 @@ pub const NODE_LABEL: &str = "calico.charm/agent";
 pub const NODE_LABEL_VALUE: &str = "daemonset";
 /// On an agent's pod: the digest of the etcd credentials that it was made for.
 pub const CREDENTIALS_ANNOTATION: &str = "calico.charm/etcd";
-/// The service account that the CNI plugin has a token of.
-pub const CNI_PLUGIN: &str = "calico-cni-plugin";
+/// On an agent's pod that uses the Kubernetes datastore.
+pub const DATASTORE_ANNOTATION: &str = "calico.charm/datastore";
 /// In the environment of the CNI installer: the template of its configuration.
 pub const CNI_TEMPLATE: &str = "CNI_NETWORK_CONFIG";
 
@@ -90,33 +91,26 @@ fn read_only(mount: VolumeMount) -> VolumeMount {
     }
 }
 
-/// The DaemonSet comes last, after all that it needs. Only with `bpf` does it mount the BPF
-/// filesystem, which LXD containers lack.
-pub fn objects(manifests: &Manifests<'_>, bpf: bool) -> Vec<Object> {
+/// What only some clusters' agents have.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// The BPF filesystem, which LXD containers lack.
+    pub bpf: bool,
+    pub typha: bool,
+}
+
+/// The DaemonSet comes last, after all that it needs.
+pub fn objects(manifests: &Manifests<'_>, extras: Extras) -> Vec<Object> {
     match manifests.agent_form {
-        AgentForm::DaemonSet => [permissions(manifests), vec![daemon_set(manifests, bpf)]].concat(),
+        AgentForm::DaemonSet => {
+            [permissions(manifests), vec![daemon_set(manifests, extras)]].concat()
+        }
         AgentForm::Service => Vec::new(),
     }
 }
 
-fn permissions(manifests: &Manifests<'_>) -> Vec<Object> {
-    let tokens = allow(&["create"], CORE, &["serviceaccounts/token"]);
-    let agent = vec![
-        allow(GET, CORE, &["configmaps", "namespaces", "nodes", "pods"]),
-        allow(FOLLOW, CORE, &["endpoints", "services"]),
-        allow(FOLLOW, &["discovery.k8s.io"], &["endpointslices"]),
-        allow(&["patch"], CORE, &["nodes/status"]),
-        // The agent keeps the CNI plugin's token fresh.
-        rbac::only(CNI_PLUGIN, tokens),
-    ];
-    let plugin = vec![allow(GET, CORE, &["namespaces", "nodes", "pods"])];
-    let old_user = Some(rbac::user("system:calico-node")).filter(|_| manifests.has_reactive_agents);
-    let mut objects = rbac::identity(manifests, AGENT, old_user, agent);
-    objects.extend(rbac::identity(manifests, CNI_PLUGIN, None, plugin));
-    objects
-}
-
-fn daemon_set(manifests: &Manifests<'_>, bpf: bool) -> Object {
+fn daemon_set(manifests: &Manifests<'_>, extras: Extras) -> Object {
+    let Extras { bpf, typha } = extras;
     let mut paths = vec![CNI_BIN, CNI_CONFIG, CNI_LOG, MODULES];
     paths.extend([POLICY_SYNC, RUN, STATE, XTABLES_LOCK]);
     let mut init_containers = vec![cni_installer(manifests)];
@@ -124,23 +118,35 @@ fn daemon_set(manifests: &Manifests<'_>, bpf: bool) -> Object {
         paths.extend([BPF_FS, PROC, SYS_FS]);
         init_containers.push(bpf_mounter(manifests));
     }
-    let volumes = paths.into_iter().map(HostPath::to_volume);
+    let mut volumes = Vec::from_iter(paths.into_iter().map(HostPath::to_volume));
+    volumes.extend(manifests.agents_etcd().map(|_| pod::etcd_volume(0o400)));
+    volumes.extend(typha.then(typha::client_volume));
     let spec = PodSpec {
         init_containers: Some(init_containers),
-        containers: vec![agent(manifests, bpf)],
+        containers: vec![agent(manifests, extras)],
         node_selector: Some(text_map([(NODE_LABEL, NODE_LABEL_VALUE)])),
         priority_class_name: Some("system-node-critical".into()),
         // Routes outlive the agent only while BGP's graceful restart lasts.
         termination_grace_period_seconds: Some(0),
         tolerations: Some(pod::on_every_node()),
-        volumes: Some(volumes.chain([pod::etcd_volume(0o400)]).collect()),
+        volumes: Some(volumes),
         ..PodSpec::default()
     };
-    let consumed = Digest::of(&(settings::data(manifests), settings::credentials(manifests)));
+    let (consumed, mut notes) = match manifests.agents_etcd() {
+        Some(etcd) => (
+            Digest::of(&(settings::data(manifests), settings::credentials(etcd))),
+            text_map([(CREDENTIALS_ANNOTATION, etcd.digest().as_str())]),
+        ),
+        // Whatever else these pods are told is in their template.
+        None => (
+            Digest::of(&()),
+            text_map([(DATASTORE_ANNOTATION, "kubernetes")]),
+        ),
+    };
+    notes.extend(typha.then(|| (typha::CLIENT_ANNOTATION.into(), "true".into())));
     let mut template = pod::template(manifests, AGENT, &consumed, spec);
-    let credentials = text_map([(CREDENTIALS_ANNOTATION, manifests.etcd.digest().as_str())]);
     let annotations = &mut template.metadata.get_or_insert_default().annotations;
-    annotations.get_or_insert_default().extend(credentials);
+    annotations.get_or_insert_default().extend(notes);
     Object::new(DaemonSet {
         metadata: manifests.workload_metadata(AGENT),
         spec: Some(DaemonSetSpec {
@@ -158,15 +164,8 @@ fn daemon_set(manifests: &Manifests<'_>, bpf: bool) -> Object {
 }
 
 fn privileged(name: &str, image: &str) -> Container {
-    let api_endpoint = ConfigMapEnvSource {
-        name: settings::API_ENDPOINT_MAP.into(),
-        optional: Some(true),
-    };
     Container {
-        env_from: Some(vec![EnvFromSource {
-            config_map_ref: Some(api_endpoint),
-            ..EnvFromSource::default()
-        }]),
+        env_from: Some(pod::api_endpoint()),
         security_context: Some(SecurityContext {
             privileged: Some(true),
             ..SecurityContext::default()
@@ -176,20 +175,24 @@ fn privileged(name: &str, image: &str) -> Container {
 }
 
 fn cni_installer(manifests: &Manifests<'_>) -> Container {
+    let mut variables = vec![
+        env("CNI_CONF_NAME", cni::conf_file(manifests.networking)),
+        // Not through the ConfigMap, or a container that restarts would take a change out of turn.
+        env(CNI_TEMPLATE, &settings::cni_template(manifests)),
+    ];
+    let mut mounts = vec![CNI_BIN.under_host(), CNI_CONFIG.under_host()];
+    if manifests.agents_etcd().is_some() {
+        variables.push(env_from_config("ETCD_ENDPOINTS", "etcd_endpoints"));
+        mounts.push(pod::etcd_mount());
+    }
+    if manifests.has_kubernetes_names {
+        variables.push(pod::env_of_node_name("KUBERNETES_NODE_NAME"));
+    }
+    variables.push(env("SLEEP", "false"));
     Container {
         command: Some(texts(["/opt/cni/bin/install"])),
-        env: Some(vec![
-            env("CNI_CONF_NAME", cni::conf_file(manifests.networking)),
-            // Not through the ConfigMap, or a container that restarts would take a change out of turn.
-            env(CNI_TEMPLATE, &settings::cni_template(manifests)),
-            env_from_config("ETCD_ENDPOINTS", "etcd_endpoints"),
-            env("SLEEP", "false"),
-        ]),
-        volume_mounts: Some(vec![
-            CNI_BIN.under_host(),
-            CNI_CONFIG.under_host(),
-            pod::etcd_mount(),
-        ]),
+        env: Some(variables),
+        volume_mounts: Some(mounts),
         ..privileged("install-cni", &manifests.images.cni)
     }
 }
@@ -214,8 +217,10 @@ fn bpf_mounter(manifests: &Manifests<'_>) -> Container {
     }
 }
 
-fn agent(manifests: &Manifests<'_>, bpf: bool) -> Container {
-    let mut mounts = vec![CNI_CONFIG.under_host(), pod::etcd_mount()];
+fn agent(manifests: &Manifests<'_>, Extras { bpf, typha }: Extras) -> Container {
+    let mut mounts = vec![CNI_CONFIG.under_host()];
+    mounts.extend(manifests.agents_etcd().map(|_| pod::etcd_mount()));
+    mounts.extend(typha.then(typha::client_mount));
     mounts.extend([POLICY_SYNC, RUN, STATE, XTABLES_LOCK].map(HostPath::in_place));
     mounts.extend([CNI_LOG, MODULES].map(HostPath::in_place).map(read_only));
     mounts.extend(bpf.then(|| BPF_FS.in_place()));
@@ -225,7 +230,7 @@ fn agent(manifests: &Manifests<'_>, bpf: bool) -> Container {
         ..LifecycleHandler::default()
     };
     Container {
-        env: Some(agent_env(manifests)),
+        env: Some(agent_env(manifests, typha)),
         lifecycle: Some(Lifecycle {
             pre_stop: Some(shutdown),
             ..Lifecycle::default()
@@ -241,22 +246,19 @@ fn agent(manifests: &Manifests<'_>, bpf: bool) -> Container {
     }
 }
 
-fn agent_env(manifests: &Manifests<'_>) -> Vec<EnvVar> {
-    let node_name = ObjectFieldSelector {
-        field_path: "spec.nodeName".into(),
-        api_version: None,
-    };
-    let node_name = EnvVarSource {
-        field_ref: Some(node_name),
-        ..EnvVarSource::default()
-    };
-    let mut variables = pod::etcd_env();
+fn agent_env(manifests: &Manifests<'_>, typha: bool) -> Vec<EnvVar> {
+    let mut variables = pod::datastore_env(manifests.datastore);
+    variables.push(match manifests.datastore {
+        DatastoreType::Etcd => pod::env_of_node_name("CALICO_K8S_NODE_REF"),
+        DatastoreType::Kubernetes => env("WAIT_FOR_DATASTORE", "true"),
+    });
+    variables.extend(
+        manifests
+            .has_kubernetes_names
+            .then(|| pod::env_of_node_name("NODENAME")),
+    );
+    variables.extend(typha.then(typha::client_env).unwrap_or_default());
     variables.extend([
-        EnvVar {
-            name: "CALICO_K8S_NODE_REF".into(),
-            value: None,
-            value_from: Some(node_name),
-        },
         env_from_config("CALICO_NETWORKING_BACKEND", "calico_backend"),
         env("CALICO_DISABLE_FILE_LOGGING", "true"),
     ]);

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::daemon_set::{self, NODE_LABEL, NODE_LABEL_VALUE};
+use super::daemon_set::{self, Extras, NODE_LABEL, NODE_LABEL_VALUE};
 use crate::calico::{Fields, field};
 use crate::cluster;
 use crate::condition::Seen;
-use crate::features::felix;
+use crate::features::{datastore, felix, typha};
 use crate::kubernetes::Object;
 use crate::kubernetes::views::{Node, Pod};
 use crate::world::{Effect, Plan, World};
@@ -14,11 +14,16 @@ use crate::world::{Effect, Plan, World};
 pub fn objects(world: &World) -> Seen<Vec<Object>> {
     let manifests = cluster::manifests(world)?;
     let (felix, _) = felix::as_planned(world, Fields::new())?;
-    let uses_bpf = felix.get(field::BPF_ENABLED) == Some(true);
-    Ok(daemon_set::objects(&manifests, uses_bpf))
+    let extras = Extras {
+        bpf: felix.get(field::BPF_ENABLED) == Some(true),
+        typha: typha::is_for_agents(world)?,
+    };
+    Ok(daemon_set::objects(&manifests, extras))
 }
 
 pub fn deploy(world: &World) -> Seen<Plan> {
+    // Felix never gets in sync while a kind that it watches is missing.
+    datastore::require_crds(world)?;
     let objects = objects(world)?;
     Ok(cluster::plan_for(&objects).repair(apply(world, &objects)?))
 }

@@ -6,6 +6,7 @@ use crate::calico::{Release, cni};
 use crate::cluster::{self, records::Rollout};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::PodNetwork;
+use crate::datastore::DatastoreType;
 use crate::flavor::Networking;
 use crate::host::{ReadOnly, Stat};
 use crate::metadata::CALICO_RESOURCE;
@@ -81,6 +82,8 @@ fn write_conflist(world: &World, rollout: &Rollout) -> Seen<Vec<Effect>> {
         release: rollout.active.release,
         assigned: &network.families(),
         mtu: network.pod_mtu,
+        datastore: DatastoreType::Etcd,
+        names_node: false,
     };
     let endpoints = world.etcd_access()?.connection_string();
     let text = conflist.render(&cni::Places::on_host(&endpoints));

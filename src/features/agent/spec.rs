@@ -8,6 +8,7 @@ use crate::calico::stage::Stage;
 use crate::cluster;
 use crate::condition::{Reason, Seen};
 use crate::config::PodNetwork;
+use crate::datastore::Access;
 use crate::features::bgp;
 use crate::host::ReadOnly;
 use crate::host::runtime::Runtime;
@@ -18,13 +19,13 @@ pub fn needs_service(world: &World, stage: &Stage) -> Seen<bool> {
 }
 
 pub fn service_spec(world: &World, stage: &Stage) -> Seen<Spec> {
-    let (options, access) = (world.options::<Options>()?, world.etcd_access()?);
+    let (options, access) = (world.options::<Options>()?, world.agents_etcd()?);
     Ok(Spec {
         networking: world.networking(),
         release: stage.release,
         image: stage.images.node.clone(),
-        endpoints: access.connection_string(),
-        credentials: access.digest(),
+        endpoints: access.map(Access::connection_string).unwrap_or_default(),
+        credentials: access.map(Access::digest).unwrap_or_default(),
         routed: cluster::routed_families(world)?,
         mtu: world.options::<PodNetwork>()?.pod_mtu,
         advertises_services: world.options::<bgp::Options>()?.advertises_services(),

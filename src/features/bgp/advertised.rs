@@ -34,7 +34,10 @@ pub fn objections(world: &World, options: &Options) -> Seen<Vec<Problem>> {
 fn needed_addresses(world: &World) -> Seen<Vec<(IpAddr, &'static str)>> {
     let members = cluster::members(world)?.into_iter();
     let nodes = members.flat_map(|member| member.addresses);
-    let etcd = world.etcd_access()?.hosts();
+    let etcd = world
+        .agents_etcd()?
+        .into_iter()
+        .flat_map(|etcd| etcd.hosts());
     let etcd = etcd.filter_map(|(host, _)| host.parse().ok());
     let mut needed = Vec::from_iter(nodes.map(|own| (own.addr(), "a node's address")));
     needed.extend(etcd.map(|address| (address, "etcd's address")));

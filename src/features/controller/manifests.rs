@@ -2,13 +2,15 @@
 
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy};
 use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext, Toleration};
-use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use crate::calico::capability::Capability;
-use crate::calico::manifests::rbac::{self, CORE, FOLLOW, GET, READ, allow};
+use crate::calico::manifests::rbac::{
+    self, ADDRESSES, CALICO, CHANGE, CORE, FOLLOW, GET, MANAGE, READ, allow,
+};
 use crate::calico::manifests::{CONTROLLER, Manifests, pod, settings};
 use crate::calico::stage::AgentForm;
+use crate::datastore::DatastoreType;
 use crate::kubernetes::Object;
 use crate::reactive::Digest;
 
@@ -27,11 +29,17 @@ pub fn objects(manifests: &Manifests<'_>) -> Vec<Object> {
 }
 
 fn permissions(manifests: &Manifests<'_>) -> Vec<Object> {
-    let watched = ["namespaces", "nodes", "pods", "serviceaccounts"];
-    let mut rules = vec![
-        allow(READ, CORE, &watched),
-        allow(FOLLOW, &["networking.k8s.io"], &["networkpolicies"]),
-    ];
+    let mut rules = match datastore(manifests) {
+        DatastoreType::Etcd => vec![
+            allow(
+                READ,
+                CORE,
+                &["namespaces", "nodes", "pods", "serviceaccounts"],
+            ),
+            allow(FOLLOW, &["networking.k8s.io"], &["networkpolicies"]),
+        ],
+        DatastoreType::Kubernetes => rules_on_kubernetes(manifests),
+    };
     if manifests.at_least(30, 0) {
         let verbs = [READ, &["update"]].concat();
         rules.push(allow(&verbs, CORE, &["services", "services/status"]));
@@ -60,6 +68,46 @@ fn permissions(manifests: &Manifests<'_>) -> Vec<Object> {
     objects
 }
 
+fn rules_on_kubernetes(manifests: &Manifests<'_>) -> Vec<PolicyRule> {
+    let managed = [ADDRESSES, &["hostendpoints", "ipamconfigs", "tiers"]].concat();
+    let settings = ["clusterinformations", "kubecontrollersconfigurations"];
+    let mut rules = vec![
+        allow(READ, CORE, &["namespaces", "nodes", "pods"]),
+        allow(&[MANAGE, &["watch"]].concat(), CALICO, &managed),
+        allow(&[READ, CHANGE].concat(), CALICO, &settings),
+        allow(READ, CALICO, &["ippools", "ipreservations"]),
+    ];
+    if manifests.at_least(32, 0) {
+        rules.extend([
+            allow(
+                &["get", "update"],
+                CALICO,
+                &["kubecontrollersconfigurations/status"],
+            ),
+            allow(
+                READ,
+                &["apiextensions.k8s.io"],
+                &["customresourcedefinitions"],
+            ),
+            allow(
+                READ,
+                &["kubevirt.io"],
+                &["virtualmachineinstances", "virtualmachines"],
+            ),
+        ]);
+    }
+    rules
+}
+
+/// Only on etcd does it translate Kubernetes' policies. So during a move it runs there: the agents
+/// need those until the last has left etcd, and before the first arrives.
+fn datastore(manifests: &Manifests<'_>) -> DatastoreType {
+    match manifests.etcd {
+        Some(_) => DatastoreType::Etcd,
+        None => DatastoreType::Kubernetes,
+    }
+}
+
 fn deployment(manifests: &Manifests<'_>) -> Object {
     let on_control_plane = |role| Toleration {
         key: Some(format!("node-role.kubernetes.io/{role}")),
@@ -71,10 +119,14 @@ fn deployment(manifests: &Manifests<'_>) -> Object {
         priority_class_name: Some("system-cluster-critical".into()),
         tolerations: Some(["control-plane", "master"].map(on_control_plane).into()),
         // The controller runs as a user of its own, in group 0.
-        volumes: Some(vec![pod::etcd_volume(0o440)]),
+        volumes: manifests.etcd.map(|_| vec![pod::etcd_volume(0o440)]),
         ..PodSpec::default()
     };
-    let consumed = Digest::of(&(&manifests.etcd.endpoints, settings::credentials(manifests)));
+    let consumed = Digest::of(
+        &manifests
+            .etcd
+            .map(|etcd| (&etcd.endpoints, settings::credentials(etcd))),
+    );
     Object::new(Deployment {
         metadata: manifests.workload_metadata(CONTROLLER),
         spec: Some(DeploymentSpec {
@@ -93,19 +145,22 @@ fn deployment(manifests: &Manifests<'_>) -> Object {
 }
 
 fn container(manifests: &Manifests<'_>) -> Container {
-    let mut enabled = vec![
-        "policy",
-        "namespace",
-        "serviceaccount",
-        "workloadendpoint",
-        "node",
-    ];
+    let mut enabled = match datastore(manifests) {
+        DatastoreType::Etcd => vec![
+            "policy",
+            "namespace",
+            "serviceaccount",
+            "workloadendpoint",
+            "node",
+        ],
+        DatastoreType::Kubernetes => vec!["node"],
+    };
     enabled.extend(manifests.at_least(30, 0).then_some("loadbalancer"));
     let non_root = SecurityContext {
         run_as_non_root: Some(true),
         ..SecurityContext::default()
     };
-    let mut env = pod::etcd_env();
+    let mut env = pod::datastore_env(datastore(manifests));
     env.push(pod::env("ENABLED_CONTROLLERS", &enabled.join(",")));
     // The controller holds up its other work until a DaemonSet of agents has rolled out, unless
     // this is set. Beside services there is none, and the charm deploys it only after the agents.
@@ -116,7 +171,7 @@ fn container(manifests: &Manifests<'_>) -> Container {
     }
     Container {
         env: Some(env),
-        volume_mounts: Some(vec![pod::etcd_mount()]),
+        volume_mounts: manifests.etcd.map(|_| vec![pod::etcd_mount()]),
         // Earlier releases know only `-r`.
         liveness_probe: manifests
             .at_least(19, 0)
@@ -129,17 +184,6 @@ fn container(manifests: &Manifests<'_>) -> Container {
 
 /// `None` for the earlier releases, whose clusters may be too old for this version of a budget.
 pub fn disruption_budget(manifests: &Manifests<'_>, kubernetes: u16) -> Option<Object> {
-    // Without it a controller that is not ready holds up a drain. Older servers drop the field.
-    let policy = (kubernetes >= 27).then(|| "AlwaysAllow".into());
-    let budget = Object::new(PodDisruptionBudget {
-        metadata: manifests.metadata(CONTROLLER),
-        spec: Some(PodDisruptionBudgetSpec {
-            max_unavailable: Some(IntOrString::Int(1)),
-            unhealthy_pod_eviction_policy: policy,
-            selector: Some(pod::selector(CONTROLLER)),
-            ..PodDisruptionBudgetSpec::default()
-        }),
-        status: None,
-    });
+    let budget = pod::disruption_budget(manifests, CONTROLLER, kubernetes);
     manifests.release.has_daemon_set().then_some(budget)
 }

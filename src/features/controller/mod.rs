@@ -3,12 +3,17 @@
 pub mod manifests;
 
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 
+use crate::calico::key::{
+    ACCOUNT_PROFILE, KUBERNETES_POLICY, Key, NAMESPACE_PROFILE, POLICIES, PROFILES, resource_key,
+};
 use crate::calico::manifests::{AGENT, CONTROLLER, Manifests, POD_LABEL};
 use crate::cluster;
 use crate::cluster::pods::explain;
 use crate::condition::{Condition, Reason, Seen};
-use crate::kubernetes::views::{Node, Pod, PodFault, Workload};
+use crate::datastore::DatastoreType;
+use crate::kubernetes::views::{Named, Node, Pod, PodFault, Workload};
 use crate::kubernetes::{Kind, NAMESPACE, Object, Query};
 use crate::world::{Plan, World};
 
@@ -39,6 +44,32 @@ pub fn disruption_budget(world: &World) -> Seen<Option<Object>> {
 /// Apart from the controller, which works without it and which a locked upgrade waits for.
 pub fn deploy_disruption_budget(world: &World) -> Seen<Plan> {
     Ok(Plan::of(cluster::apply(world, &disruption_budget(world)?)?))
+}
+
+/// The namespaces, accounts and policies of Kubernetes' that the controller has not written to etcd.
+/// Without a profile a pod is cut off, and without a policy it is open.
+pub fn untranslated(world: &World) -> Seen<Vec<String>> {
+    let all = |kind| world.list::<Named>(&Query::all(kind).everywhere());
+    let (mut keys, profile) = (Vec::new(), |name: String| {
+        resource_key(PROFILES, None, &name)
+    });
+    for Named { metadata } in all(Kind::of::<core::Namespace>())? {
+        keys.push(profile(format!("{NAMESPACE_PROFILE}{}", metadata.name)));
+    }
+    for Named { metadata } in all(Kind::of::<core::ServiceAccount>())? {
+        keys.push(profile(format!(
+            "{ACCOUNT_PROFILE}{}.{}",
+            metadata.namespace, metadata.name
+        )));
+    }
+    for Named { metadata } in all(Kind::of::<NetworkPolicy>())? {
+        let name = format!("{KUBERNETES_POLICY}{}", metadata.name);
+        keys.push(resource_key(POLICIES, Some(&metadata.namespace), &name));
+    }
+    let prefixes = [PROFILES, POLICIES].map(|plural| resource_key(plural, None, ""));
+    let written = world.read_together(DatastoreType::Etcd, &[&prefixes[0], &prefixes[1]])?;
+    keys.retain(|key| !written.entries.contains_key(key));
+    Ok(keys.iter().map(|key| Key::show(key)).collect())
 }
 
 pub fn check(world: &World) -> Seen<String> {

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::calico::ipam::{AFFINITIES, BLOCKS, range_in_key};
+use crate::calico::ipam::{AFFINITIES, BLOCKS, HANDLES, range_in_key};
 use crate::calico::network::{Encapsulation, TunnelMode};
 use crate::calico::{GLOBAL, Pool, ResourceKind};
 use crate::cluster::migration::V3;
@@ -22,7 +22,6 @@ pub const V2_HOSTS: &str = "/calico/v1/host";
 pub const V2_BGP: &str = "/calico/bgp/v1/global";
 /// Addresses have this prefix in both keyspaces: `v2` is the version of their schema.
 pub const V2_ADDRESSES: &str = "/calico/ipam/v2";
-const HANDLES: &str = "/calico/ipam/v2/handle/";
 
 /// Whether all v3 keys are the work of `start`, so that deleting them loses nothing.
 pub fn is_only_a_copy(v3: V3, v3_keys: &[String]) -> bool {

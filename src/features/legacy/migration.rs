@@ -12,10 +12,9 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
 
 use super::copy;
+use crate::calico::manifests::OLD_CONTROLLER;
 use crate::calico::{GLOBAL, ResourceKind};
-use crate::cluster::migration::{
-    self, OLD_COMPLETION_NEEDED, OLD_CONTROLLER, OLD_MIGRATION_NEEDED, Phase, V2, V3,
-};
+use crate::cluster::migration::{self, OLD_COMPLETION_NEEDED, OLD_MIGRATION_NEEDED, Phase, V2, V3};
 use crate::cluster::records::{Migration, Upgrade, upgrade_record};
 use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
@@ -233,5 +232,9 @@ pub fn remove_old_controller(world: &World) -> Seen<Plan> {
     };
     spent.push(OLD_CLEANUP_NEEDED);
     spent.retain(is_set);
-    Ok(plan.repair(spent.into_iter().map(Effect::DropLeaderSetting)))
+    Ok(plan.repair(
+        spent
+            .into_iter()
+            .map(|key| Effect::SetLeaderSetting(key, None)),
+    ))
 }

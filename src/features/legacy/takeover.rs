@@ -63,7 +63,7 @@ fn marks(world: &World) -> Seen<Vec<Effect>> {
         ..cluster::manifests(world)?
     };
     let mut objects = settings::objects(&all);
-    objects.extend(agent::daemon_set::objects(&all, false));
+    objects.extend(agent::daemon_set::objects(&all, Default::default()));
     objects.extend(controller::objects(world)?);
     let budget = controller::manifests::disruption_budget(&all, world.kubernetes_minor()?);
     objects.extend(budget);

@@ -11,11 +11,12 @@ use log::warn;
 pub use tool::CalicoUpgrade;
 
 use crate::calico::manifests::AGENT;
-use crate::calico::{Readiness, field};
+use crate::calico::{Readiness, Resource, field};
 use crate::cluster::migration::{self, OLD_COMPLETION_NEEDED, Phase};
-use crate::cluster::records::{Upgrade, upgrade_record};
+use crate::cluster::records::{self, MovePhase, Upgrade, upgrade_record};
 use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
+use crate::datastore::DatastoreType;
 use crate::words::name_some;
 use crate::world::{Effect, Plan, World};
 
@@ -24,9 +25,12 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Blocks every unit while the datastore is locked.
 pub fn check(world: &World) -> Seen<String> {
-    let endpoints = world.etcd_access()?.connection_string();
+    let place = world
+        .agents_etcd()?
+        .map(|etcd| format!("at {}", etcd.connection_string()));
+    let place = place.unwrap_or("in Kubernetes".into());
     match cluster::readiness(world)? {
-        Readiness::Ready => Ok(format!("datastoreReady is true at {endpoints}")),
+        Readiness::Ready => Ok(format!("datastoreReady is true {place}")),
         Readiness::Unset if migration::phase(world)? == Phase::Started => Err(explain(world)),
         Readiness::Unset => Err(Reason::DatastoreUnset.into()),
         Readiness::Locked => Err(explain(world)),
@@ -37,6 +41,10 @@ pub fn check(world: &World) -> Seen<String> {
 fn explain(world: &World) -> Condition {
     Reason::UpgradeUnderWay.with(match Operation::owning_lock(world) {
         Ok(None) => return Reason::DatastoreLocked.with("no upgrade is on record"),
+        Ok(Some(Operation::Move)) => {
+            return Reason::MoveUnderWay.with("moving to the other datastore");
+        }
+        Ok(Some(Operation::Restore)) => return Reason::RestoreUnderWay.with("restoring a backup"),
         Err(unknown) => format!("the cause is unknown. {unknown}"),
         Ok(Some(Operation::Migration)) => "the copy of Calico 2's data may be partial".into(),
         Ok(_) if world.is_leader() != Ok(true) => "the leader is finishing an upgrade".into(),
@@ -56,7 +64,7 @@ pub fn track_upgrade(world: &World) -> Seen<Plan> {
     let is_spent = has_record && !Operation::Upgrade.is_under_way(world)?;
     // An unset `datastoreReady` is no lock either: the first agent to start sets it true.
     if cluster::readiness(world)? != Readiness::Locked || is_spent {
-        let old = has_old_record.then_some(Effect::DropLeaderSetting(OLD_COMPLETION_NEEDED));
+        let old = has_old_record.then_some(Effect::SetLeaderSetting(OLD_COMPLETION_NEEDED, None));
         // Ours goes last, since it is what marks the old one as spent.
         return Ok(Plan::of(old).repair(record.delete().filter(|_| has_record)));
     }
@@ -126,10 +134,36 @@ pub fn unlock(world: &World) -> Seen<Vec<Effect>> {
     Ok(effects)
 }
 
+/// Locks or unlocks either datastore. `None` if it is so already. The caller must have the right to.
+pub fn set_ready(world: &World, datastore: DatastoreType, is_ready: bool) -> Seen<Option<Effect>> {
+    let mut information = cluster::information_in(world, datastore)?;
+    information.set(field::DATASTORE_READY, Some(is_ready));
+    save_in(world, datastore, information)
+}
+
+pub fn save_in(
+    world: &World,
+    datastore: DatastoreType,
+    information: Resource,
+) -> Seen<Option<Effect>> {
+    let save = information
+        .save()
+        .map_err(|cause| Reason::InvalidObject.with(cause))?;
+    Ok(save.map(|save| Effect::WriteTo(datastore, vec![save.to_write(world.now())])))
+}
+
 /// Does nothing but set its flag. That changes leader-data, which gives every follower a hook in
-/// which to look at the lock for itself.
+/// which to look at the lock, or at the target of a move, for itself.
 pub fn announce(world: &World) -> Seen<Plan> {
     let revision = cluster::information(world)?.revision;
     let is_upgrade = Operation::Upgrade.is_under_way(world)?;
-    Ok(Plan::for_inputs(&(revision, is_upgrade)))
+    let record = records::datastore(world)?;
+    let is_proving = record
+        .r#move
+        .as_ref()
+        .map(|under_way| under_way.phase == MovePhase::Proving);
+    Ok(match is_proving {
+        Some(is_proving) => Plan::for_inputs(&(revision, record.serial, is_proving)),
+        None => Plan::for_inputs(&(revision, is_upgrade)),
+    })
 }

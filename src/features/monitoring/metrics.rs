@@ -47,7 +47,7 @@ pub fn render(
     let pool = |PoolUse { pool, .. }: &PoolUse| {
         vec![("pool", pool.name.clone()), ("cidr", pool.cidr.to_string())]
     };
-    let validity = world.etcd_access().ok().and_then(|etcd| etcd.validity());
+    let validity = world.agents_etcd().ok().and_then(|etcd| etcd?.validity());
     let readiness = cluster::readiness(world).ok();
     [
         gauge(

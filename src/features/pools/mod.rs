@@ -12,7 +12,7 @@ use crate::calico::ipam::PoolUse;
 use crate::cluster::{self, Operation};
 use crate::condition::{Reason, Seen};
 use crate::config::{PodNetwork, Problem};
-use crate::features::{etcd, rollout};
+use crate::features::{datastore, rollout};
 use crate::host::{Command, ReadOnly};
 use crate::paths::CALICOCTL;
 use crate::words::name_some;
@@ -112,7 +112,7 @@ fn delete_once_empty(world: &World, old: OldPool, plan: Plan) -> Seen<Plan> {
         let usage = usage.map_err(|failure| Reason::HostFailure.with(failure))?;
         let flag = usage.contains(FLAG).then_some(FLAG);
         let args = flag.into_iter().chain(["delete", "ippool", &old.pool.name]);
-        let delete = Command::new(CALICOCTL, args).with_only_env(etcd::calicoctl_env(world)?);
+        let delete = Command::new(CALICOCTL, args).with_only_env(datastore::calicoctl_env(world)?);
         return Ok(plan.repair([Effect::RunOnDatastore(delete)]));
     } else {
         let cure = "attach the calico resource to have it deleted";

@@ -37,8 +37,9 @@ impl Occupied {
             occupied.add([range], &format!("{owner} on {}", world.unit()));
         }
         let etcd = world
-            .etcd_access()
+            .agents_etcd()
             .into_iter()
+            .flatten()
             .flat_map(|etcd| etcd.hosts());
         occupied.add(etcd.flat_map(|(host, _)| host.parse::<IpAddr>()), "etcd");
         occupied.add(cluster::service_ranges(world), "services");

@@ -7,7 +7,6 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::evidence::{Evidence, is_confirmed};
-use crate::calico::Pool;
 use crate::calico::ipam::{self, Holder};
 use crate::cluster;
 use crate::condition::{Reason, Seen};
@@ -19,15 +18,6 @@ use crate::world::World;
 
 /// A node with more claims than this is not about to run out of addresses.
 const MAX_CLAIMS: usize = 16;
-
-fn block_of(pools: &[Pool], address: IpAddr) -> Option<IpNet> {
-    let pool = pools.iter().find(|pool| pool.cidr.contains(&address))?;
-    Some(
-        IpNet::new(address, pool.effective_block_size())
-            .ok()?
-            .trunc(),
-    )
-}
 
 pub(super) fn read_blocks(
     world: &World,
@@ -49,7 +39,9 @@ pub(super) fn own_blocks(world: &World) -> Seen<Vec<Entry>> {
     // The pods come first, so that none is newer than the blocks.
     let (pods, pools) = (cluster::pods_here(world)?, cluster::pools(world)?);
     let addresses = pods.flat_map(|pod| pod.addresses());
-    let mut blocks = BTreeSet::from_iter(addresses.filter_map(|address| block_of(&pools, address)));
+    let mut blocks = BTreeSet::from_iter(
+        addresses.filter_map(|address| pools.iter().find_map(|pool| pool.block_of(address))),
+    );
     let claims = world.entries(&ipam::affinities_of(&cluster::calico_node_name(world)?))?;
     blocks.extend(
         claims

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use super::causes::{Findings, advice_for_pod, explain};
 use super::evidence::Path;
 use super::peers::{Peer, Responder, peers};
+use crate::calico::key::RESOURCES;
 use crate::calico::network::Family;
 use crate::cluster;
 use crate::cluster::records::next_reports;
@@ -18,7 +19,6 @@ use crate::words::name_some;
 use crate::world::World;
 
 const PEERS: usize = 3;
-const RESOURCES: &str = "/calico/resources/v3/projectcalico.org/";
 
 /// Whether some path is open, or all have had their time.
 pub(super) fn are_known(world: &World, paths: &[Path]) -> bool {

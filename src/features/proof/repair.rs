@@ -8,7 +8,8 @@ use super::suspects::kubeconfig_fault;
 use crate::calico::cni::{self as conflist, KUBECONFIG, Needs};
 use crate::cluster;
 use crate::condition::{Reason, Seen};
-use crate::features::agent::daemon_set::{CNI_PLUGIN, CNI_TEMPLATE};
+use crate::datastore::Access;
+use crate::features::agent::{CNI_PLUGIN, daemon_set::CNI_TEMPLATE};
 use crate::features::cni::{self, Defect};
 use crate::features::{agent, node, rollout};
 use crate::host::Command;
@@ -109,18 +110,26 @@ fn installers_files(world: &World) -> Seen<Vec<Effect>> {
     let Some(template) = template(world)? else {
         return Ok(Vec::new());
     };
-    let access = world.etcd_access()?;
-    let endpoints = access.connection_string();
-    let places = conflist::installed(&endpoints);
-    let files = [
-        (places.ca.into(), access.ca.clone()),
-        (places.certificate.into(), access.certificate.clone()),
-        (places.key.into(), access.key.expose().into()),
-        (
-            conflist::conf_path(world.networking()),
-            mended(world, places.fill_in(&template))?,
-        ),
-    ];
+    let access = world
+        .etcd_if_involved()?
+        .filter(|_| template.contains(conflist::PLACEHOLDERS.key));
+    let endpoints = access.map(Access::connection_string).unwrap_or_default();
+    let (places, mut files) = (conflist::installed(&endpoints), Vec::new());
+    if let Some(access) = access {
+        files.extend([
+            (places.ca.into(), access.ca.clone()),
+            (places.certificate.into(), access.certificate.clone()),
+            (places.key.into(), access.key.expose().into()),
+        ]);
+    }
+    let node = cluster::kubernetes_node(world)?.name();
+    let text = places
+        .fill_in(&template)
+        .replace(conflist::NODE_PLACEHOLDER, node);
+    files.push((
+        conflist::conf_path(world.networking()),
+        mended(world, text)?,
+    ));
     let mut writes = Vec::new();
     for (path, text) in files {
         if world.read_text(&path)?.as_ref() != Some(&text) {

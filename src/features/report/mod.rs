@@ -1,4 +1,4 @@
-//! What a unit tells of itself: its report in etcd for the leader, and its version in Juju.
+//! What a unit tells of itself: its report in the datastore for the leader, and its version in Juju.
 
 mod version;
 
@@ -9,16 +9,20 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use crate::calico::{GLOBAL, ResourceKind, cni, crd};
 use crate::cluster;
 use crate::cluster::records::{
-    Fetch, Report, ServiceReport, report_record, restart_record, rollout_record,
+    Fetch, Move, MovePhase, Report, ServiceReport, current_move, report_record, restart_record,
+    rollout_record,
 };
 use crate::condition::{Reason, Seen};
-use crate::features::{agent, bgp, felix, flannel, node};
+use crate::datastore::DatastoreType;
+use crate::features::{agent, bgp, datastore, felix, flannel, node};
 use crate::flavor::Networking;
 use crate::juju::UnitName;
 use crate::paths;
 use crate::reactive::Digest;
+use crate::secret::Secret;
 use crate::words::name_some;
 use crate::world::{Effect, Plan, World};
 
@@ -72,6 +76,7 @@ pub fn publish(world: &World) -> Seen<Plan> {
             }
         },
         trouble: last.and_then(|last| last.trouble.clone()),
+        reaches: try_target(world)?,
     };
     // The leader's own note on the mesh says more.
     let is_waiting = is_leaving_mesh && !world.is_leader()?;
@@ -85,6 +90,30 @@ pub fn publish(world: &World) -> Seen<Plan> {
     Ok(Plan::of(record.put(&report))
         .note(is_waiting.then(|| Reason::MeshStillOn.with(why)))
         .note(awaits_felix.then(|| Reason::Restarting.with("Felix has new settings"))))
+}
+
+/// During a move: whether the CNI plugin, with the credentials that it would have, reaches the target.
+fn try_target(world: &World) -> Seen<Option<(DatastoreType, Fetch)>> {
+    let is_tried = |under_way: &Move| {
+        matches!(
+            under_way.phase,
+            MovePhase::Proving | MovePhase::Locked { .. }
+        )
+    };
+    let Some(Move { to, .. }) = current_move(world)?.filter(is_tried) else {
+        return Ok(None);
+    };
+    let key = ResourceKind::ClusterInformation.key(GLOBAL);
+    let failure = match (to, crd::object_id(&key)) {
+        (DatastoreType::Kubernetes, Some(id)) => {
+            let kubeconfig = Secret::new(world.read_text(cni::KUBECONFIG)?.unwrap_or_default());
+            world
+                .fault_with(&kubeconfig, &id)?
+                .map(|fault| fault.to_string())
+        }
+        _ => world.entry_in(to, &key).err().map(|why| why.summary()),
+    };
+    Ok(Some((to, failure.map_or(Fetch::Done, Fetch::Failed))))
 }
 
 fn other_addresses(world: &World, own: &[IpNet]) -> Seen<BTreeSet<IpAddr>> {
@@ -177,7 +206,7 @@ fn can_do_without_mesh(world: &World) -> Seen<bool> {
 /// A departing unit's peers and report. Its Node stays: the policy controller deletes that, and
 /// frees its addresses, when the Kubernetes node goes.
 pub fn withdraw(world: &World) -> Seen<Vec<Effect>> {
-    match world.has_file(paths::ETCD_KEY)? {
+    match datastore::has_reached_datastore(world)? {
         true => remove_keys_of(world, world.unit()),
         false => Ok(Vec::new()),
     }

@@ -12,6 +12,7 @@ use crate::calico::stage::Stage;
 use crate::cluster::records::Fetch;
 use crate::cluster::{self, Operation};
 use crate::condition::{Reason, Seen};
+use crate::datastore::Access;
 use crate::features::agent::daemon_set::CREDENTIALS_ANNOTATION;
 use crate::features::agent::{self, service_spec};
 use crate::features::felix;
@@ -86,10 +87,12 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
     let stage = &rollout.active;
     let service_digest = service_spec(world, stage)?.digest();
     let (revision, felix) = (revision(world, stage)?, felix::staging(world)?);
-    let credentials = world.etcd_access()?.digest();
+    let credentials = world.agents_etcd()?.map(Access::digest);
     // An earlier charm's agents do not say which credentials they have, so those found at the
     // takeover stand in.
-    let inherited_are_old = rollout.first_credentials != credentials;
+    let inherited_are_old = credentials
+        .as_ref()
+        .is_some_and(|now| *now != rollout.first_credentials);
     let pulls = Pulls::read(world, stage, stage.agent_pod_images(world.flavor()))?;
     let unreported = unreported_nodes(world)?;
     let mut agents = cluster::machines(world, |machine| {
@@ -107,7 +110,9 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
                 let runs = metadata.labels.get(REVISION_LABEL).cloned();
                 (
                     !wants_pod || runs != revision,
-                    made_for.map_or(inherited_are_old, |digest| digest != credentials.as_str()),
+                    made_for
+                        .zip(credentials.as_ref())
+                        .map_or(inherited_are_old, |(then, now)| then != now.as_str()),
                     runs,
                 )
             }

@@ -12,6 +12,7 @@ use crate::cluster;
 use crate::cluster::records::{Progress, Rollout};
 use crate::condition::{Reason, Seen};
 use crate::config::ImageOptions;
+use crate::datastore::Access;
 use crate::kubernetes::views::Pod;
 use crate::kubernetes::{Kind, Object};
 use crate::world::World;
@@ -31,7 +32,7 @@ pub fn starting(world: &World, active: Stage, origin: Origin) -> Seen<Rollout> {
         active,
         fetching: None,
         origin,
-        first_credentials: world.etcd_access()?.digest(),
+        first_credentials: world.agents_etcd()?.map(Access::digest).unwrap_or_default(),
         takeover: None,
         progress: None,
     })

@@ -6,11 +6,12 @@ use serde::Deserialize;
 use super::agents::{NodeAgent, agents, may_be_outdated};
 use super::puller::{self, Pulls};
 use super::step::FETCH_PATIENCE;
-use crate::calico::manifests::{AGENT, CONTROLLER, Manifests, PULLER, rbac};
+use crate::calico::manifests::{AGENT, CONTROLLER, Manifests, PULLER, TYPHA, rbac};
 use crate::calico::stage::Stage;
 use crate::cluster::records::{Fetch, Fetching, rollout_record};
 use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
+use crate::features::{backup, typha};
 use crate::kubernetes::Kind;
 use crate::words::name_some;
 use crate::world::{Plan, World};
@@ -20,6 +21,7 @@ pub fn choose_release(world: &World) -> Seen<Plan> {
     let mut rollout = cluster::rollout(world)?;
     let next = cluster::stages_ahead(world)?.into_iter().next();
     let next = next.filter(|next| *next != rollout.active && !rollout.is_from_calico_2());
+    let mut saved = Vec::new();
     match (next, rollout.fetching.take()) {
         (None, _) => {}
         // Going back must not depend on a registry. Each agent still waits for its own images.
@@ -28,6 +30,9 @@ pub fn choose_release(world: &World) -> Seen<Plan> {
             if let Some(obstacle) = obstacle(world, &fetching)? {
                 return Ok(Plan::default().hold(obstacle));
             }
+            if next.release != rollout.active.release {
+                saved = backup::before(world, &next.release.to_string(), None)?.1;
+            }
             rollout.active = next;
         }
         (Some(stage), _) => {
@@ -35,11 +40,15 @@ pub fn choose_release(world: &World) -> Seen<Plan> {
             rollout.fetching = Some(Fetching { stage, since });
         }
     }
-    Ok(Plan::of(rollout_record(world)?.put(&rollout)))
+    Ok(Plan::of(saved).repair(rollout_record(world)?.put(&rollout)))
 }
 
 /// A failure always holds the stage back. A silent machine does so only for a time.
 fn obstacle(world: &World, fetching: &Fetching) -> Seen<Option<Condition>> {
+    let of_typha = [(TYPHA.into(), typha::fetch_for(world, &fetching.stage)?)];
+    if let Some(obstacle) = condition(&fetching.stage, &of_typha) {
+        return Ok(Some(obstacle));
+    }
     let fetches = fetches(world, &fetching.stage)?;
     let any_has_them = fetches.iter().any(|(_, fetch)| *fetch == Fetch::Done);
     let is_overdue = any_has_them && world.age_of(fetching.since) >= FETCH_PATIENCE;

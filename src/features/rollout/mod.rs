@@ -30,7 +30,7 @@ use crate::calico::Readiness;
 use crate::cluster::records::{Fetch, Hold, Progress, Rollout, rollout_record};
 use crate::cluster::{self, Operation};
 use crate::condition::{Reason, Seen};
-use crate::features::felix;
+use crate::features::{felix, typha};
 use crate::kubernetes::Kind;
 use crate::words::name_some;
 use crate::world::{Effect, Plan, World};
@@ -39,6 +39,12 @@ use step::{Mode, Situation};
 pub fn roll(world: &World) -> Seen<Plan> {
     if !agents::may_be_outdated(world)? {
         return Ok(Plan::default());
+    }
+    // An agent that starts learns nothing until Typha is ready, and must not be of a later release.
+    if typha::is_for_agents(world)? && typha::is_awaited(world)? {
+        return Ok(
+            Plan::default().hold(Reason::TyphaNotReady.with("the agents are restarted after it"))
+        );
     }
     let (mut rollout, agents) = (cluster::rollout(world)?, agents(world)?);
     let progress = progress(world, &rollout, &agents)?;

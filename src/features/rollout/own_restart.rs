@@ -62,5 +62,6 @@ fn is_permitted(world: &World) -> Seen<bool> {
         }
     }
     Ok(!Operation::Rollout.is_under_way(world)?
+        && !Operation::Move.is_under_way(world)?
         && admission(world, &cluster::daemon_set_id())?.is_none())
 }

@@ -1,16 +1,11 @@
 //! A DaemonSet that gets images onto the nodes and runs nothing, and how far it has come.
-//!
-//! The kubelet pulls a container's image before it looks up the container's environment. These
-//! name a ConfigMap that does not exist, so they stop there, whatever the image holds.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::{
     DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet,
 };
-use k8s_openapi::api::core::v1::{
-    ConfigMapEnvSource, Container, EnvFromSource, LocalObjectReference, PodSpec,
-};
+use k8s_openapi::api::core::v1::{LocalObjectReference, PodSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::calico::manifests::{Manifests, PULLER, pod};
@@ -23,9 +18,6 @@ use crate::kubernetes::views::Pod;
 use crate::kubernetes::{Kind, Object};
 use crate::reactive::Digest;
 use crate::world::World;
-
-/// Why a container of the puller waits, once its image is there.
-const PULLED: &str = "CreateContainerConfigError";
 
 /// How machines stand with the images of one stage.
 pub struct Pulls<'a> {
@@ -85,7 +77,7 @@ impl<'a> Pulls<'a> {
         let puller = self.pods.get(machine.name).filter(is_for_stage).zip(place);
         match puller.and_then(|(pod, place)| pod.waiting(&container_name(place))) {
             _ if machine.agent_pod.is_some_and(|pod| pod.has_pulled(image)) => Fetch::Done,
-            Some((PULLED, _)) => Fetch::Done,
+            Some((pod::PULLED, _)) => Fetch::Done,
             Some((reason, why)) if reason.contains("Image") => {
                 Fetch::Failed(format!("{image}: {why}"))
             }
@@ -108,18 +100,10 @@ pub fn daemon_set(
     secrets: Option<Vec<LocalObjectReference>>,
     images: &[&str],
 ) -> Object {
-    let absent = ConfigMapEnvSource {
-        name: "calico-images-are-only-pulled".into(),
-        optional: None,
-    };
-    let container = |(index, image): (usize, &&str)| Container {
-        env_from: Some(vec![EnvFromSource {
-            config_map_ref: Some(absent.clone()),
-            ..EnvFromSource::default()
-        }]),
-        ..pod::container(&container_name(index), image)
-    };
+    let container =
+        |(index, image): (usize, &&str)| pod::only_pulled(&container_name(index), image);
     let spec = PodSpec {
+        service_account_name: Some(account.into()),
         containers: images.iter().enumerate().map(container).collect(),
         image_pull_secrets: secrets.filter(|secrets| !secrets.is_empty()),
         automount_service_account_token: Some(false),
@@ -128,8 +112,7 @@ pub fn daemon_set(
         tolerations: Some(pod::on_every_node()),
         ..PodSpec::default()
     };
-    let mut template = pod::template(manifests, PULLER, &Digest::of(images), spec);
-    template.spec.get_or_insert_default().service_account_name = Some(account.into());
+    let template = pod::template(manifests, PULLER, &Digest::of(images), spec);
     let all_at_once = RollingUpdateDaemonSet {
         max_unavailable: Some(IntOrString::String("100%".into())),
         max_surge: None,

@@ -12,7 +12,12 @@ use crate::reactive::Digest;
 const SHORTEST_WAIT: SignedDuration = SignedDuration::from_secs(2);
 pub const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(2);
 /// A locked datastore is an outage, and the grant of a secret brings no hook.
-const URGENT: [Reason; 2] = [Reason::UpgradeUnderWay, Reason::SecretUnreadable];
+const URGENT: [Reason; 4] = [
+    Reason::UpgradeUnderWay,
+    Reason::MoveUnderWay,
+    Reason::RestoreUnderWay,
+    Reason::SecretUnreadable,
+];
 const LONGEST_WAIT_IF_URGENT: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

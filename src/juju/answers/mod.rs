@@ -47,6 +47,13 @@ impl Answers {
         }
     }
 
+    pub fn forget_bags(&mut self, endpoint: &str) {
+        let relations = self.relations.get_mut(endpoint).into_iter();
+        relations
+            .flat_map(BTreeMap::values_mut)
+            .for_each(|relation| relation.bags.clear());
+    }
+
     /// Drops the secret's contents, unless it is the one at `uri`.
     pub fn forget_secret_other_than(&mut self, uri: Option<&str>) {
         self.secret

@@ -23,6 +23,7 @@ pub struct Pod {
 struct PodSpec {
     node_name: String,
     host_network: bool,
+    service_account_name: String,
     init_containers: Vec<Container>,
     containers: Vec<Container>,
 }
@@ -32,6 +33,18 @@ struct PodSpec {
 struct Container {
     name: String,
     image: String,
+    ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub name: String,
+    pub protocol: Option<String>,
+    pub container_port: u16,
+    pub host_port: u16,
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -284,6 +297,17 @@ impl Pod {
     pub fn lacks_sandbox(&self) -> bool {
         self.addresses().next().is_none()
             || condition(&self.status.conditions, "PodReadyToStartContainers") == Some("False")
+    }
+
+    pub fn service_account(&self) -> &str {
+        &self.spec.service_account_name
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.spec
+            .containers
+            .iter()
+            .flat_map(|container| &container.ports)
     }
 
     pub fn node(&self) -> &str {

@@ -1,13 +1,21 @@
-//! `calicoctl` on every machine, set up to reach etcd.
+//! `calicoctl` on every machine, set up to reach the datastore.
 
 use crate::condition::Seen;
 use crate::metadata::CALICO_RESOURCE;
 use crate::paths::{self, CALICOCTL, CALICOCTL_ENV, CALICOCTL_WRAPPER};
 use crate::world::{ENDPOINTS_VARIABLE, Effect, Plan, World};
 
-/// What calicoctl needs in order to reach etcd with the installed credentials.
+/// What calicoctl needs in order to reach the datastore with the credentials on this machine.
 pub fn calicoctl_env(world: &World) -> Seen<Vec<(String, String)>> {
-    let endpoints = world.etcd_access()?.connection_string();
+    let owned = |(name, value): (&str, &str)| (name.into(), value.into());
+    let Some(etcd) = world.agents_etcd()? else {
+        let env = [
+            ("DATASTORE_TYPE", "kubernetes"),
+            ("KUBECONFIG", paths::KUBECONFIG),
+        ];
+        return Ok(env.map(owned).into());
+    };
+    let endpoints = etcd.connection_string();
     let env = [
         ("DATASTORE_TYPE", "etcdv3"),
         ("ETCD_CA_CERT_FILE", paths::ETCD_CA),
@@ -15,7 +23,7 @@ pub fn calicoctl_env(world: &World) -> Seen<Vec<(String, String)>> {
         (ENDPOINTS_VARIABLE, &endpoints),
         ("ETCD_KEY_FILE", paths::ETCD_KEY),
     ];
-    Ok(env.map(|(name, value)| (name.into(), value.into())).into())
+    Ok(env.map(owned).into())
 }
 
 /// With no Juju resource, whatever is installed stays.

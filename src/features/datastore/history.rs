@@ -1,4 +1,4 @@
-//! Notices that etcd was replaced, or restored from a snapshot.
+//! Notices that the datastore was replaced, or restored from a snapshot.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,19 @@ use crate::world::{Effect, Until, World};
 /// For how long the status mentions a restore.
 const MENTIONED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
-/// etcd as this unit last saw it.
+/// The datastore as this unit last saw it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Checkpoint {
     epoch: Epoch,
+    /// As in `Placement`. A move is no restore.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    serial: u32,
     #[serde(rename = "broken")]
     restore: Option<Restore>,
+}
+
+fn is_zero(serial: &u32) -> bool {
+    *serial == 0
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -47,17 +54,24 @@ fn history(world: &World) -> Seen<&History> {
     world.cached(Until::HookEnds, |world| {
         // The file is read first, or the timer could save a later revision than the one read here.
         let saved: Option<Checkpoint> = world.state(&world.files().etcd_checkpoint());
-        let epoch = world.etcd_epoch()?;
-        let restore = saved.and_then(|saved| saved.restore_since(epoch, world.now()));
+        let epoch = world.epoch()?;
+        let serial = world.placement()?.serial;
+        let restore = saved
+            .filter(|saved| saved.serial == serial)
+            .and_then(|saved| saved.restore_since(epoch, world.now()));
         let restore = restore.filter(|restore| world.age_of(restore.noticed) < MENTIONED_FOR);
-        let now = Checkpoint { epoch, restore };
+        let now = Checkpoint {
+            epoch,
+            serial,
+            restore,
+        };
         Ok(History { saved, now })
     })
 }
 
 pub fn check_history(world: &World) -> Seen<String> {
     match history(world)?.now.restore {
-        None => Ok("etcd is the one that this unit knew, and has not gone back".into()),
+        None => Ok("the datastore is the one that this unit knew, and has not gone back".into()),
         Some(restore) if restore.was_replaced => {
             Err(Reason::DatastoreRestored.with("it is another etcd cluster"))
         }
@@ -65,7 +79,7 @@ pub fn check_history(world: &World) -> Seen<String> {
     }
 }
 
-/// Saves etcd's present revision. The timer does this in each quiet round.
+/// Saves the datastore's present revision. The timer does this in each quiet round.
 pub fn save_checkpoint(world: &World) -> Seen<Option<Effect>> {
     let path = world.files().etcd_checkpoint();
     history(world).map_or(Ok(None), |history| world.ensure_state(&path, &history.now))
@@ -78,7 +92,7 @@ pub fn save_restore(world: &World) -> Seen<Option<Effect>> {
             saved: Some(saved),
             now,
             ..
-        }) if saved.restore == now.restore => Ok(None),
+        }) if (saved.restore, saved.serial) == (now.restore, now.serial) => Ok(None),
         _ => save_checkpoint(world),
     }
 }

@@ -1,0 +1,99 @@
+//! Gives nodes other names, wherever Calico's data has them. On etcd a node has its host's name,
+//! and on Kubernetes that of its Kubernetes node.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::addresses::TUNNEL_HANDLE;
+use super::parse;
+use crate::calico::NODE_PREFIX;
+use crate::calico::ipam::{HANDLES, affinity_key};
+use crate::calico::key::{Key, NODES, resource_key};
+
+/// The new name for each old one that changes.
+#[derive(Clone, Debug, Default)]
+pub struct Names(BTreeMap<String, String>);
+
+/// The Kubernetes node that a Calico Node refers to.
+pub fn kubernetes_name(node: &Value) -> Option<&str> {
+    let mut references = node["spec"]["orchRefs"].as_array()?.iter();
+    references.find(|each| each["orchestrator"] == "k8s")?["nodeName"].as_str()
+}
+
+impl Names {
+    pub fn insert(&mut self, old: &str, new: &str) {
+        self.0
+            .extend((old != new).then(|| (old.into(), new.into())));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn of<'a>(&'a self, node: &'a str) -> &'a str {
+        self.0.get(node).map_or(node, String::as_str)
+    }
+
+    /// Renames the node that follows `marker` in a text.
+    fn after(&self, marker: &str, text: &str) -> String {
+        match text.split_once(marker) {
+            Some((start, node)) => format!("{start}{marker}{}", self.of(node)),
+            None => text.into(),
+        }
+    }
+
+    pub fn rename(&self, key: &str, value: &[u8]) -> (String, Vec<u8>) {
+        let Some(parsed) = Key::parse(key).filter(|_| !self.is_empty()) else {
+            return (key.into(), value.into());
+        };
+        let (before, mut key) = (parse(value), key.to_owned());
+        let mut json = before.clone();
+        let mut edit = |pointer: &str, new: &dyn Fn(&str) -> String| {
+            if let Some(Value::String(text)) = json.pointer_mut(pointer) {
+                *text = new(text);
+            }
+        };
+        let whole = |node: &str| self.of(node).to_owned();
+        match parsed {
+            Key::Resource {
+                plural,
+                namespace,
+                name,
+            } => {
+                let name = match plural {
+                    NODES => whole(name),
+                    _ if plural.ends_with("configurations") && name.starts_with(NODE_PREFIX) => {
+                        self.after(NODE_PREFIX, name)
+                    }
+                    _ => name.into(),
+                };
+                key = resource_key(plural, namespace, &name);
+                edit("/metadata/name", &|_| name.clone());
+                edit("/spec/node", &whole);
+            }
+            Key::Block(_) => {
+                edit("/affinity", &|text| self.after("host:", text));
+                for place in 0..before["attributes"].as_array().map_or(0, Vec::len) {
+                    edit(&format!("/attributes/{place}/secondary/node"), &whole);
+                    edit(&format!("/attributes/{place}/handle_id"), &|id| {
+                        self.after(TUNNEL_HANDLE, id)
+                    });
+                }
+            }
+            Key::Affinity {
+                r#type,
+                node,
+                block,
+            } => key = affinity_key(r#type, self.of(node), block),
+            Key::Handle(id) => key = format!("{HANDLES}{}", self.after(TUNNEL_HANDLE, id)),
+            // A unit's report.
+            Key::Record(_) => edit("/calico-node", &whole),
+            Key::IpamConfig => {}
+        }
+        match json == before {
+            true => (key, value.into()),
+            false => (key, json.to_string().into()),
+        }
+    }
+}

@@ -1,0 +1,376 @@
+//! What a datastore is to hold after a restore. A pure function of the backup and of what runs now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde_json::Value;
+use strum::IntoEnumIterator;
+
+use crate::calico::crd::{self, CustomKind};
+use crate::calico::key::{ENDPOINTS, Key, NODES, resource_key};
+use crate::calico::network::overlap;
+use crate::calico::transfer::addresses::{Addresses, Owner, TUNNELS};
+use crate::calico::transfer::{self, INFORMATION, Names, Values, endpoint, kubernetes_name, parse};
+use crate::calico::{Pool, Release, Resource, ResourceKind, set_in};
+use crate::cluster::records;
+use crate::datastore::{DatastoreType, Entry, Snapshot, Write};
+use crate::features::backup::Backup;
+use crate::kubernetes::views::Pod;
+
+const POOLS: &str = "ippools";
+
+pub struct Cluster<'a> {
+    pub present: &'a Snapshot,
+    pub datastore: DatastoreType,
+    pub release: Release,
+    /// Those on the pod network. They are read after `present`, so that none of its is missed.
+    pub pods: &'a [Pod],
+    /// The name of each Kubernetes node's Calico node.
+    pub nodes: BTreeMap<String, String>,
+    pub namespaces: BTreeSet<String>,
+    /// The pools that the options ask for. `None` where Calico does not hand out the addresses.
+    pub configured_pools: Option<Vec<Pool>>,
+}
+
+#[derive(Default)]
+pub struct Restored {
+    pub writes: Vec<Write>,
+    /// What is not as the backup has it, or cannot be put right, each with the reason.
+    pub notes: Vec<String>,
+}
+
+/// Without what a restore works out from what runs, which is most of it.
+pub fn essentials(mut backup: Backup) -> Backup {
+    backup.entries.retain(|key, value| match Key::parse(key) {
+        Some(key @ Key::Resource { plural, .. }) => plural != ENDPOINTS && !key.is_controllers(),
+        Some(Key::Block(_)) => {
+            let value = value.clone().into_bytes();
+            Addresses::of([(key, &value)])
+                .owners()
+                .any(|(_, owner)| is_set_aside(owner))
+        }
+        Some(Key::IpamConfig) => true,
+        Some(Key::Record(_)) => key == records::CONFIG,
+        Some(Key::Affinity { .. } | Key::Handle(_)) | None => false,
+    });
+    backup
+}
+
+/// A load balancer's address, or one that was assigned by hand. Nothing that runs shows those.
+fn is_set_aside(owner: &Owner) -> bool {
+    owner.pod().is_none() && !owner.is_tunnel()
+}
+
+fn resource(kind: ResourceKind, key: &str, value: &[u8]) -> Resource {
+    let entry = Entry {
+        key: key.into(),
+        value: value.into(),
+        revision: 0,
+        version: 0,
+    };
+    Resource::listed(kind, &entry)
+}
+
+fn pool_in(key: &str, value: &[u8]) -> Option<Pool> {
+    Key::parse(key)?.name_among(POOLS)?;
+    Pool::of(&resource(ResourceKind::IpPool, key, value))
+}
+
+/// Gives `present` what it lacks of `saved`, at any depth.
+fn fill(present: &mut Value, saved: &Value) {
+    match (present, saved) {
+        (Value::Object(present), Value::Object(saved)) => {
+            for (name, saved) in saved {
+                fill(present.entry(name).or_insert(Value::Null), saved);
+            }
+        }
+        (present @ Value::Null, saved) => present.clone_from(saved),
+        _ => {}
+    }
+}
+
+impl Cluster<'_> {
+    /// `backup` holds only its `essentials`.
+    pub fn restore(&self, backup: &Backup) -> Restored {
+        let (saved, mut notes) = (self.with_present_names(backup), Vec::new());
+        let blocks = self
+            .present
+            .entries
+            .iter()
+            .map(|(key, entry)| (key, &entry.value));
+        let mut addresses = Addresses::of(blocks);
+        let has_blocks = self.configured_pools.is_some();
+        if has_blocks {
+            self.free_unused(&mut addresses);
+        }
+        let mut wanted = self.what_stays(&addresses, &saved, &mut notes);
+        for (key, value) in &saved {
+            match self.restored(key, value, &wanted) {
+                Ok(value) => wanted.extend(value.map(|value| (key.clone(), value))),
+                Err(why) => notes.push(format!("{} is left out: {why}", Key::show(key))),
+            }
+        }
+        if let Some(configured) = &self.configured_pools {
+            let restored = wanted.iter().filter_map(|(key, value)| pool_in(key, value));
+            let pools = Vec::from_iter(restored.chain(configured.iter().cloned()));
+            self.allocate_to_pods(&mut addresses, &pools, &mut notes);
+            allocate_to_tunnels(&mut addresses, &pools, &mut wanted);
+            for (address, owner) in Addresses::of(&saved).owners() {
+                if is_set_aside(owner) && addresses.owner(address).is_none() {
+                    addresses.assign(address, owner.clone(), &pools);
+                }
+            }
+        }
+        wanted.extend(addresses.to_values());
+        if self.datastore == DatastoreType::Etcd {
+            wanted.extend(self.endpoints(&addresses));
+        }
+        let is_replaced = |key: Key<'_>| match key {
+            Key::Resource {
+                plural: NODES | INFORMATION,
+                ..
+            }
+            | Key::Record(_) => false,
+            key => !key.is_controllers(),
+        };
+        let writes = transfer::differences(&wanted, self.present, is_replaced);
+        Restored { writes, notes }
+    }
+
+    fn with_present_names(&self, backup: &Backup) -> Values {
+        let mut names = Names::default();
+        for (key, value) in &backup.entries {
+            if let Some(old) = Key::parse(key).and_then(|key| key.name_among(NODES))
+                && let Some(new) =
+                    kubernetes_name(&parse(value.as_bytes())).and_then(|node| self.nodes.get(node))
+            {
+                names.insert(old, new);
+            }
+        }
+        backup
+            .entries
+            .iter()
+            .map(|(key, value)| names.rename(key, value.as_bytes()))
+            .collect()
+    }
+
+    /// Frees the addresses of pods that have gone, or that run with others.
+    fn free_unused(&self, addresses: &mut Addresses) {
+        let pods = BTreeMap::from_iter(
+            self.pods
+                .iter()
+                .map(|pod| ((&*pod.metadata.namespace, &*pod.metadata.name), pod)),
+        );
+        addresses.retain(|address, owner| {
+            let may_use =
+                |pod: &&Pod| pod.lacks_sandbox() || pod.addresses().any(|own| own == address);
+            owner
+                .pod()
+                .is_none_or(|name| pods.get(&name).is_some_and(may_use))
+        });
+    }
+
+    /// What no backup changes: the Nodes' present fields, what the options define, and a pool that is in use.
+    fn what_stays(&self, addresses: &Addresses, saved: &Values, notes: &mut Vec<String>) -> Values {
+        let in_use = || {
+            addresses
+                .owners()
+                .map(|(address, _)| address)
+                .chain(self.pods.iter().flat_map(Pod::addresses))
+        };
+        let mut stays = |entry: &&Entry| {
+            let Some(Key::Resource { plural, .. }) = Key::parse(&entry.key) else {
+                return false;
+            };
+            let saved_range = || pool_in(&entry.key, saved.get(&entry.key)?).map(|pool| pool.cidr);
+            match pool_in(&entry.key, &entry.value) {
+                _ if plural == ENDPOINTS => false,
+                _ if plural == NODES
+                    || resource(ResourceKind::BgpPeer, &entry.key, &entry.value).is_charms() =>
+                {
+                    true
+                }
+                Some(pool)
+                    if saved_range() != Some(pool.cidr)
+                        && in_use().any(|at| pool.cidr.contains(&at)) =>
+                {
+                    notes.push(format!(
+                        "{} stays: {} is in use",
+                        Key::show(&entry.key),
+                        pool.cidr
+                    ));
+                    true
+                }
+                _ => false,
+            }
+        };
+        let staying = self.present.entries.values().filter(|entry| stays(entry));
+        staying
+            .map(|entry| (entry.key.clone(), entry.value.clone()))
+            .collect()
+    }
+
+    /// The value for one of the backup's keys. `None` leaves the key to `wanted`.
+    fn restored(
+        &self,
+        key: &str,
+        saved: &[u8],
+        wanted: &Values,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let present = self.present.entries.get(key);
+        let filled = |mut saved: Value| {
+            let mut value = present.map(|entry| parse(&entry.value)).unwrap_or_default();
+            // A status is what a program reported then.
+            set_in(&mut saved, &["status"], Value::Null);
+            fill(&mut value, &saved);
+            value
+        };
+        let value = match Key::parse(key) {
+            Some(Key::Record(_)) => return Ok(present.is_none().then(|| saved.into())),
+            Some(Key::IpamConfig) => return Ok(Some(saved.into())),
+            Some(Key::Resource {
+                plural: INFORMATION,
+                ..
+            }) => {
+                let mut saved = parse(saved);
+                set_in(&mut saved, &["spec", "datastoreReady"], Value::Null);
+                let mut value = filled(saved.clone());
+                let guid = saved["spec"].get("clusterGUID").cloned();
+                guid.into_iter()
+                    .for_each(|guid| set_in(&mut value, &["spec", "clusterGUID"], guid));
+                value
+            }
+            Some(Key::Resource { plural: NODES, .. }) => {
+                let mut node = parse(saved);
+                let is_there = kubernetes_name(&node).map(|name| self.nodes.contains_key(name));
+                if !is_there.unwrap_or(self.datastore == DatastoreType::Etcd) {
+                    return Err("Kubernetes has no such node".into());
+                }
+                crd::drop_kubernetes_labels(&mut node);
+                filled(node)
+            }
+            Some(Key::Resource { .. }) if wanted.contains_key(key) => return Ok(None),
+            Some(Key::Resource {
+                plural, namespace, ..
+            }) => {
+                self.check_place_for(plural, namespace)?;
+                let others = wanted.iter().filter_map(|(key, value)| pool_in(key, value));
+                if let Some(pool) = pool_in(key, saved)
+                    && let Some(other) = others
+                        .into_iter()
+                        .find(|other| overlap(&other.cidr, &pool.cidr))
+                {
+                    return Err(format!("it overlaps {}", other.name));
+                }
+                let kind = ResourceKind::iter().find(|kind| key.starts_with(&kind.key("")));
+                match kind.zip(present) {
+                    Some((kind, present)) => resource(kind, key, saved)
+                        .with_managed_fields_of(&Resource::listed(kind, present)),
+                    None => return Ok(Some(saved.into())),
+                }
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(value.to_string().into()))
+    }
+
+    fn check_place_for(&self, plural: &str, namespace: Option<&str>) -> Result<(), String> {
+        let is_known = CustomKind::in_key(plural).map(|kind| kind.is_known_to(self.release));
+        match namespace {
+            _ if self.datastore == DatastoreType::Etcd => Ok(()),
+            _ if is_known.is_none() => Err("the Kubernetes datastore has no such kind".into()),
+            _ if is_known == Some(false) => Err(format!("{} has no such kind", self.release)),
+            Some(name) if !self.namespaces.contains(name) => {
+                Err(format!("there is no namespace {name}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn calico_node<'a>(&'a self, pod: &'a Pod) -> &'a str {
+        self.nodes
+            .get(pod.node())
+            .map_or(pod.node(), String::as_str)
+    }
+
+    fn allocate_to_pods(&self, addresses: &mut Addresses, pools: &[Pool], notes: &mut Vec<String>) {
+        let mut users = BTreeMap::<IpAddr, Vec<&Pod>>::new();
+        for pod in self.pods.iter().filter(|pod| !pod.lacks_sandbox()) {
+            pod.addresses()
+                .for_each(|address| users.entry(address).or_default().push(pod));
+        }
+        for (address, pods) in users {
+            let holder = addresses.owner(address).and_then(Owner::pod);
+            let is_holder =
+                |pod: &&&Pod| holder == Some((&pod.metadata.namespace, &pod.metadata.name));
+            let (Some(keeper), is_allocated) = (
+                pods.iter().find(is_holder).or(pods.first()),
+                pods.iter().any(|pod| is_holder(&pod)),
+            ) else {
+                continue;
+            };
+            for other in pods.iter().filter(|pod| pod.path() != keeper.path()) {
+                notes.push(format!(
+                    "pod {} shares {address} with {}; delete it",
+                    other.path(),
+                    keeper.path()
+                ));
+            }
+            let owner = Owner::of_pod(keeper, self.calico_node(keeper));
+            if !is_allocated && !addresses.assign(address, owner, pools) {
+                notes.push(format!(
+                    "pod {} has {address}, which is in no pool",
+                    keeper.path()
+                ));
+            }
+        }
+    }
+
+    /// An endpoint that the plugin wrote says more, so it stays while its pod has its addresses.
+    fn endpoints(&self, addresses: &Addresses) -> Values {
+        let pods = self.pods.iter().map(|pod| (pod, self.calico_node(pod)));
+        let mut wanted = endpoint::endpoints(pods, addresses, self.release);
+        let pods = BTreeSet::from_iter(self.pods.iter().map(Pod::path));
+        for entry in self.present.under(&resource_key(ENDPOINTS, None, "")) {
+            let present = parse(&entry.value);
+            let (spec, namespace) = (&present["spec"], present["metadata"]["namespace"].as_str());
+            let pod = format!(
+                "{}/{}",
+                namespace.unwrap_or_default(),
+                spec["pod"].as_str().unwrap_or_default()
+            );
+            let stays = match wanted.get(&entry.key) {
+                Some(value) => parse(value)["spec"]["ipNetworks"] == spec["ipNetworks"],
+                None => pods.contains(&pod) || spec["orchestrator"] != "k8s",
+            };
+            wanted.extend(stays.then(|| (entry.key.clone(), entry.value.clone())));
+        }
+        wanted
+    }
+}
+
+/// A Node whose tunnel's address has gone to another loses it, and its agent takes a new one.
+fn allocate_to_tunnels(addresses: &mut Addresses, pools: &[Pool], wanted: &mut Values) {
+    for (key, value) in wanted {
+        let Some(name) = Key::parse(key).and_then(|key| key.name_among(NODES)) else {
+            continue;
+        };
+        let mut node = parse(value);
+        for (path, kind, r#type) in TUNNELS {
+            let field = path.iter().fold(&node, |value, name| &value[name]);
+            let Some(address) = field.as_str().and_then(|text| text.parse().ok()) else {
+                continue;
+            };
+            let owner = Owner::of_tunnel(kind, r#type, name);
+            match addresses.owner(address) {
+                None => drop(addresses.assign(address, owner, pools)),
+                // The first releases did not say whose an address was.
+                Some(other) if other.is_same_tunnel(&owner) || other.handle().is_none() => {}
+                Some(_) => {
+                    set_in(&mut node, path, Value::Null);
+                    *value = node.to_string().into();
+                }
+            }
+        }
+    }
+}
