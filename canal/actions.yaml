@@ -102,6 +102,31 @@ ipam-report:
 diagnose:
   description: Runs every check on this unit, and lists them worst first, each with its evidence and cure. Changes nothing.
   additionalProperties: false
+create-backup:
+  description: |
+    Writes all of Calico's data and the charm's records, as they are at one point
+    in time, to a file on this unit, and gives its path. Locks nothing.
+  additionalProperties: false
+restore:
+  description: |
+    Makes Calico's resources what they were in a backup, and rebuilds addresses
+    and endpoints from the pods that run now. Saves the present state first. No
+    pod starts or ends meanwhile. Run it on the leader.
+  params:
+    path:
+      type: string
+      description: The backup's file on this unit.
+    dry-run:
+      type: boolean
+      default: false
+      description: Lists the differences, and changes nothing.
+    rebuilt:
+      type: boolean
+      default: false
+      description: Takes another cluster's backup, because this cluster was built to replace that one.
+  required:
+  - path
+  additionalProperties: false
 change-cidr:
   description: |
     Confirms a change of the cidr option on a running cluster, and lists the pods

@@ -42,6 +42,10 @@ options:
     description: |
       The policy controller's image. Empty means calico/kube-controllers from
       image-registry, at release.
+  datastore:
+    type: string
+    default: etcd
+    description: Where Calico keeps its data. Canal runs only on etcd, where Flannel has its leases.
   pause-after-unit-refresh:
     type: string
     default: none

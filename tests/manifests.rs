@@ -5,8 +5,8 @@ use calico_charm::calico::cni::Origin;
 use calico_charm::calico::manifests::{Manifests, settings};
 use calico_charm::calico::network::Family;
 use calico_charm::calico::stage::{AgentForm, Images};
-use calico_charm::datastore::Access;
-use calico_charm::features::agent::daemon_set;
+use calico_charm::datastore::{Access, DatastoreType};
+use calico_charm::features::agent::daemon_set::{self, Extras};
 use calico_charm::features::controller;
 use calico_charm::flavor::{Flavor, Networking};
 use calico_charm::kubernetes::Object;
@@ -28,7 +28,10 @@ fn manifests(etcd: &Access, release: Release) -> Manifests<'_> {
             cni: image("cni"),
             controller: image("kube-controllers"),
         },
-        etcd,
+        datastore: DatastoreType::Etcd,
+        etcd: Some(etcd),
+        needs_crds: false,
+        has_kubernetes_names: false,
         assigned: [Family::V4].into(),
         routed: [Family::V4].into(),
         origin: Origin::OpsOrLater,
@@ -41,7 +44,7 @@ fn manifests(etcd: &Access, release: Release) -> Manifests<'_> {
 fn everything(manifests: &Manifests<'_>, bpf: bool) -> Vec<Value> {
     let objects = [
         settings::objects(manifests),
-        daemon_set::objects(manifests, bpf),
+        daemon_set::objects(manifests, Extras { bpf, typha: false }),
         controller::manifests::objects(manifests),
         Vec::from_iter(controller::manifests::disruption_budget(manifests, 34)),
     ]
@@ -54,7 +57,7 @@ fn restarts(before: &Manifests<'_>, after: &Manifests<'_>) -> [bool; 2] {
     let template =
         |mut objects: Vec<Object>| objects.pop().unwrap().body["spec"]["template"].take();
     let agent: fn(&Manifests<'_>) -> Vec<Object> =
-        |manifests| daemon_set::objects(manifests, false);
+        |manifests| daemon_set::objects(manifests, Extras::default());
     [agent, controller::manifests::objects]
         .map(|part| template(part(before)) != template(part(after)))
 }
@@ -74,7 +77,7 @@ fn a_change_restarts_only_what_consumes_it() {
         restarts(
             &base(),
             &Manifests {
-                etcd: &new,
+                etcd: Some(&new),
                 ..base()
             }
         ),

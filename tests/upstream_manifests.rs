@@ -10,7 +10,7 @@ use calico_charm::calico::cni::Origin;
 use calico_charm::calico::manifests::{Manifests, settings};
 use calico_charm::calico::network::Family;
 use calico_charm::calico::stage::{AgentForm, Images};
-use calico_charm::datastore::Access;
+use calico_charm::datastore::{Access, DatastoreType};
 use calico_charm::features::{agent, controller};
 use calico_charm::flavor::Networking;
 use serde::Deserialize;
@@ -183,7 +183,10 @@ fn ours(release: Release, bpf: bool) -> Vec<Value> {
             cni: image("cni"),
             controller: image("kube-controllers"),
         },
-        etcd: &etcd,
+        datastore: DatastoreType::Etcd,
+        etcd: Some(&etcd),
+        needs_crds: false,
+        has_kubernetes_names: false,
         assigned: [Family::V4].into(),
         routed: [Family::V4].into(),
         origin: Origin::OpsOrLater,
@@ -193,7 +196,7 @@ fn ours(release: Release, bpf: bool) -> Vec<Value> {
     };
     let parts = [
         settings::objects(&manifests),
-        agent::daemon_set::objects(&manifests, bpf),
+        agent::daemon_set::objects(&manifests, agent::daemon_set::Extras { bpf, typha: false }),
         controller::manifests::objects(&manifests),
         Vec::from_iter(controller::manifests::disruption_budget(&manifests, 26)),
     ];

@@ -143,17 +143,23 @@ impl Model {
         self.update_status();
     }
 
+    /// In the datastore that is in use.
+    pub fn edit_calico<T>(&self, edit: impl FnOnce(&mut Server) -> T) -> T {
+        let store = self.state().live_store();
+        self.edit().edit_calico(store, edit)
+    }
+
     pub fn lock_datastore(&self) {
-        self.edit().etcds[0].set_datastore_ready(false);
+        self.edit_calico(|calico| calico.set_datastore_ready(false));
     }
 
     pub fn is_locked(&self) -> bool {
-        self.state().etcds[0].datastore_ready() == Some(false)
+        self.state().live().datastore_ready() == Some(false)
     }
 
     /// `calicoctl apply`, of the fields given.
     pub fn calicoctl(&self, kind: &str, name: &str, spec: Value) {
-        self.edit().etcds[0].save(kind, name, &json!({"spec": spec}));
+        self.edit_calico(|calico| calico.save(kind, name, &json!({"spec": spec})));
     }
 
     pub fn label_node(&self, unit: Unit, labels: Value) {
@@ -164,12 +170,12 @@ impl Model {
 
     /// Null for a resource that does not exist.
     pub fn spec(&self, kind: &str, name: &str) -> Value {
-        let resource = self.state().etcds[0].resource(kind, name);
+        let resource = self.state().live().resource(kind, name);
         resource.unwrap_or_default()["spec"].clone()
     }
 
     pub fn specs(&self, kind: &str) -> BTreeMap<String, Value> {
-        let resources = self.state().etcds[0].resources(kind).into_iter();
+        let resources = self.state().live().resources(kind).into_iter();
         resources
             .map(|(name, at)| (name, at["spec"].clone()))
             .collect()

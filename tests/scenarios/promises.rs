@@ -5,6 +5,7 @@ use calico_charm::juju::{Event, State::Active, State::Blocked, Subject};
 
 use crate::model::calico::{key, range_of};
 use crate::model::cni::THROWAWAY;
+use crate::model::datastore::{CUSTOM, RECORD, Store};
 use crate::model::effect::{BETWEEN_HOOKS, Effect, Record};
 use crate::model::{Outcome, State, Unit, api, etcd};
 
@@ -42,6 +43,11 @@ pub fn is_write(record: &Record) -> bool {
     match &record.effect {
         Effect::Status(..) => false,
         Effect::EtcdPut(key) | Effect::EtcdDelete(key) => key != "/charm/calico/conditions",
+        Effect::Apply(path) | Effect::Patch(path) | Effect::Delete(path)
+            if *path == format!("{RECORD}conditions") =>
+        {
+            false
+        }
         Effect::WriteFile(path) | Effect::RemoveFile(path) => {
             !path.starts_with("/var/lib/calico-charm/")
                 && !path.starts_with("/run/calico-charm-calico-")
@@ -100,7 +106,16 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
                 .and_then(|name| state.pods.running.get(name));
             let is_own_agent = pod.is_some_and(|pod| pod.is_agent() && pod.machine == unit);
             let is_own_throwaway = path.starts_with(&format!("{THROWAWAY}/calico-{unit}-"));
-            *path != format!("Node/{}", machine.node_name) && !is_own_agent && !is_own_throwaway
+            let own = [
+                format!("Node/{}", machine.node_name),
+                format!("{CUSTOM}FelixConfiguration/node.{}", machine.node_name),
+                format!("{RECORD}units.calico.{unit}"),
+                format!("{RECORD}restarts.calico.{unit}"),
+            ];
+            !own.contains(path)
+                && !path.starts_with(&format!("{CUSTOM}BGPPeer/calico-{unit}-"))
+                && !is_own_agent
+                && !is_own_throwaway
         }
         Effect::Command(command) => command.starts_with("/opt/calico"),
         _ => false,
@@ -127,22 +142,43 @@ pub fn check_effect(state: &State, record: &Record, late_reasons: &[&str]) {
                 fail(&format!("active although {why}"));
             }
         }
-        Effect::EtcdPut(written) | Effect::EtcdDelete(written)
-            if written.starts_with("/calico/ipam/") =>
+        Effect::EtcdPut(key) | Effect::EtcdDelete(key)
+            if key.starts_with("/calico/ipam/") && !may_write_addresses(state, Store::Etcd(0)) =>
         {
             fail("the charm wrote to IPAM")
         }
+        Effect::Apply(path) | Effect::Patch(path) | Effect::Delete(path)
+            if path.starts_with("CalicoIPAM") && !may_write_addresses(state, Store::Kubernetes) =>
+        {
+            fail("the charm wrote to IPAM")
+        }
+        Effect::Delete(path) if path.starts_with(api::CRD) => fail("the charm deleted a CRD"),
         _ => {}
     }
-    for etcd in &state.etcds {
+    // The target of a move holds only an outdated copy.
+    let stores = match state.live_store() {
+        Store::Etcd(_) => Vec::from_iter((0..state.etcds.len()).map(Store::Etcd)),
+        Store::Kubernetes => vec![Store::Kubernetes],
+    };
+    for store in stores {
         let is_deleted = |name: &str| match &record.effect {
-            Effect::EtcdDelete(deleted) => *deleted == key("IPPool", name),
+            Effect::EtcdDelete(deleted) => {
+                store != Store::Kubernetes && *deleted == key("IPPool", name)
+            }
+            Effect::Delete(path) => {
+                store == Store::Kubernetes && *path == format!("{CUSTOM}IPPool/{name}")
+            }
             Effect::Command(command) => command.split(' ').any(|word| word == name),
             _ => false,
         };
-        let pools = matches!(record.effect, Effect::EtcdDelete(_) | Effect::Command(_))
-            .then(|| etcd.resources("IPPool"));
-        for (name, pool) in pools.unwrap_or_default() {
+        if !matches!(
+            record.effect,
+            Effect::EtcdDelete(_) | Effect::Delete(_) | Effect::Command(_)
+        ) {
+            continue;
+        }
+        let etcd = state.calico(store);
+        for (name, pool) in etcd.resources("IPPool") {
             let range = range_of(&pool["spec"]["cidr"]);
             if is_deleted(&name) && range.is_some_and(|at| etcd.addresses_in(at) > 0) {
                 fail("a pool in use was deleted");
@@ -151,8 +187,26 @@ pub fn check_effect(state: &State, record: &Record, late_reasons: &[&str]) {
     }
 }
 
+/// Under the lock; or after a move's switch, for a pod that got its address too late to be copied.
+fn may_write_addresses(state: &State, store: Store) -> bool {
+    let has_agent_elsewhere = |unit: &Unit| {
+        state
+            .plugins_datastore(*unit)
+            .is_ok_and(|(used, _)| used != store)
+    };
+    state.ready_in(store) == Some(false) || state.machines.keys().any(has_agent_elsewhere)
+}
+
+fn check_one_is_unlocked(state: &State) {
+    let is_unlocked = |store| state.ready_in(store) == Some(true);
+    let both =
+        is_unlocked(Store::Kubernetes) && (0..state.etcds.len()).map(Store::Etcd).any(is_unlocked);
+    assert!(!both, "two datastores are unlocked\n{}", trace(state));
+}
+
 /// Called just after the effect.
 pub fn check_written(state: &State, record: &Record) {
+    check_one_is_unlocked(state);
     let is_told = |bytes: &[u8]| tells_a_secret(&String::from_utf8_lossy(bytes));
     let is_exposed = match &record.effect {
         Effect::WriteFile(path) => state.machines[&record.unit]
@@ -209,6 +263,7 @@ pub fn check_outcome(state: &State, outcome: &Outcome) {
 
 /// Called after each step of the cluster.
 pub fn check_agents(state: &State) {
+    check_one_is_unlocked(state);
     for pod in state.pods.running.values().filter(|pod| pod.is_agent()) {
         let service = state.machines[&pod.machine].services.container.as_ref();
         let both = pod.env.is_some() && service.is_some_and(|at| at.env.is_some());
@@ -227,8 +282,19 @@ pub fn check_etcd_holds_no_secret(state: &State) {
     }
 }
 
-/// Calico's ready flag, as the unit can read it from the oldest etcd that it has heard of.
+/// Calico's ready flag in the datastore that the unit's agent uses. On etcd, as the unit can read it
+/// from the oldest that it has heard of.
 fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
+    let env = state
+        .agent_on(unit)
+        .map(|agent| &agent.template["spec"]["containers"][0]["env"]);
+    let by_agent =
+        env.map(|env| env[0]["name"] == "DATASTORE_TYPE" && env[0]["value"] == "kubernetes");
+    if by_agent.unwrap_or_else(|| state.live_store() == Store::Kubernetes) {
+        return state
+            .ready_in(Store::Kubernetes)
+            .filter(|_| state.api.outage.is_none());
+    }
     let members = state.juju.agents[&unit].view.values().flatten();
     let mut bags = members.map(|(_, bag)| bag);
     let bag = bags.find(|bag| bag.contains_key("client_cert"))?;
@@ -239,10 +305,7 @@ fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
 /// An agent that is not ready only for want of BGP sessions serves its pods, if VXLAN carries their
 /// traffic or the missing peers' machines are down.
 pub fn agent_serves(state: &State, unit: Unit) -> bool {
-    let pools = state
-        .etcds
-        .iter()
-        .flat_map(|etcd| etcd.resources("IPPool").into_values());
+    let pools = state.live().resources("IPPool").into_values();
     let mut modes = pools.map(|pool| pool["spec"]["vxlanMode"].clone());
     let misses_only_the_dead = || {
         let is_dead = |peer| {

@@ -64,7 +64,7 @@ fn put() -> Result<()> {
             value: Some(value.into()),
             if_revision: 0,
         };
-        if !etcd.compare_and_swap(&write)? {
+        if !etcd.compare_and_swap(&[write])? {
             return Err(format!("{key} exists").into());
         }
     }

@@ -30,7 +30,7 @@ const VOLUME: &str = "typha-certs";
 const MOUNT: &str = "/typha-certs";
 /// For so long a Typha that is stopping hands its agents over, one after another.
 const SHUTDOWN_SECONDS: i64 = 300;
-/// The group that Typha's image runs in.
+/// Typha does not run as root, and reads its key as a member of this group.
 const NOBODY: i64 = 65534;
 
 /// As Tigera's operator sizes it: 200 agents to each, and some to spare.

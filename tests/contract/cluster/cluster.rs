@@ -60,7 +60,7 @@ impl dyn Cluster + '_ {
             value: value.map(Into::into),
             if_revision,
         };
-        self.etcd().compare_and_swap(&write).unwrap()
+        self.etcd().compare_and_swap(&[write]).unwrap()
     }
 
     pub fn purge(&self, prefix: &'static str, if_key: &str, if_revision: i64) -> bool {

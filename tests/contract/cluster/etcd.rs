@@ -54,6 +54,7 @@ pub fn a_range_is_sorted_bounded_and_limited(cluster: &dyn Cluster) {
         start: "/range/b".into(),
         end: "/range/d".into(),
         limit,
+        at: None,
     };
     let keys = |ranges: &[Range]| {
         let pages = cluster.etcd().ranges(ranges).unwrap().into_iter();

@@ -9,6 +9,7 @@ mod canal;
 mod conditions;
 mod conformance;
 mod connectivity;
+mod datastores;
 mod deployment;
 mod earlier;
 mod etcd;

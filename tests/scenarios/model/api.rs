@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use calico_charm::kubernetes::{ApiServer, Change, Object, ObjectId, Pages, Query};
+use calico_charm::kubernetes::{ApiServer, Change, Kind, Object, ObjectId, Pages, Query};
 use calico_charm::remote::Fault;
 use calico_charm::secret::Secret;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::datastore::CUSTOM;
 use super::effect::{Effect, Run};
 use super::recording::record;
 use super::{fail_during, lost_answer, merge};
@@ -20,12 +21,13 @@ pub const TOKEN: &str = "admin::kubeconfig-token";
 /// Every service account's token begins with this.
 pub const ACCOUNT_TOKEN: &str = "account-token-of-";
 
-const PROBE_NAMESPACE: &str = "calico-probe";
+pub const CRD: &str = "CustomResourceDefinition/";
+const GROUP: &str = "crd.projectcalico.org";
 
 /// A server may send fewer objects than were asked for. Pages this small exercise paging.
 const PAGE: usize = 2;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Server {
     /// The minor version of Kubernetes, if not 34.
     pub minor_version: Option<u16>,
@@ -43,7 +45,75 @@ pub struct Server {
     applied: BTreeMap<String, Arc<Value>>,
 }
 
+impl Default for Server {
+    fn default() -> Self {
+        let namespace = |name| {
+            let metadata = json!({"name": name, "uid": format!("uid-of-{name}")});
+            (
+                format!("Namespace/{name}"),
+                json!({"kind": "Namespace", "metadata": metadata}).into(),
+            )
+        };
+        Self {
+            minor_version: None,
+            outage: None,
+            refusals: BTreeMap::new(),
+            mirror: None,
+            revision: 0,
+            logs: BTreeMap::new(),
+            objects: ["default", "kube-system"].map(namespace).into(),
+            applied: BTreeMap::new(),
+        }
+    }
+}
+
 impl Server {
+    /// Whether there is a CRD for this kind of Calico's.
+    pub fn serves(&self, plural: &str) -> bool {
+        self.get(&format!("{CRD}{plural}.{GROUP}")).is_some()
+    }
+
+    fn lacks(&self, kind: Kind) -> bool {
+        kind.api_version.starts_with(GROUP) && !self.serves(kind.plural)
+    }
+
+    /// Only a CRD can make a field other than the name one to select its objects by.
+    fn check_fields(&self, query: &Query) -> Result<(), Fault> {
+        let crd = self.get(&format!("{CRD}{}.{GROUP}", query.kind.plural));
+        let field = query
+            .fields
+            .as_deref()
+            .and_then(|term| term.split('=').next());
+        let Some((crd, field)) = crd
+            .zip(field)
+            .filter(|_| query.kind.api_version.starts_with(GROUP))
+        else {
+            return Ok(());
+        };
+        match field == "metadata.name"
+            || crd["spec"]["versions"][0]["selectableFields"][0]["jsonPath"] == format!(".{field}")
+        {
+            true => Ok(()),
+            false => Err(Fault::Rejected(format!(
+                "field label not supported: {field}"
+            ))),
+        }
+    }
+
+    pub fn starting_with<'a>(
+        &'a self,
+        start: &'a str,
+    ) -> impl Iterator<Item = (&'a String, &'a Arc<Value>)> {
+        self.objects
+            .range(start.to_owned()..)
+            .take_while(move |(path, _)| path.starts_with(start))
+    }
+
+    fn is_at(&self, path: &str, version: i64) -> bool {
+        self.get(path)
+            .is_some_and(|at| at["metadata"]["resourceVersion"] == version.to_string())
+    }
+
     pub fn get(&self, path: &str) -> Option<Arc<Value>> {
         self.objects.get(path).cloned()
     }
@@ -164,6 +234,14 @@ impl Server {
             inside.retain(|at| at.contains(&format!(".{namespace}/")));
             inside.iter().for_each(|at| self.delete(at));
         }
+        if let Some(crd) = self.get(path).filter(|_| path.starts_with(CRD)) {
+            let kind = format!(
+                "{CUSTOM}{}",
+                crd["spec"]["names"]["kind"].as_str().unwrap_or_default()
+            );
+            self.objects
+                .retain(|at, _| at.split(['.', '/']).next() != Some(&kind));
+        }
         self.applied.remove(path);
         self.revision += u64::from(self.objects.remove(path).is_some());
     }
@@ -194,7 +272,7 @@ impl Server {
     }
 }
 
-/// Equality and existence, which is all that the stand-in knows of selectors.
+/// Equality, order and existence, which is all that the stand-in knows of selectors.
 fn selects<'a>(selector: Option<&str>, value_of: impl Fn(&str) -> &'a Value) -> bool {
     let mut terms = selector
         .unwrap_or("")
@@ -205,7 +283,16 @@ fn selects<'a>(selector: Option<&str>, value_of: impl Fn(&str) -> &'a Value) -> 
             !term.contains(' '),
             "the stand-in lacks the selector {term}"
         );
-        if let Some((key, value)) = term.split_once("!=") {
+        let number = |key| {
+            value_of(key)
+                .as_str()
+                .and_then(|text| text.parse::<i64>().ok())
+        };
+        if let Some((key, value)) = term.split_once('>') {
+            number(key).is_some_and(|found| found > value.parse().unwrap())
+        } else if let Some((key, value)) = term.split_once('<') {
+            number(key).is_some_and(|found| found < value.parse().unwrap())
+        } else if let Some((key, value)) = term.split_once("!=") {
             value_of(key) != value
         } else if let Some((key, value)) = term.split_once('=') {
             value_of(key) == value.trim_start_matches('=')
@@ -215,11 +302,19 @@ fn selects<'a>(selector: Option<&str>, value_of: impl Fn(&str) -> &'a Value) -> 
     })
 }
 
+fn name_of(kind: Kind) -> String {
+    let start = if kind.api_version.starts_with(GROUP) {
+        CUSTOM
+    } else {
+        ""
+    };
+    format!("{start}{}", kind.name)
+}
+
 fn path_of(id: &ObjectId) -> String {
-    let namespace = id.namespace.as_deref().unwrap_or("kube-system");
-    match namespace {
-        "kube-system" => format!("{}/{}", id.kind.name, id.name),
-        other => format!("{}.{other}/{}", id.kind.name, id.name),
+    match id.namespace.as_deref() {
+        None | Some("kube-system") => format!("{}/{}", name_of(id.kind), id.name),
+        Some(other) => format!("{}.{other}/{}", name_of(id.kind), id.name),
     }
 }
 
@@ -235,14 +330,30 @@ impl Run {
             ]);
             format!("read kubernetes list {} = {filters}", query.kind.name)
         });
-        let name = |object: &Value| object["metadata"]["name"].as_str().map(str::to_owned);
-        let (kind, namespace) = (query.kind.name, query.namespace.as_deref());
-        let of_kind = |kind: &str| self.model.state().api.of_kind(kind);
-        let mut all = of_kind(&format!("{kind}.{PROBE_NAMESPACE}"));
-        match namespace {
-            Some(PROBE_NAMESPACE) => {}
-            Some(_) => all = of_kind(kind),
-            None => all.extend(of_kind(kind)),
+        let api = &self.model.state().api;
+        if api.lacks(query.kind) {
+            return None;
+        }
+        assert!(
+            query.at.is_none_or(|at| at as u64 == api.revision),
+            "the stand-in keeps no history"
+        );
+        let name = |object: &Value| {
+            let [namespace, name] =
+                ["namespace", "name"].map(|field| object["metadata"][field].as_str());
+            let namespace = namespace.filter(|name| *name != "kube-system");
+            Some(Vec::from_iter(namespace.into_iter().chain(name)).join("/"))
+        };
+        let kind = name_of(query.kind);
+        let mut all = match query.namespace.as_deref() {
+            None | Some("kube-system") => api.of_kind(&kind),
+            Some(namespace) => api.of_kind(&format!("{kind}.{namespace}")),
+        };
+        if query.namespace.is_none() {
+            all.extend(
+                api.starting_with(&format!("{kind}."))
+                    .map(|(_, object)| object.clone()),
+            );
         }
         all.sort_by_key(|object| name(object));
         let mut found = all.iter().filter(|object| {
@@ -253,12 +364,17 @@ impl Run {
                 })
                 && selects(query.fields.as_deref(), field)
         });
-        let limit = if query.is_cached { usize::MAX } else { size };
+        let limit = if query.is_cached {
+            usize::MAX
+        } else {
+            size.min(query.limit)
+        };
         let page = Vec::from_iter(found.by_ref().take(limit));
         let next = json!(found.next().and(page.last()).and_then(|at| name(at)));
         let items = Vec::from_iter(page.iter().map(|at| at.to_string())).join(",");
         Some(format!(
-            r#"{{"metadata":{{"continue":{next}}},"items":[{items}]}}"#
+            r#"{{"metadata":{{"continue":{next},"resourceVersion":"{}"}},"items":[{items}]}}"#,
+            api.revision
         ))
     }
 
@@ -287,6 +403,7 @@ impl ApiServer for Run {
 
     fn list(&self, query: &Query, from: Option<&str>) -> Result<Option<String>, Fault> {
         self.reach_api()?;
+        self.model.state().api.check_fields(query)?;
         Ok(self.page(query, from, PAGE))
     }
 
@@ -294,7 +411,10 @@ impl ApiServer for Run {
     fn list_side_by_side(&self, queries: &[Query]) -> Pages {
         let page = |query| self.page(query, None, usize::MAX);
         let (run, pages) = (self.clone(), Vec::from_iter(queries.iter().map(page)));
-        Box::new(move || run.reach_api().map(|()| pages))
+        let checked = queries
+            .iter()
+            .try_for_each(|query| self.model.state().api.check_fields(query));
+        Box::new(move || run.reach_api().and(checked).map(|()| pages))
     }
 
     fn log_tail(&self, pod: &ObjectId, container: &str, previous: bool) -> Option<String> {
@@ -325,6 +445,24 @@ impl ApiServer for Run {
     }
 
     fn change(&self, change: &Change) -> Result<bool, Fault> {
+        self.change_side_by_side(std::slice::from_ref(change))
+    }
+
+    /// They take the time of one.
+    fn change_side_by_side(&self, changes: &[Change]) -> Result<bool, Fault> {
+        let reached = self.reach_api();
+        let mut answers = Vec::from_iter(
+            changes
+                .iter()
+                .map(|change| self.make(change, reached.clone())),
+        )
+        .into_iter();
+        answers.try_fold(true, |all, made| Ok(made? && all))
+    }
+}
+
+impl Run {
+    fn make(&self, change: &Change, reached: Result<(), Fault>) -> Result<bool, Fault> {
         let path = &path_of(change.id());
         record(|| match change {
             Change::Apply(object) => format!("kubernetes apply {path} = {}", object.body),
@@ -334,14 +472,52 @@ impl ApiServer for Run {
                 format!("kubernetes condition {path} = {condition}")
             }
             Change::Delete(_) => format!("kubernetes delete {path}"),
+            Change::Create(object) => format!("kubernetes create {path} = {}", object.body),
+            Change::Replace(_, at, fields) => {
+                format!("kubernetes replace {path} = if at {at}: {}", json!(fields))
+            }
+            Change::DeleteAt(_, at) => format!("kubernetes delete {path} = if at {at}"),
         });
-        self.reach_api()?;
-        if !matches!(change, Change::Delete(_)) {
+        reached?;
+        if matches!(change, Change::Create(_)) && self.model.state().api.lacks(change.id().kind) {
+            return Err(Fault::Rejected(
+                "the server could not find the requested resource".into(),
+            ));
+        } else if !matches!(change, Change::Delete(_) | Change::DeleteAt(..)) {
             self.model.state().api.admit(path)?;
         }
         let answer = match change {
             Change::Apply(object) => self.perform(Effect::Apply(path.clone()), |state| {
                 state.api.apply(path, &object.body)
+            }),
+            Change::Create(object) => self.perform(Effect::Apply(path.clone()), |state| {
+                let is_new = state.api.get(path).is_none();
+                is_new.then(|| state.api.merge(path, &object.body));
+                Ok(is_new)
+            }),
+            Change::Replace(_, version, fields) => {
+                self.perform(Effect::Patch(path.clone()), |state| {
+                    let replace = |object: &mut Value| {
+                        for (pointer, value) in fields {
+                            *pointer
+                                .split('/')
+                                .skip(1)
+                                .fold(&mut *object, |at, name| &mut at[name]) = value.clone();
+                        }
+                    };
+                    Ok(state
+                        .api
+                        .is_at(path, *version)
+                        .then(|| state.api.update(path, replace))
+                        .is_some())
+                })
+            }
+            Change::DeleteAt(_, version) => self.perform(Effect::Delete(path.clone()), |state| {
+                Ok(state
+                    .api
+                    .is_at(path, *version)
+                    .then(|| state.api.delete(path))
+                    .is_some())
             }),
             Change::Mark(object) => self.perform(Effect::Patch(path.clone()), |state| {
                 Ok(state.api.patch(path, &object.body))

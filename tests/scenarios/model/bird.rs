@@ -90,10 +90,10 @@ impl State {
     }
 
     pub fn bgp_sessions(&self, machine: Unit) -> Vec<Session> {
-        let Some(etcd) = self.agent_on(machine).and_then(|pod| self.etcd_of(pod)) else {
+        let Some(store) = self.agent_on(machine).and_then(|pod| self.store_of(pod)) else {
             return Vec::new();
         };
-        let etcd = &self.etcds[etcd];
+        let etcd = self.calico(store);
         let global = etcd
             .resource("BGPConfiguration", "default")
             .unwrap_or_default();

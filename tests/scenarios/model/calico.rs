@@ -1,4 +1,4 @@
-//! Stand-ins for what calico-node, kube-controllers and the CNI plugin do to etcd.
+//! Stand-ins for what calico-node, kube-controllers and the CNI plugin do to their datastore.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,8 +7,9 @@ use calico_charm::flavor::Flavor;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use super::datastore::Store;
 use super::etcd::Server;
-use super::workloads::Pod;
+use super::workloads::{Pod, text};
 use super::{State, Unit, merge};
 
 pub const RESOURCES: &str = "/calico/resources/v3/projectcalico.org/";
@@ -18,7 +19,10 @@ const NODE_NAME_FILE: &str = "/var/lib/calico/nodename";
 const COPIED_LABELS: &str = "projectcalico.org/kube-labels";
 
 pub fn key(kind: &str, name: &str) -> String {
-    format!("{RESOURCES}{}s/{name}", kind.to_lowercase())
+    format!(
+        "{RESOURCES}{}s/{name}",
+        kind.to_lowercase().replace("policy", "policie")
+    )
 }
 
 pub fn range_of(value: &Value) -> Option<IpNet> {
@@ -44,12 +48,17 @@ impl Server {
         let stored = self.resource(kind, name);
         let mut resource = stored.clone().unwrap_or_else(|| {
             let uid = format!("00000000-0000-4000-8000-{:012}", self.revision);
-            json!({
+            let (namespace, name) = name
+                .split_once('/')
+                .map_or((None, name), |(namespace, name)| (Some(namespace), name));
+            let mut new = json!({
                 "kind": kind,
                 "apiVersion": "projectcalico.org/v3",
                 "metadata": {"name": name, "uid": uid, "creationTimestamp": "2026-01-02T03:04:05Z"},
                 "spec": {},
-            })
+            });
+            merge::patch(&mut new, &json!({"metadata": {"namespace": namespace}}));
+            new
         });
         for field in ["uid", "creationTimestamp"] {
             let is_set = resource["metadata"][field].is_string();
@@ -158,8 +167,9 @@ impl State {
     /// What Felix goes by on a machine: its node's own resource wins over the global one.
     pub fn felix_setting(&self, machine: Unit, name: &str) -> Value {
         let own = format!("node.{}", self.calico_name(machine));
+        let calico = self.live();
         let resources =
-            [own.as_str(), "default"].map(|at| self.etcds[0].resource("FelixConfiguration", at));
+            [own.as_str(), "default"].map(|at| calico.resource("FelixConfiguration", at));
         let mut values = resources
             .into_iter()
             .flatten()
@@ -173,46 +183,47 @@ impl State {
     }
 
     /// calico-node's start-up, which never looks at the ready flag.
-    pub(super) fn start_agent(&mut self, pod: &Pod, etcd: usize) {
-        let name = self.calico_name(pod.machine);
-        let machine = self.machines.get_mut(&pod.machine).unwrap();
-        let etcd = &mut self.etcds[etcd];
+    pub(super) fn start_agent(&mut self, pod: &Pod, store: Store) {
+        let given = Some(pod.var("NODENAME").to_owned()).filter(|name| !name.is_empty());
+        let name = given.unwrap_or_else(|| self.calico_name(pod.machine));
+        let addresses = self.machines[&pod.machine].addresses.clone();
+        self.edit_calico(store, |etcd| {
+            let stored = etcd.resource("Node", &name).unwrap_or_default();
+            let reference =
+                json!({"nodeName": pod.var("CALICO_K8S_NODE_REF"), "orchestrator": "k8s"});
+            let mut spec = json!({});
+            if !pod.var("CALICO_K8S_NODE_REF").is_empty() {
+                spec["orchRefs"] = json!([reference]);
+            }
+            let guesses = pod.var("IP") == "autodetect"
+                || (pod.var("IP").is_empty() && stored["spec"]["bgp"]["ipv4Address"].is_null());
+            if guesses && pod.runs_bird() {
+                let method = pod.var("IP_AUTODETECTION_METHOD");
+                let subnet = method
+                    .strip_prefix("cidr=")
+                    .and_then(|it| it.parse::<IpNet>().ok());
+                let found = addresses.iter().find(|at| subnet == Some(at.trunc()));
+                spec["bgp"]["ipv4Address"] =
+                    found.map_or(json!(super::machine::BRIDGE), |it| json!(it));
+            }
+            etcd.save("Node", &name, &json!({"spec": spec}));
 
-        let stored = etcd.resource("Node", &name).unwrap_or_default();
-        let reference = json!({"nodeName": pod.var("CALICO_K8S_NODE_REF"), "orchestrator": "k8s"});
-        let mut spec = json!({});
-        if !pod.var("CALICO_K8S_NODE_REF").is_empty() {
-            spec["orchRefs"] = json!([reference]);
-        }
-        let guesses = pod.var("IP") == "autodetect"
-            || (pod.var("IP").is_empty() && stored["spec"]["bgp"]["ipv4Address"].is_null());
-        if guesses && pod.runs_bird() {
-            let method = pod.var("IP_AUTODETECTION_METHOD");
-            let subnet = method
-                .strip_prefix("cidr=")
-                .and_then(|it| it.parse::<IpNet>().ok());
-            let found = machine
-                .addresses
-                .iter()
-                .find(|at| subnet == Some(at.trunc()));
-            spec["bgp"]["ipv4Address"] =
-                found.map_or(json!(super::machine::BRIDGE), |it| json!(it));
-        }
-        etcd.save("Node", &name, &json!({"spec": spec}));
-
-        if pod.var("NO_DEFAULT_POOLS") != "true" && etcd.resources("IPPool").is_empty() {
-            let pool = json!({"cidr": "192.168.0.0/16", "natOutgoing": true});
-            etcd.fill("IPPool", "default-ipv4-ippool", pool);
-        }
-        etcd.ensure_initialized();
-        let version = pod.image().rsplit(':').next();
-        let spec = json!({"calicoVersion": version, "clusterType": pod.var("CLUSTER_TYPE")});
-        etcd.save("ClusterInformation", "default", &json!({"spec": spec}));
-        let global = json!({"logSeverityScreen": "Info", "reportingInterval": "0s"});
-        etcd.fill("FelixConfiguration", "default", global);
-        let own = json!({"defaultEndpointToHostAction": "Return"});
-        etcd.fill("FelixConfiguration", &format!("node.{name}"), own);
-
+            if pod.var("NO_DEFAULT_POOLS") != "true" && etcd.resources("IPPool").is_empty() {
+                let pool = json!({"cidr": "192.168.0.0/16", "natOutgoing": true});
+                etcd.fill("IPPool", "default-ipv4-ippool", pool);
+            }
+            etcd.ensure_initialized();
+            let version = pod.image().rsplit(':').next();
+            let spec = json!({"calicoVersion": version, "clusterType": pod.var("CLUSTER_TYPE")});
+            etcd.save("ClusterInformation", "default", &json!({"spec": spec}));
+            let global = json!({"logSeverityScreen": "Info", "reportingInterval": "0s"});
+            etcd.fill("FelixConfiguration", "default", global);
+            let own = json!({"defaultEndpointToHostAction": "Return"});
+            if store != Store::Kubernetes {
+                etcd.fill("FelixConfiguration", &format!("node.{name}"), own);
+            }
+        });
+        let machine = self.machine(pod.machine);
         machine.put(NODE_NAME_FILE, name.as_bytes(), 0o644);
         machine.forwards = true;
         if pod.workload != super::services::HOST {
@@ -220,10 +231,54 @@ impl State {
         }
     }
 
+    /// Either makes a datastore ready that it finds empty.
+    pub(super) fn run_controller_or_typha(&mut self, pod: &Pod, store: Store) {
+        if self.ready_in(store).is_none() || store != Store::Kubernetes {
+            self.edit_calico(store, Server::ensure_initialized);
+        }
+        if let Store::Etcd(etcd) = store {
+            self.translate(pod, etcd);
+            self.follow_nodes(etcd);
+        }
+    }
+
+    /// Writes each once, as Calico's notices only after minutes that somebody has deleted it.
+    fn translate(&mut self, pod: &Pod, etcd: usize) {
+        let mut due = Vec::new();
+        for start in ["Namespace/", "ServiceAccount", "NetworkPolicy"] {
+            for (path, object) in self.api.starting_with(start) {
+                let metadata = &object["metadata"];
+                let (namespace, name) = (
+                    metadata["namespace"].as_str().unwrap_or("kube-system"),
+                    text(&metadata["name"]),
+                );
+                if self
+                    .pods
+                    .translated
+                    .insert((pod.serial, format!("{path} {}", metadata["uid"])))
+                {
+                    due.push(match start {
+                        "Namespace/" => ("Profile", format!("kns.{name}"), json!({})),
+                        "ServiceAccount" => {
+                            ("Profile", format!("ksa.{namespace}.{name}"), json!({}))
+                        }
+                        _ => (
+                            "NetworkPolicy",
+                            format!("{namespace}/knp.default.{name}"),
+                            object["spec"].clone(),
+                        ),
+                    });
+                }
+            }
+        }
+        for (kind, name, spec) in due {
+            self.etcds[etcd].save(kind, &name, &json!({"spec": spec}));
+        }
+    }
+
     /// Copies Kubernetes' labels to Calico's nodes, and deletes those whose node is gone.
-    pub(super) fn run_policy_controller(&mut self, etcd: usize) {
+    fn follow_nodes(&mut self, etcd: usize) {
         let etcd = &mut self.etcds[etcd];
-        etcd.ensure_initialized();
         for (name, node) in etcd.resources("Node") {
             let Some(reference) = node["spec"]["orchRefs"][0]["nodeName"].as_str() else {
                 continue;
@@ -253,36 +308,37 @@ impl State {
             return self.network_a_canal_pod(machine);
         }
         let agent = self.agent_on(machine).ok_or("no CNI plugin")?;
-        let etcd = self.etcd_of(agent).ok_or("etcd is unreachable")?;
+        let store = self.store_of(agent).ok_or("etcd is unreachable")?;
         let node = self.calico_name(machine);
-        let etcd = &mut self.etcds[etcd];
-        if etcd.datastore_ready() != Some(true) {
-            return Err("Calico is currently not ready to process requests");
-        }
-        let mut pools = etcd.resources("IPPool").into_values();
-        let pool = pools.find(|at| at["spec"]["disabled"] != true);
-        let pool = &pool.ok_or("no configured Calico pools")?["spec"];
-        let range = range_of(&pool["cidr"]).ok_or("an invalid pool")?;
-        let size = pool["blockSize"].as_u64().unwrap_or(26) as u8;
-        let block = range
-            .subnets(size)
-            .unwrap()
-            .nth(etcd.blocks_in(range).len());
-        let block = block.ok_or("the pool is full")?;
-        let family = if block.addr().is_ipv4() { 4 } else { 6 };
-        let tail = format!("ipv{family}/block/{}-{size}", block.addr());
-        let holder = json!({"namespace": "default", "node": node, "pod": "web"});
-        let contents = json!({
-            "cidr": block,
-            "affinity": format!("host:{node}"),
-            "allocations": [0, null],
-            "attributes": [{"handle_id": "k8s-pod-network.1", "secondary": holder}],
-        });
-        etcd.put(&format!("{BLOCKS}{tail}"), contents.to_string());
-        etcd.put(
-            &format!("{AFFINITIES}{node}/{tail}"),
-            r#"{"state":"confirmed"}"#,
-        );
-        Ok(block.addr())
+        self.edit_calico(store, |etcd| {
+            if etcd.datastore_ready() != Some(true) {
+                return Err("Calico is currently not ready to process requests");
+            }
+            let mut pools = etcd.resources("IPPool").into_values();
+            let pool = pools.find(|at| at["spec"]["disabled"] != true);
+            let pool = &pool.ok_or("no configured Calico pools")?["spec"];
+            let range = range_of(&pool["cidr"]).ok_or("an invalid pool")?;
+            let size = pool["blockSize"].as_u64().unwrap_or(26) as u8;
+            let block = range
+                .subnets(size)
+                .unwrap()
+                .nth(etcd.blocks_in(range).len());
+            let block = block.ok_or("the pool is full")?;
+            let family = if block.addr().is_ipv4() { 4 } else { 6 };
+            let tail = format!("ipv{family}/block/{}-{size}", block.addr());
+            let holder = json!({"namespace": "default", "node": node, "pod": "web"});
+            let contents = json!({
+                "cidr": block,
+                "affinity": format!("host:{node}"),
+                "allocations": [0, null],
+                "attributes": [{"handle_id": "k8s-pod-network.1", "secondary": holder}],
+            });
+            etcd.put(&format!("{BLOCKS}{tail}"), contents.to_string());
+            etcd.put(
+                &format!("{AFFINITIES}{node}/{tail}"),
+                r#"{"state":"confirmed"}"#,
+            );
+            Ok(block.addr())
+        })
     }
 }

@@ -6,6 +6,7 @@ use calico_charm::flavor::Flavor;
 use serde_json::{Value, json};
 
 use super::calico::range_of;
+use super::datastore::Store;
 use super::etcd::NO_SPACE;
 use super::machine::CONTAINERD_SOCKET;
 use super::workloads::{Pod, items, text};
@@ -34,9 +35,17 @@ impl State {
             .unwrap_or(DEFAULT_TEMPLATE);
         let mut conflist = template
             .replace("__ETCD_ENDPOINTS__", pod.var("ETCD_ENDPOINTS"))
+            .replace(
+                "__KUBERNETES_NODE_NAME__",
+                &self.machines[&pod.machine].node_name,
+            )
             .replace("__KUBECONFIG_FILEPATH__", KUBECONFIG);
+        self.machine(pod.machine).remove(TLS);
         let mut files = Vec::new();
         for (name, placeholder) in [("ca", "CA_CERT"), ("cert", "CERT"), ("key", "KEY")] {
+            if pod.var("ETCD_ENDPOINTS").is_empty() {
+                break;
+            }
             let path = format!("{TLS}/etcd-{name}");
             conflist = conflist.replace(&format!("__ETCD_{placeholder}_FILE__"), &path);
             let secret = self
@@ -63,15 +72,42 @@ impl State {
         }
     }
 
-    /// The address that a new pod would get, or the plugin's error. Nothing is allocated.
-    pub fn try_cni(&self, unit: Unit) -> Result<IpAddr, String> {
-        let machine = &self.machines[&unit];
+    fn cni_file(&self, unit: Unit) -> Result<Value, String> {
         let path = match self.flavor() {
             Flavor::Calico => CNI_FILE,
             Flavor::Canal => super::flannel::CNI_FILE,
         };
-        let file = serde_json::from_str::<Value>(&machine.text(path).unwrap_or_default());
-        let file = file.map_err(|_| "cni plugin not initialized")?;
+        let file = serde_json::from_str(&self.machines[&unit].text(path).unwrap_or_default());
+        file.map_err(|_| "cni plugin not initialized".into())
+    }
+
+    /// The datastore that the machine's CNI file names, and its node's name there.
+    pub fn plugins_datastore(&self, unit: Unit) -> Result<(Store, String), String> {
+        let calico = &self.cni_file(unit)?["plugins"][0];
+        let certificate = self.machines[&unit].text(text(&calico["etcd_cert_file"]));
+        let store = match calico["datastore_type"] == "kubernetes" {
+            true => self
+                .kubernetes_store()
+                .ok_or("the server could not find the requested resource")?,
+            false => {
+                let etcd = self.dial(
+                    text(&calico["etcd_endpoints"]),
+                    &certificate.unwrap_or_default(),
+                );
+                Store::Etcd(etcd.map_err(|fault| fault.to_string())?)
+            }
+        };
+        Ok((
+            store,
+            calico["nodename"]
+                .as_str()
+                .map_or_else(|| self.calico_name(unit), Into::into),
+        ))
+    }
+
+    /// The address that a new pod would get, or the plugin's error. Nothing is allocated.
+    pub fn try_cni(&self, unit: Unit) -> Result<IpAddr, String> {
+        let (machine, file) = (&self.machines[&unit], self.cni_file(unit)?);
         let calico = &file["plugins"][0];
         for plugin in items(&file["plugins"]).chain([&calico["ipam"]]) {
             let program = machine.file(format!("/opt/cni/bin/{}", text(&plugin["type"])));
@@ -80,11 +116,7 @@ impl State {
                 .ok_or(format!("failed to find plugin {}", plugin["type"]))?;
         }
         let read = |path: &Value| machine.text(text(path)).unwrap_or_default();
-        let etcd = self.dial(
-            text(&calico["etcd_endpoints"]),
-            &read(&calico["etcd_cert_file"]),
-        );
-        let etcd = &self.etcds[etcd.map_err(|fault| fault.to_string())?];
+        let etcd = self.calico(self.plugins_datastore(unit)?.0);
         if etcd.datastore_ready() != Some(true) {
             return Err("Calico is currently not ready to process requests".into());
         }

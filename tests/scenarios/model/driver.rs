@@ -134,11 +134,8 @@ impl Model {
     /// The charm then only waits for a while, which is not yet the end.
     fn felix_has_just_changed(&self) -> bool {
         let state = self.state();
-        let resources = state
-            .etcds
-            .first()
-            .map(|at| at.resources("FelixConfiguration"));
-        resources.unwrap_or_default().values().any(|at| {
+        let resources = state.live().resources("FelixConfiguration");
+        resources.values().any(|at| {
             let changed = at["metadata"]["annotations"]["calico.charm/changed"].as_str();
             let changed = changed.map(|time| time.parse().unwrap());
             changed.is_some_and(|time| state.now.duration_since(time).as_secs() < 60)

@@ -141,6 +141,26 @@ pub(super) struct Client {
 }
 
 impl Client {
+    fn write(&self, index: usize, write: &Write) -> Result<bool, Fault> {
+        record(|| {
+            let (key, revision) = (&write.key, write.if_revision);
+            match write.value.as_deref().map(String::from_utf8_lossy) {
+                Some(value) => format!("etcd put {key} = if at {revision}: {value}"),
+                None => format!("etcd delete {key} = if at {revision}"),
+            }
+        });
+        if write.value.is_some() && self.run.model.state().etcds[index].is_full {
+            return Err(Fault::Rejected(NO_SPACE.into()));
+        }
+        let effect = match write.value {
+            Some(_) => Effect::EtcdPut(write.key.clone()),
+            None => Effect::EtcdDelete(write.key.clone()),
+        };
+        self.run
+            .perform(effect, |state| state.etcds[index].compare_and_swap(write))
+            .ok_or_else(lost_answer)
+    }
+
     fn dial(&self) -> Result<usize, Fault> {
         self.run.send_request("etcd")?;
         let state = self.run.model.state();
@@ -168,7 +188,9 @@ impl Etcd for Client {
     fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Entry>>, Fault> {
         record(|| {
             let one =
-                |Range { start, end, limit }: &Range| format!("{start} to {end}, at most {limit}");
+                |Range {
+                     start, end, limit, ..
+                 }: &Range| format!("{start} to {end}, at most {limit}");
             format!(
                 "read etcd {}",
                 Vec::from_iter(ranges.iter().map(one)).join("; ")
@@ -180,6 +202,8 @@ impl Etcd for Client {
             return Err(Fault::Rejected(NO_SPACE.into()));
         }
         let page = |range: &Range| {
+            let is_latest = range.at.is_none_or(|at| at == state.etcds[index].revision);
+            assert!(is_latest, "the stand-in keeps no history");
             let onwards = state.etcds[index].entries.range(range.start.clone()..);
             let within = onwards.take_while(|(key, _)| **key < range.end);
             Vec::from_iter(within.take(range.limit).map(|(_, at)| at.clone()))
@@ -197,25 +221,22 @@ impl Etcd for Client {
         }
     }
 
-    fn compare_and_swap(&self, write: &Write) -> Result<bool, Fault> {
-        record(|| {
-            let (key, revision) = (&write.key, write.if_revision);
-            match write.value.as_deref().map(String::from_utf8_lossy) {
-                Some(value) => format!("etcd put {key} = if at {revision}: {value}"),
-                None => format!("etcd delete {key} = if at {revision}"),
-            }
-        });
+    fn compare_and_swap(&self, writes: &[Write]) -> Result<bool, Fault> {
         let index = self.dial()?;
-        if write.value.is_some() && self.run.model.state().etcds[index].is_full {
-            return Err(Fault::Rejected(NO_SPACE.into()));
-        }
-        let effect = match write.value {
-            Some(_) => Effect::EtcdPut(write.key.clone()),
-            None => Effect::EtcdDelete(write.key.clone()),
+        let holds = |write: &Write| {
+            let entry = self.run.model.state().etcds[index]
+                .entries
+                .get(&write.key)
+                .map(|at| at.revision);
+            entry.unwrap_or_default() == write.if_revision
         };
-        self.run
-            .perform(effect, |state| state.etcds[index].compare_and_swap(write))
-            .ok_or_else(lost_answer)
+        if writes.len() > 1 && !writes.iter().all(holds) {
+            return Ok(false);
+        }
+        // Each is an effect of its own, so a kill can even fall inside a transaction.
+        writes
+            .iter()
+            .try_fold(true, |all, write| Ok(self.write(index, write)? && all))
     }
 
     fn purge(&self, purge: &Purge) -> Result<bool, Fault> {

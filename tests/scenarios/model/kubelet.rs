@@ -139,25 +139,33 @@ impl State {
         self.connect(pod);
     }
 
-    /// Connects a started pod to etcd. A pod that cannot reach it ends, and is started again.
+    /// Connects a started pod to its datastore. A pod that cannot reach it ends, and is started again.
     pub(super) fn connect(&mut self, pod: &mut Pod) {
-        match self.etcd_of(pod) {
-            Some(etcd) if pod.is_agent() => self.start_agent(pod, etcd),
+        match self.store_of(pod) {
+            Some(store) if pod.is_agent() => self.start_agent(pod, store),
             Some(_) => {}
             None => pod.env = None,
         }
+    }
+
+    fn lacks_typha(&self, agent: &Pod) -> bool {
+        let is_serving = |pod: &Pod| pod.workload == "Deployment/calico-typha" && pod.ready;
+        !agent.var("FELIX_TYPHAK8SSERVICENAME").is_empty()
+            && !self.pods.running.values().any(is_serving)
     }
 
     pub fn felix_is_ready(&self, agent: &Pod) -> bool {
         !(self.crashes(agent)
             || names_any(&self.pods.unready_images, agent.image())
             || self.felix_fails(agent.machine)
+            || self.lacks_typha(agent)
+            || (self.pods.fails_on_kubernetes && agent.var("DATASTORE_TYPE") == "kubernetes")
             || self.machines[&agent.machine].listeners.contains_key(&9099))
     }
 
     /// Pods ride out an outage of etcd for a while, so that the charm cannot lean on their probes.
     pub(super) fn probe(&mut self, pod: &Pod) -> bool {
-        match self.etcd_of(pod) {
+        match self.store_of(pod) {
             _ if names_any(&self.pods.unready_images, pod.image()) => false,
             Some(_) if pod.is_agent() && !self.felix_is_ready(pod) => false,
             Some(_) if pod.is_agent() && !pod.runs_bird() => true,
@@ -165,8 +173,8 @@ impl State {
                 let sessions = self.bgp_sessions(pod.machine);
                 sessions.is_empty() || sessions.iter().any(|at| at.established)
             }
-            Some(etcd) => {
-                self.run_policy_controller(etcd);
+            Some(store) => {
+                self.run_controller_or_typha(pod, store);
                 true
             }
             None => pod.ready,

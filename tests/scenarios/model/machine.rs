@@ -365,6 +365,10 @@ impl Host for Run {
             state.now += time;
             *self.waited.lock().unwrap() += time;
             state.run_throwaway_pods();
+        } else if self.event == "restore" {
+            self.model.settle_kubernetes();
+            self.model.edit().now += time;
+            *self.waited.lock().unwrap() += time;
         }
     }
 }

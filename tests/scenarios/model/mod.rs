@@ -10,6 +10,7 @@ pub mod archives;
 mod bird;
 pub mod calico;
 pub mod cni;
+pub mod datastore;
 mod driver;
 pub mod earlier;
 pub mod effect;
@@ -27,6 +28,7 @@ mod programs;
 pub mod recording;
 pub mod schema;
 pub mod services;
+pub mod tenants;
 mod workloads;
 
 use std::cell::{Ref, RefCell, RefMut};

@@ -45,7 +45,7 @@ impl State {
     }
 
     fn holder_of(&self, address: IpAddr) -> Option<(Unit, Holder)> {
-        let etcd = self.etcds.first()?;
+        let etcd = self.live();
         let by_machine = |(&unit, machine): (&Unit, &super::machine::Machine)| {
             machine
                 .addresses

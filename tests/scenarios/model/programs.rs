@@ -6,6 +6,7 @@ use calico_charm::calico::Release;
 use calico_charm::host::{Command, Failure};
 use serde_json::{Value, json};
 
+use super::datastore::Store;
 use super::effect::{Effect, Run};
 use super::flannel::DEVICE;
 use super::network::Traffic;
@@ -222,12 +223,25 @@ impl State {
             (false, true) => return Err("Invalid option".into()),
             _ => {}
         }
-        let etcd = self.etcd_from_env(unit, command)?;
+        let is_kubernetes = command
+            .env
+            .iter()
+            .flatten()
+            .any(|(name, value)| name == "DATASTORE_TYPE" && value == "kubernetes");
+        let store = match is_kubernetes {
+            true => self
+                .kubernetes_store()
+                .ok_or("the server could not find the requested resource")?,
+            false => Store::Etcd(self.etcd_from_env(unit, command)?),
+        };
         let ["delete", kind, name] = words(command)[..] else {
             panic!("the stand-in lacks {command}");
         };
         assert_eq!(kind.to_lowercase(), "ippool", "the stand-in lacks this");
-        match self.etcds[etcd].delete_pool(name).is_some() || has_flag(command, "--skip-not-exists")
+        match self
+            .edit_calico(store, |calico| calico.delete_pool(name))
+            .is_some()
+            || has_flag(command, "--skip-not-exists")
         {
             true => Ok("Successfully deleted 1 'IPPool' resource(s)\n".into()),
             false => Err(format!("resource does not exist: IPPool({name})")),

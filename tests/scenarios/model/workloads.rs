@@ -40,6 +40,10 @@ pub struct Pods {
     pub unready_images: BTreeSet<String>,
     /// Felix's settings with which it is never ready, each with its value.
     pub fatal_settings: BTreeMap<String, Value>,
+    /// Whether an agent on the Kubernetes datastore is never ready.
+    pub fails_on_kubernetes: bool,
+    /// What each controller's pod has translated, by its serial: each key with the object's uid.
+    pub translated: BTreeSet<(usize, String)>,
     /// Whether the registry serves only pods that have a pull secret.
     pub needs_pull_secret: bool,
     /// The machines whose kubelets take no more pods.
@@ -131,12 +135,31 @@ impl State {
         agent.workload != HOST && !containers.all(|at| is_at_hand(text(&at["image"])))
     }
 
-    /// The etcd that a started pod talks to, if it can.
-    pub fn etcd_of(&self, pod: &Pod) -> Option<usize> {
-        self.dial(pod.var("ETCD_ENDPOINTS"), &pod.certificate).ok()
+    /// A pod that the charm makes by itself is scheduled, and is its own workload.
+    fn schedule_lone_pods(&mut self) {
+        for pod in self.api.of_kind("Pod") {
+            let name = text(&pod["metadata"]["name"]);
+            let machine = self
+                .machines
+                .iter()
+                .rfind(|(_, at)| at.up && at.has_kubelet);
+            let is_new = pod["spec"]["nodeName"].is_null()
+                && pod["metadata"]["labels"]["juju.io/manifest"].is_string();
+            if let Some((&unit, machine)) = machine.filter(|_| is_new) {
+                let (path, node) = (
+                    format!("Pod/{name}"),
+                    json!({"spec": {"nodeName": machine.node_name}}),
+                );
+                self.api.merge(&path, &node);
+                self.pods
+                    .running
+                    .insert(name.into(), Pod::new(&path, unit, &pod, 0));
+            }
+        }
     }
 
     fn run_controllers(&mut self) {
+        self.schedule_lone_pods();
         self.remove_pods(|state, _, pod| {
             state.api.get(&pod.workload).is_none() || !state.admits(pod.machine, &pod.template)
         });

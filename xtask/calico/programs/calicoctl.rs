@@ -4,8 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 use pico_args::Arguments;
 use serde_json::{Value, json};
 
-use crate::etcd::{Etcd, config};
-use crate::process::{STAMP, is_at_least};
+use crate::datastore::Datastore;
+use crate::etcd::config;
+use crate::process::{STAMP, is_at_least, var};
 use crate::resources::{
     API_VERSION, BGP_CONFIGURATION, BGP_PEER, CLUSTER_INFORMATION, FELIX_CONFIGURATION, IP_POOL,
     Kind, NODE, Resource, cluster, pool,
@@ -41,13 +42,18 @@ pub fn run(args: &[String]) -> Result<()> {
     let lacking = || format!("the calicoctl stand-in lacks `{}`", args.join(" "));
     ensure!(!words.iter().any(|word| word.starts_with('-')), lacking());
 
-    let open = || Etcd::new(&config::V3.load(config_file.as_deref(), DEFAULT_CONFIG)?);
+    let open = || {
+        Datastore::new(
+            &config::V3.load(config_file.as_deref(), DEFAULT_CONFIG)?,
+            &var("KUBECONFIG"),
+        )
+    };
     let open_checked = || {
-        let etcd = open()?;
-        if checks_version && let Some(information) = CLUSTER_INFORMATION.get(&etcd, "default")? {
+        let store = open()?;
+        if checks_version && let Some(information) = CLUSTER_INFORMATION.get(&store, "default")? {
             check_version(&STAMP.version, information.text("/spec/calicoVersion"))?;
         }
-        anyhow::Ok(etcd)
+        anyhow::Ok(store)
     };
     match words[..] {
         ["version"] => {
@@ -58,7 +64,7 @@ pub fn run(args: &[String]) -> Result<()> {
                     println!("Unable to detect installed Calico version");
                     Ok(())
                 },
-                |etcd| print_cluster_version(&etcd),
+                |store| print_cluster_version(&store),
             )
         }
         ["get", kind, ref names @ ..] => {
@@ -99,9 +105,9 @@ fn check_version(client: &str, cluster: &str) -> Result<()> {
     Ok(())
 }
 
-fn print_cluster_version(etcd: &Etcd) -> Result<()> {
+fn print_cluster_version(store: &Datastore) -> Result<()> {
     let information =
-        cluster::require(etcd).context("Unable to retrieve Cluster Version or Type")?;
+        cluster::require(store).context("Unable to retrieve Cluster Version or Type")?;
     for (label, pointer) in [
         ("Cluster Version:", "/spec/calicoVersion"),
         ("Cluster Type:", "/spec/clusterType"),
@@ -112,10 +118,10 @@ fn print_cluster_version(etcd: &Etcd) -> Result<()> {
     Ok(())
 }
 
-fn get(etcd: &Etcd, kind: Kind, names: &[&str], format: Option<&str>) -> Result<()> {
+fn get(store: &Datastore, kind: Kind, names: &[&str], format: Option<&str>) -> Result<()> {
     let found = match names {
-        [] => kind.list(etcd)?,
-        _ => Result::from_iter(names.iter().map(|name| kind.require(etcd, name)))?,
+        [] => kind.list(store)?,
+        _ => Result::from_iter(names.iter().map(|name| kind.require(store, name)))?,
     };
     let items = Vec::from_iter(found.iter().map(|resource| present(kind, resource.clone())));
     let document = match (names, &items[..]) {
@@ -145,25 +151,25 @@ fn present(kind: Kind, mut resource: Resource) -> Value {
     resource.object
 }
 
-fn delete_pool(etcd: &Etcd, name: &str, skip_missing: bool) -> Result<()> {
-    if !skip_missing || IP_POOL.get(etcd, name)?.is_some() {
-        let pool = IP_POOL.require(etcd, name);
-        pool.and_then(|pool| pool::delete(etcd, pool))
+fn delete_pool(store: &Datastore, name: &str, skip_missing: bool) -> Result<()> {
+    if !skip_missing || IP_POOL.get(store, name)?.is_some() {
+        let pool = IP_POOL.require(store, name);
+        pool.and_then(|pool| pool::delete(store, pool))
             .context("Failed to delete 'IPPool' resource")?;
     }
     println!("Successfully deleted 1 'IPPool' resource(s)");
     Ok(())
 }
 
-fn set_lock(etcd: &Etcd, verb: &str) -> Result<()> {
+fn set_lock(store: &Datastore, verb: &str) -> Result<()> {
     if verb == "lock" {
-        cluster::ensure_initialized(etcd, "", "")?;
+        cluster::ensure_initialized(store, "", "")?;
     }
-    let mut information = cluster::require(etcd)
+    let mut information = cluster::require(store)
         .with_context(|| format!("Error retrieving ClusterInformation for {verb}ing"))?;
     information.spec()["datastoreReady"] = (verb == "unlock").into();
     information
-        .save(etcd)
+        .save(store)
         .with_context(|| format!("Error updating ClusterInformation for {verb}ing"))?;
     println!("Datastore {verb}ed.");
     Ok(())

@@ -1,6 +1,7 @@
-//! `kube-controllers` and its probe, `check-status`. Of the controllers, only the one for nodes runs.
+//! `kube-controllers` and its probe, `check-status`. Those for nodes, namespaces, accounts and policies
+//! run, on etcd. The last three give what they write a name and no rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
@@ -8,13 +9,25 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::kubernetes::Api;
 use crate::process::{self, STAMP, var_or};
-use crate::resources::{NODE, Resource, cluster, node};
+use crate::resources::{Kind, NETWORK_POLICY, NODE, PROFILE, Resource, cluster, node};
 
 const STATUS_FILE: &str = "/status/status.json";
 const COPIED_LABELS: &str = "projectcalico.org/kube-labels";
+
+/// Each controller, what it watches, what it writes, and how that one's name begins.
+const TRANSLATED: [(&str, &str, Kind, &str); 3] = [
+    ("namespace", "/api/v1/namespaces", PROFILE, "kns."),
+    ("serviceaccount", "/api/v1/serviceaccounts", PROFILE, "ksa."),
+    (
+        "policy",
+        "/apis/networking.k8s.io/v1/networkpolicies",
+        NETWORK_POLICY,
+        "knp.default.",
+    ),
+];
 
 /// The labels of each Kubernetes node.
 type Nodes = BTreeMap<String, Map<String, Value>>;
@@ -22,13 +35,13 @@ type Nodes = BTreeMap<String, Map<String, Value>>;
 pub fn run() -> Result<()> {
     process::exit_on_sigterm()?;
     println!("Starting stand-in controllers, version {}", STAMP.version);
-    let etcd = Etcd::from_environment().context("Failed to start")?;
+    let store = Datastore::from_environment().context("Failed to start")?;
     api().context("Failed to start")?;
     let controllers = var_or("ENABLED_CONTROLLERS", "node");
-    let mut known_nodes = None;
+    let (mut known_nodes, mut seen) = (None, BTreeSet::new());
     loop {
         // Initializing succeeds on a locked datastore, so the pod stays ready.
-        let datastore = cluster::ensure_initialized(&etcd, "", "k8s");
+        let datastore = cluster::ensure_initialized(&store, "", "k8s");
         let server = api().and_then(|api| api.get("/healthz")).map(drop);
         let status = json!({"Readiness": {
             "CalicoDatastore": condition(&datastore, "Error verifying datastore"),
@@ -36,8 +49,14 @@ pub fn run() -> Result<()> {
         }});
         process::write(STATUS_FILE, &status.to_string())?;
         let healthy = datastore.and(server).is_ok();
-        if healthy && controllers.split(',').any(|name| name == "node") {
-            match sync_nodes(&etcd, known_nodes.as_ref()) {
+        for (controller, path, kind, start) in TRANSLATED {
+            if healthy && controllers.split(',').any(|name| name == controller) {
+                let translated = translate(&store, path, kind, start, &mut seen);
+                translated.unwrap_or_else(|error| eprintln!("Failed to sync {path}: {error:#}"));
+            }
+        }
+        if healthy && store.is_etcd() && controllers.split(',').any(|name| name == "node") {
+            match sync_nodes(&store, known_nodes.as_ref()) {
                 Ok(nodes) => known_nodes = Some(nodes),
                 Err(error) => eprintln!("Failed to sync nodes: {error:#}"),
             }
@@ -66,10 +85,7 @@ pub fn check_status(args: &[String]) -> ExitCode {
 }
 
 fn api() -> Result<Api> {
-    match process::var("KUBECONFIG").as_str() {
-        "" => Api::in_cluster()?.context("failed to build kubernetes client config"),
-        path => Api::from_kubeconfig(path),
-    }
+    Api::by(&process::var("KUBECONFIG"))
 }
 
 fn condition(outcome: &Result<()>, context: &str) -> Value {
@@ -92,9 +108,31 @@ fn judge(status: &str) -> Result<()> {
     Ok(())
 }
 
+/// Writes for each object once. Calico too notices only after minutes that somebody has deleted that.
+fn translate(
+    store: &Datastore,
+    path: &str,
+    kind: Kind,
+    start: &str,
+    seen: &mut BTreeSet<String>,
+) -> Result<()> {
+    for item in api()?.get(path)?["items"].as_array().into_iter().flatten() {
+        let text = |field: &str| item["metadata"][field].as_str().unwrap_or_default();
+        let id = match (text("namespace"), text("name")) {
+            _ if seen.contains(text("uid")) => continue,
+            ("", name) => format!("{start}{name}"),
+            (namespace, name) if kind == PROFILE => format!("{start}{namespace}.{name}"),
+            (namespace, name) => format!("{namespace}/{start}{name}"),
+        };
+        kind.ensure(store, &id, |_| {})?;
+        seen.insert(text("uid").into());
+    }
+    Ok(())
+}
+
 /// Like Calico, looks for stale Nodes only when Kubernetes loses a node.
-fn sync_nodes(etcd: &Etcd, known: Option<&Nodes>) -> Result<Nodes> {
-    let calico_nodes = NODE.list(etcd)?;
+fn sync_nodes(store: &Datastore, known: Option<&Nodes>) -> Result<Nodes> {
+    let calico_nodes = NODE.list(store)?;
     let listing = api()?.get("/api/v1/nodes")?;
     let items = listing["items"].as_array().into_iter().flatten();
     let nodes = Nodes::from_iter(items.filter_map(|item| {
@@ -109,10 +147,10 @@ fn sync_nodes(etcd: &Etcd, known: Option<&Nodes>) -> Result<Nodes> {
                 let mut after = before.clone();
                 copy_labels(&mut after, labels);
                 if after.object != before.object {
-                    after.save(etcd)?;
+                    after.save(store)?;
                 }
             }
-            Some(None) if sweep => node::delete(etcd, &before)?,
+            Some(None) if sweep => node::delete(store, &before)?,
             _ => {}
         }
     }

@@ -43,6 +43,14 @@ impl Api {
         Self::new(server, authority, read(&token)?, None).map(Some)
     }
 
+    /// By this kubeconfig, or with none as the pod's service account.
+    pub fn by(kubeconfig: &str) -> Result<Self> {
+        match kubeconfig {
+            "" => Self::in_cluster()?.context("failed to build kubernetes client config"),
+            path => Self::from_kubeconfig(path),
+        }
+    }
+
     /// The API as the first user of a kubeconfig, on its first cluster.
     pub fn from_kubeconfig(path: &str) -> Result<Self> {
         let config: Value = serde_yaml::from_str(&read(path)?)?;
@@ -137,7 +145,41 @@ impl Api {
         }))?)
     }
 
+    /// `None` for an answer with one of the `tolerated` codes.
+    pub fn request(
+        &self,
+        method: &str,
+        path: &str,
+        body: &Value,
+        tolerated: &[u16],
+    ) -> Result<Option<Value>> {
+        let kind = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        self.exchange(method, path, kind, body, tolerated)
+    }
+
     fn send(&self, method: &str, path: &str, content_type: &str, body: String) -> Result<Value> {
+        Ok(self
+            .exchange(method, path, content_type, body, &[])?
+            .unwrap_or_default())
+    }
+
+    fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: String,
+        tolerated: &[u16],
+    ) -> Result<Option<Value>> {
         let url = format!("{}{path}", self.server);
         let mut request = http::Request::builder()
             .method(method)
@@ -151,11 +193,13 @@ impl Api {
         let text = response.body_mut().read_to_string()?;
         let answer = serde_json::from_str(&text).unwrap_or(Value::String(text));
         let status = response.status();
-        if let Some(message) = answer["message"].as_str() {
+        if tolerated.contains(&status.as_u16()) {
+            return Ok(None);
+        } else if let Some(message) = answer["message"].as_str() {
             bail!("{message}");
         }
         ensure!(status.is_success(), "{method} {url}: {status}");
-        Ok(answer)
+        Ok(Some(answer))
     }
 }
 

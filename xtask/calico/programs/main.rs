@@ -1,11 +1,12 @@
 //! Stand-ins for Calico's programs and flanneld, in one executable that acts as the name it is called by.
 //!
-//! They read and write etcd in Calico's formats and fail with Calico's messages. They enforce no
+//! They read and write either datastore in Calico's formats and fail with Calico's messages. They enforce no
 //! policy, speak no BGP and build no tunnels but Flannel's.
 
 mod calicoctl;
 mod cni;
 mod controllers;
+mod datastore;
 mod etcd;
 mod flannel;
 mod health;

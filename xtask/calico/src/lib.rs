@@ -23,7 +23,7 @@
 //! Images go on top of busybox, with its applets (`ip` among them) linked in `/bin`.
 //!
 //! The stand-ins leave out policy, NAT, IP-in-IP, WireGuard, BGPPeers, IP reservations, pod
-//! annotations, the collection of leaked addresses, and every controller but the one for nodes.
+//! annotations, the collection of leaked addresses, Typha, and the controllers for pods and load balancers.
 //! The agent writes its Node only to change it, where Calico's saves it whenever a pool changes.
 //! The one for `flanneld` builds a real VXLAN device, but writes no iptables rules.
 

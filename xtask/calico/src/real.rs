@@ -35,6 +35,17 @@ impl RealDir {
         Err(io::Error::new(io::ErrorKind::NotFound, message))
     }
 
+    /// Typha has no stand-in.
+    pub fn typha_image(&self) -> io::Result<Image> {
+        let program = Entry::executable(
+            "usr/bin/calico-typha",
+            read(&self.require("calico-typha")?)?,
+        );
+        let mut image = Image::new("calico/typha", vec![program]);
+        (image.cmd, image.user) = (vec!["/usr/bin/calico-typha".into()], "999".into());
+        Ok(image)
+    }
+
     /// A node image in which Calico's own start script runs Felix, confd and BIRD.
     pub fn node_image(&self) -> io::Result<Image> {
         let agent = read(&self.require("calico-node")?)?;

@@ -24,14 +24,23 @@ impl Lab {
     ///
     /// No hook has run on return, so the caller can still choose the leader and set options.
     pub fn deploy_archive(&self, archive: &Path) -> Result<()> {
+        self.deploy_alone(archive)?;
+        self.relate_etcd(ETCD_APPLICATION)
+    }
+
+    /// As [`Lab::deploy`], with no relation to etcd.
+    pub fn deploy_without_etcd(&self) -> Result<()> {
+        self.deploy_alone(self.charm.archive()?)
+    }
+
+    fn deploy_alone(&self, archive: &Path) -> Result<()> {
         self.juju().deploy(self.application(), archive)?;
         if self.charm == Charm::Canal {
             self.attach(&self.flannel_resource(FLANNEL_RELEASE)?)?;
             self.attach(&self.calico_resource(self.charm.default_release())?)?;
         }
         self.juju().hold_hooks()?;
-        self.relate_principals()?;
-        self.relate_etcd(ETCD_APPLICATION)
+        self.relate_principals()
     }
 
     /// The charm's unit on a machine.

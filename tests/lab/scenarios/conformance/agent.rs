@@ -5,13 +5,13 @@ use ipnet::IpNet;
 use serde_json::Value;
 use xtask::lab::{APPLICATION, Config, Lab, Workload};
 
-use super::traffic::{
-    self, CLIENT, SERVER, a_network_policy_stops_all_but_those_it_names,
-    pods_reach_what_has_no_route_to_them,
-};
 use super::{CALICO, NO_USAGE_REPORTS, node_image_name, require};
 use crate::support::juju::{self, LEADER};
 use crate::support::silence::{assert_silent, finish_proofs};
+use crate::support::traffic::{
+    self, CLIENT, SERVER, a_network_policy_stops_all_but_those_it_names,
+    pods_reach_what_has_no_route_to_them,
+};
 use crate::support::workloads::{self, AGENT, CONTROLLER};
 use crate::support::{CONTROL_PLANE, WORKER, calico, configure, converge, steps};
 

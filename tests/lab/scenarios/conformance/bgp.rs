@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use xtask::lab::{APPLICATION, Config, Lab, MachineSpec, Workload};
 
-use super::{CALICO, NO_USAGE_REPORTS, node_image_name, require, traffic};
+use super::{CALICO, NO_USAGE_REPORTS, node_image_name, require};
+use crate::support::traffic;
 use crate::support::workloads::PodHistory;
 use crate::support::{WORKER, calico, juju, steps};
 

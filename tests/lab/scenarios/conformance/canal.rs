@@ -5,12 +5,12 @@ use ipnet::{IpNet, Ipv4Net};
 use serde_json::json;
 use xtask::lab::{CALICO_RELEASE, Charm, Config, Lab, MachineSpec};
 
-use super::traffic::{
-    self, a_network_policy_stops_all_but_those_it_names, pods_reach_what_has_no_route_to_them,
-};
 use super::{NO_USAGE_REPORTS, calicoctl, cases, deployed_for_real};
 use crate::support::flannel::{self, CONFIG_KEY, DEVICE};
 use crate::support::silence::assert_silent;
+use crate::support::traffic::{
+    self, a_network_policy_stops_all_but_those_it_names, pods_reach_what_has_no_route_to_them,
+};
 use crate::support::{CONTROL_PLANE, WORKER, converge, juju, steps};
 
 #[test]

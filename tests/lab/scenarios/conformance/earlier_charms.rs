@@ -7,11 +7,12 @@ use anyhow::{Context, Result};
 use juju_standin::Refresh;
 use xtask::lab::{APPLICATION, CALICO_RELEASE, Charm, Config, Lab, Workload};
 
-use super::{CALICO, require, traffic};
+use super::{CALICO, require};
 use crate::earlier::Generation;
 use crate::support::bystander::Bystander;
 use crate::support::manual::provide;
 use crate::support::silence::finish_proofs;
+use crate::support::traffic;
 use crate::support::workloads::{self, PodHistory};
 use crate::support::{CONTROL_PLANE, WORKER, agents, converge, juju};
 use crate::{manual, takeover};

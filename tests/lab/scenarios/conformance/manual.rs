@@ -4,10 +4,11 @@ use anyhow::Result;
 use serde_json::Value;
 use xtask::lab::{APPLICATION, Config, Lab, Workload};
 
-use super::{CALICO, NO_USAGE_REPORTS, node_image_name, require, traffic};
+use super::{CALICO, NO_USAGE_REPORTS, node_image_name, require};
 use crate::manual;
 use crate::stuck_upgrade::{assert_completed, put_on_record};
 use crate::support::juju::{self, LEADER};
+use crate::support::traffic;
 use crate::support::workloads::{self, CONTROLLER};
 use crate::support::{CONTROL_PLANE, WORKER, converge};
 

@@ -5,6 +5,7 @@ mod bgp;
 mod calicoctl;
 mod canal;
 mod cases;
+mod datastores;
 mod earlier_charms;
 mod manual;
 mod migration;
@@ -13,7 +14,6 @@ mod proof;
 mod refusals;
 mod reported;
 mod stand_ins;
-mod traffic;
 
 use anyhow::{Context, Result};
 use calico_standin::{REAL_DIR_VARIABLE, RealDir};

@@ -10,6 +10,8 @@ use super::juju::attach_calicoctl;
 
 pub const ENDPOINTS: &str = "/calico/resources/v3/projectcalico.org/workloadendpoints/";
 
+/// The policy controller writes these as namespaces and accounts come.
+pub const PROFILES: &str = "/calico/resources/v3/projectcalico.org/profiles/";
 /// The kinds that the charm writes and calicoctl can apply.
 const KINDS: [&str; 5] = [
     "IPPool",
@@ -27,7 +29,9 @@ fn key(kind: &str, name: &str) -> String {
 /// Of all resources but the endpoints of throwaway pods, which the timer makes when it sees fit.
 pub fn revisions(lab: &Lab) -> Result<BTreeMap<String, u64>> {
     let mut revisions = lab.etcd().revisions("/calico/resources")?;
-    revisions.retain(|key, _| !key.starts_with(&format!("{ENDPOINTS}{PROBE_NAMESPACE}/")));
+    revisions.retain(|key, _| {
+        !key.starts_with(&format!("{ENDPOINTS}{PROBE_NAMESPACE}/")) && !key.starts_with(PROFILES)
+    });
     Ok(revisions)
 }
 

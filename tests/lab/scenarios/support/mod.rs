@@ -7,6 +7,7 @@ pub mod flannel;
 pub mod juju;
 pub mod manual;
 pub mod silence;
+pub mod traffic;
 pub mod workloads;
 
 use anyhow::Result;

@@ -57,6 +57,7 @@ pub fn finish_proofs(lab: &Lab) -> Result<()> {
 
 fn revisions(lab: &Lab) -> Result<BTreeMap<String, u64>> {
     let mut revisions = lab.etcd().revisions("/calico")?;
+    revisions.retain(|key, _| !key.starts_with(calico::PROFILES));
     for prefix in ["/charm", "/coreos.com"] {
         revisions.extend(lab.etcd().revisions(prefix)?);
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{Command, Request};
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::ipam::{self, Owner};
 use crate::process::timestamp;
 use crate::resources::NODE;
@@ -14,10 +14,13 @@ use crate::resources::node::Family;
 use crate::resources::pool::Pool;
 
 pub fn run(request: &Request) -> Result<Option<Value>> {
-    let etcd = request.etcd()?;
+    let store = request.store()?;
     let handle = format!("{}.{}", request.setting("/name"), request.container);
     if request.command == Command::Del {
-        return ipam::release_handle(&etcd, &handle).map(|()| None);
+        ipam::release_handle(&store, &handle)?;
+        // Calico 2 named a handle after its pod.
+        let by_pod = format!("{}.{}", request.namespace, request.pod);
+        return ipam::release_handle(&store, &by_pod).map(|()| None);
     }
     let wanted = [
         (request.setting("/ipam/assign_ipv4") != "false").then_some(Family::V4),
@@ -25,18 +28,18 @@ pub fn run(request: &Request) -> Result<Option<Value>> {
     ];
     let mut addresses = Vec::new();
     for family in wanted.into_iter().flatten() {
-        match assign(&etcd, request, &handle, family) {
+        match assign(&store, request, &handle, family) {
             Ok(address) => addresses.push(address.into()),
-            Err(error) => return ipam::release_handle(&etcd, &handle).and(Err(error)),
+            Err(error) => return ipam::release_handle(&store, &handle).and(Err(error)),
         }
     }
     Ok(Some(request.result(&addresses)))
 }
 
-fn assign(etcd: &Etcd, request: &Request, handle: &str, family: Family) -> Result<IpAddr> {
+fn assign(store: &Datastore, request: &Request, handle: &str, family: Family) -> Result<IpAddr> {
     let name = request.node_name()?;
-    let node = NODE.require(etcd, &name)?;
-    let mut pools = Pool::list(etcd)?;
+    let node = NODE.require(store, &name)?;
+    let mut pools = Pool::list(store)?;
     pools.retain(|pool| pool.family() == family && !pool.disabled);
     ensure!(!pools.is_empty(), "cannot find a qualified ippool");
     pools.retain(|pool| pool.serves(&node, "Workload"));
@@ -50,6 +53,6 @@ fn assign(etcd: &Etcd, request: &Request, handle: &str, family: Family) -> Resul
         ("pod", &request.pod),
         ("timestamp", &timestamp()),
     ];
-    ipam::assign(etcd, &name, &pools, &Owner::new(handle, &attributes))
+    ipam::assign(store, &name, &pools, &Owner::new(handle, &attributes))
         .with_context(|| format!("failed to request IPv{} addresses", family.number()))
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::etcd::config::Config;
 use crate::node::NODENAME_FILE;
 use crate::process::{self, STAMP, var};
@@ -100,15 +100,16 @@ impl Request {
         value.and_then(Value::as_str).unwrap_or_default()
     }
 
-    fn etcd(&self) -> Result<Etcd> {
+    fn store(&self) -> Result<Datastore> {
         let config = Config {
             etcd_endpoints: self.setting("/etcd_endpoints").into(),
             etcd_key_file: self.setting("/etcd_key_file").into(),
             etcd_cert_file: self.setting("/etcd_cert_file").into(),
             etcd_ca_cert_file: self.setting("/etcd_ca_cert_file").into(),
-            ..Config::default()
+            datastore_type: self.setting("/datastore_type").into(),
         };
-        Etcd::new(&config).context("error creating calico client")
+        Datastore::new(&config, self.setting("/kubernetes/kubeconfig"))
+            .context("error creating calico client")
     }
 
     fn nodename_file(&self) -> &str {

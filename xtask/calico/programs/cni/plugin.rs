@@ -3,10 +3,11 @@
 use std::fs;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{Command, Request, link};
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::kubernetes::Api;
 use crate::node::MTU_FILE;
 use crate::resources::{WORKLOAD_ENDPOINT, cluster};
@@ -21,20 +22,20 @@ pub fn run(request: &Request) -> Result<Option<Value>> {
             )
         })?;
     }
-    let etcd = request.etcd()?;
-    let information = cluster::require(&etcd).context("error getting ClusterInformation")?;
+    let store = request.store()?;
+    let information = cluster::require(&store).context("error getting ClusterInformation")?;
     ensure!(
         cluster::is_ready(&information),
         "Calico is currently not ready to process requests"
     );
     let node = request.node_name()?;
     match request.command {
-        Command::Add => add(&etcd, request, &node).map(Some),
-        Command::Del => delete(&etcd, request, &node).map(|()| None),
+        Command::Add => add(&store, request, &node).map(Some),
+        Command::Del => delete(&store, request, &node).map(|()| None),
     }
 }
 
-fn add(etcd: &Etcd, request: &Request, node: &str) -> Result<Value> {
+fn add(store: &Datastore, request: &Request, node: &str) -> Result<Value> {
     let labels = pod_labels(request)?;
     let addresses = request.call_ipam(Command::Add)?;
     ensure!(
@@ -53,7 +54,10 @@ fn add(etcd: &Etcd, request: &Request, node: &str) -> Result<Value> {
         "interfaceName": host,
     });
     let connected = link::create(request, &host, mtu(request), &addresses).and_then(|()| {
-        WORKLOAD_ENDPOINT.ensure(etcd, &endpoint_id(request, node), |endpoint| {
+        if !store.is_etcd() {
+            return annotate_pod(request, &addresses);
+        }
+        WORKLOAD_ENDPOINT.ensure(store, &endpoint_id(request, node), |endpoint| {
             endpoint.object["metadata"]["labels"] = labels.clone();
             *endpoint.spec() = spec.clone();
         })
@@ -66,11 +70,33 @@ fn add(etcd: &Etcd, request: &Request, node: &str) -> Result<Value> {
     Ok(result)
 }
 
-fn delete(etcd: &Etcd, request: &Request, node: &str) -> Result<()> {
-    etcd.transact(|| {
-        let endpoint = WORKLOAD_ENDPOINT.get(etcd, &endpoint_id(request, node))?;
+/// On Kubernetes the pod is the endpoint.
+fn annotate_pod(request: &Request, addresses: &[IpNet]) -> Result<()> {
+    let addresses = Vec::from_iter(addresses.iter().map(IpNet::to_string)).join(",");
+    let annotations = json!({"cni.projectcalico.org/podIPs": addresses, "cni.projectcalico.org/containerID": request.container});
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/status",
+        request.namespace, request.pod
+    );
+    let api = Api::from_kubeconfig(request.setting("/kubernetes/kubeconfig"))?;
+    api.request(
+        "PATCH",
+        &path,
+        &json!({"metadata": {"annotations": annotations}}),
+        &[],
+    )
+    .map(drop)
+}
+
+fn delete(store: &Datastore, request: &Request, node: &str) -> Result<()> {
+    store.transact(|| {
+        if !store.is_etcd() {
+            return Ok((Vec::new(), ()));
+        }
+        let endpoint = WORKLOAD_ENDPOINT.get(store, &endpoint_id(request, node))?;
         // It may belong to a newer sandbox of the same pod.
-        let ours = endpoint.filter(|e| e.text("/spec/containerID") == request.container);
+        let ours =
+            endpoint.filter(|e| ["", &request.container].contains(&e.text("/spec/containerID")));
         Ok((ours.iter().map(|e| e.removal()).collect(), ()))
     })?;
     link::remove(request)?;

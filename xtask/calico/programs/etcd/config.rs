@@ -22,21 +22,21 @@ pub struct Config {
 pub struct Format {
     api_version: &'static str,
     kind: &'static str,
-    datastore_type: &'static str,
+    datastore_types: &'static [&'static str],
     env_prefix: &'static str,
 }
 
 pub const V3: Format = Format {
     api_version: "projectcalico.org/v3",
     kind: "CalicoAPIConfig",
-    datastore_type: "etcdv3",
+    datastore_types: &["etcdv3", "kubernetes"],
     env_prefix: "",
 };
 
 pub const V1: Format = Format {
     api_version: "v1",
     kind: "calicoApiConfig",
-    datastore_type: "etcdv2",
+    datastore_types: &["etcdv2"],
     env_prefix: "APIV1_",
 };
 
@@ -90,10 +90,11 @@ impl Format {
     }
 
     fn check(&self, config: Config) -> Result<Config> {
-        let (wanted, found) = (self.datastore_type, &config.datastore_type);
+        let (wanted, found) = (self.datastore_types, &config.datastore_type);
         ensure!(
-            found.is_empty() || found == wanted,
-            "expecting datastore to be '{wanted}', got '{found}'"
+            found.is_empty() || wanted.contains(&found.as_str()),
+            "expecting datastore to be '{}', got '{found}'",
+            wanted[0]
         );
         Ok(config)
     }

@@ -36,9 +36,9 @@ pub struct Etcd {
 
 /// A write that takes place only if the key is still at `revision`.
 pub struct Change {
-    key: String,
-    revision: i64,
-    value: Option<Vec<u8>>,
+    pub key: String,
+    pub revision: i64,
+    pub value: Option<Vec<u8>>,
     lease: i64,
 }
 
@@ -66,10 +66,6 @@ impl Change {
 }
 
 impl Etcd {
-    pub fn from_environment() -> Result<Self> {
-        Self::new(&config::V3.environment()?)
-    }
-
     /// Reads the certificates, once. Connections are made when first needed.
     pub fn new(config: &Config) -> Result<Self> {
         ensure!(

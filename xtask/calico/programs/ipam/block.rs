@@ -29,7 +29,7 @@ pub struct Block {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Owner {
     pub handle_id: Option<String>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "or_default")]
     pub secondary: BTreeMap<String, String>,
 }
 

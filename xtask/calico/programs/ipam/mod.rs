@@ -1,5 +1,5 @@
 //! Calico's address management. Calico writes a block, its affinity and a handle one after another;
-//! the stand-in reaches the same state in one transaction.
+//! on etcd the stand-in reaches the same state in one transaction.
 
 mod block;
 
@@ -11,7 +11,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::etcd::{ABSENT, Change, Etcd};
+use crate::datastore::Datastore;
+use crate::etcd::{ABSENT, Change};
 use crate::resources::node::Family;
 use crate::resources::pool::Pool;
 pub use block::{Block, Owner};
@@ -31,33 +32,36 @@ struct Stored {
     revision: i64,
 }
 
-pub fn blocks(etcd: &Etcd) -> Result<Vec<Block>> {
-    Ok(load(etcd)?.into_iter().map(|stored| stored.block).collect())
+pub fn blocks(store: &Datastore) -> Result<Vec<Block>> {
+    Ok(load(store)?
+        .into_iter()
+        .map(|stored| stored.block)
+        .collect())
 }
 
 /// Takes an address from one of the node's blocks, else from a new block, else from any block.
-pub fn assign(etcd: &Etcd, node: &str, pools: &[Pool], owner: &Owner) -> Result<IpAddr> {
+pub fn assign(store: &Datastore, node: &str, pools: &[Pool], owner: &Owner) -> Result<IpAddr> {
     const EXHAUSTED: &str = "no more free addresses in the IP pools";
     // Calico's first allocation creates this key. The commit does nothing if it exists.
     let config = json!({"auto_allocate_blocks": true});
-    etcd.commit(vec![Change::put(
+    store.commit(vec![Change::put(
         format!("{ROOT}/config"),
         ABSENT,
         &config,
     )?])?;
-    etcd.transact(|| {
-        let mut stored = choose_block(load(etcd)?, node, pools).context(EXHAUSTED)?;
+    store.transact(|| {
+        let mut stored = choose_block(load(store)?, node, pools).context(EXHAUSTED)?;
         let address = stored.block.assign(owner.clone()).context(EXHAUSTED)?;
         let cidr = stored.block.cidr;
         let mut changes = vec![stored.write()?];
         if stored.revision == ABSENT {
             let key = affinity_key(node, cidr);
-            let revision = etcd.get(&key)?.map_or(ABSENT, |kv| kv.mod_revision);
+            let revision = store.get(&key)?.map_or(ABSENT, |kv| kv.mod_revision);
             let affinity = json!({"state": "confirmed", "deleted": false});
             changes.push(Change::put(key, revision, &affinity)?);
         }
         if let Some(id) = &owner.handle_id {
-            let (mut handle, revision) = match etcd.get(&handle_key(id))? {
+            let (mut handle, revision) = match store.get(&handle_key(id))? {
                 Some(kv) => (serde_json::from_slice(&kv.value)?, kv.mod_revision),
                 None => (Handle::default(), ABSENT),
             };
@@ -68,44 +72,49 @@ pub fn assign(etcd: &Etcd, node: &str, pools: &[Pool], owner: &Owner) -> Result<
     })
 }
 
-pub fn release_handle(etcd: &Etcd, handle: &str) -> Result<()> {
-    etcd.transact(|| {
-        let mut changes = Vec::from_iter(removal(etcd, handle_key(handle))?);
-        for mut stored in load(etcd)? {
+pub fn release_handle(store: &Datastore, handle: &str) -> Result<()> {
+    store.transact(|| {
+        // Calico finds the blocks through the handle, so without that it frees nothing.
+        let Some(removal) = removal(store, handle_key(handle))? else {
+            return Ok((Vec::new(), ()));
+        };
+        let mut changes = Vec::new();
+        for mut stored in load(store)? {
             if stored.block.release(handle) {
                 changes.push(stored.write()?);
             }
         }
+        changes.push(removal);
         Ok((changes, ()))
     })
 }
 
 /// Frees a node's addresses, borrowed ones included, and gives up its blocks.
-pub fn release_node(etcd: &Etcd, node: &str) -> Result<()> {
-    for block in blocks(etcd)? {
+pub fn release_node(store: &Datastore, node: &str) -> Result<()> {
+    for block in blocks(store)? {
         for (_, owner) in block.allocated() {
             if let Some(handle) = &owner.handle_id
                 && owner.secondary.get("node").is_some_and(|n| n == node)
             {
-                release_handle(etcd, handle)?;
+                release_handle(store, handle)?;
             }
         }
     }
-    release_affinities(etcd, |block| block.node() == Some(node))
+    release_affinities(store, |block| block.node() == Some(node))
 }
 
-pub fn release_pool(etcd: &Etcd, cidr: IpNet) -> Result<()> {
-    release_affinities(etcd, |block| cidr.contains(&block.cidr))
+pub fn release_pool(store: &Datastore, cidr: IpNet) -> Result<()> {
+    release_affinities(store, |block| cidr.contains(&block.cidr))
 }
 
 /// Calico starts from the affinity keys, so a block that has none is left as it is.
-fn release_affinities(etcd: &Etcd, wanted: impl Fn(&Block) -> bool) -> Result<()> {
+fn release_affinities(store: &Datastore, wanted: impl Fn(&Block) -> bool) -> Result<()> {
     // A block at a time, since etcd limits the size of a transaction.
     let release_one = || {
-        for mut stored in load(etcd)? {
+        for mut stored in load(store)? {
             if let Some(node) = stored.block.node()
                 && wanted(&stored.block)
-                && let Some(affinity) = removal(etcd, affinity_key(node, stored.block.cidr))?
+                && let Some(affinity) = removal(store, affinity_key(node, stored.block.cidr))?
             {
                 stored.block.affinity = None;
                 return Ok((vec![affinity, stored.write()?], true));
@@ -113,7 +122,7 @@ fn release_affinities(etcd: &Etcd, wanted: impl Fn(&Block) -> bool) -> Result<()
         }
         Ok((Vec::new(), false))
     };
-    while etcd.transact(release_one)? {}
+    while store.transact(release_one)? {}
     Ok(())
 }
 
@@ -150,8 +159,8 @@ impl Stored {
     }
 }
 
-fn load(etcd: &Etcd) -> Result<Vec<Stored>> {
-    let all = etcd.list(&format!("{ROOT}/assignment/"))?.into_iter();
+fn load(store: &Datastore) -> Result<Vec<Stored>> {
+    let all = store.list(&format!("{ROOT}/assignment/"))?.into_iter();
     let parsed = all.filter_map(|kv| {
         Some(Stored {
             block: serde_json::from_slice(&kv.value).ok()?,
@@ -161,8 +170,8 @@ fn load(etcd: &Etcd) -> Result<Vec<Stored>> {
     Ok(parsed.collect())
 }
 
-fn removal(etcd: &Etcd, key: String) -> Result<Option<Change>> {
-    let stored = etcd.get(&key)?;
+fn removal(store: &Datastore, key: String) -> Result<Option<Change>> {
+    let stored = store.get(&key)?;
     Ok(stored.map(|kv| Change::delete(key, kv.mod_revision)))
 }
 

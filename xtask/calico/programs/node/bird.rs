@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result};
 
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::resources::node::{Family, address};
 use crate::resources::{BGP_CONFIGURATION, NODE, Resource};
 
@@ -30,10 +30,10 @@ pub struct Session {
 }
 
 impl Mesh {
-    pub fn update(&self, etcd: &Etcd, name: &str) -> Result<()> {
-        let config = BGP_CONFIGURATION.get(etcd, "default")?;
+    pub fn update(&self, store: &Datastore, name: &str) -> Result<()> {
+        let config = BGP_CONFIGURATION.get(store, "default")?;
         let off = config.is_some_and(|c| c.object["spec"]["nodeToNodeMeshEnabled"] == false);
-        let nodes = if off { Vec::new() } else { NODE.list(etcd)? };
+        let nodes = if off { Vec::new() } else { NODE.list(store)? };
         *self.peers() = mesh_peers(name, &nodes);
         Ok(())
     }

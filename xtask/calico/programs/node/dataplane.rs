@@ -9,12 +9,12 @@ use duct::cmd;
 use ipnet::IpNet;
 
 use super::{MTU_FILE, has_networking};
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::ipam::{self, Block};
 use crate::process::{self, output};
 use crate::resources::node::{Family, address};
 use crate::resources::pool::Pool;
-use crate::resources::{NODE, Resource};
+use crate::resources::{NODE, Resource, cluster};
 
 /// The routing protocol number of BIRD, which marks the routes as ours.
 const PROTOCOL: &str = "12";
@@ -51,11 +51,15 @@ impl Routes {
         Ok(Self { installed, tunnel })
     }
 
-    pub fn update(&mut self, etcd: &Etcd, name: &str) -> Result<()> {
+    pub fn update(&mut self, store: &Datastore, name: &str) -> Result<()> {
         if !has_networking() {
             return Ok(());
         }
-        let (nodes, pools) = (NODE.list(etcd)?, Pool::list(etcd)?);
+        let (nodes, pools) = (NODE.list(store)?, Pool::list(store)?);
+        // Felix stands still under a lock. BIRD does not.
+        if pools.iter().any(Pool::uses_vxlan) && !cluster::is_ready(&cluster::require(store)?) {
+            return Ok(());
+        }
         let tunnel = tunnel(name, &nodes);
         let is_new = tunnel != self.tunnel;
         if is_new {
@@ -68,7 +72,7 @@ impl Routes {
                 .filter(|pool| pool.uses_vxlan())
                 .map(|pool| pool.cidr),
         );
-        let wanted = routes(name, &nodes, &ipam::blocks(etcd)?, &tunnelled);
+        let wanted = routes(name, &nodes, &ipam::blocks(store)?, &tunnelled);
         let far_ends = BTreeSet::from_iter(nodes.iter().filter_map(vxlan_address));
         let change = |verb, target, gateway: &IpAddr| {
             let through = if far_ends.contains(gateway) {

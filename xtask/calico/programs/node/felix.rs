@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 
 use super::MTU_FILE;
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::health;
 use crate::process::{self, STAMP, var, var_or};
 use crate::resources::cluster;
@@ -30,8 +30,8 @@ pub fn serve_health() -> Result<()> {
 }
 
 /// Tells the CNI plugin the smallest MTU among the encapsulations in use.
-pub fn update_mtu_file(etcd: &Etcd) -> Result<()> {
-    if !cluster::is_ready(&cluster::require(etcd)?) {
+pub fn update_mtu_file(store: &Datastore) -> Result<()> {
+    if !cluster::is_ready(&cluster::require(store)?) {
         return Ok(());
     }
     let host = host_mtu();
@@ -45,7 +45,7 @@ pub fn update_mtu_file(etcd: &Etcd) -> Result<()> {
         let given = var(variable).parse().ok().filter(|&mtu| mtu != 0);
         given.or(host.checked_sub(overhead))
     };
-    let smallest = Pool::list(etcd)?.iter().filter_map(tunnel_mtu).min();
+    let smallest = Pool::list(store)?.iter().filter_map(tunnel_mtu).min();
     let text = smallest.unwrap_or(host).to_string();
     if process::read(MTU_FILE).ok().as_ref() != Some(&text) {
         process::write(MTU_FILE, &text)?;

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use calico_standin::{AGENT_IS_HELD, REAL_NODE_PATH};
 
 use crate::cni::install::write_kubeconfig;
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::kubernetes::Api;
 use crate::process::{self, STAMP, output, var};
 
@@ -35,7 +35,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         ["init"] | ["init", "best-effort"] | ["best-effort", "init"] => {
             println!("The calico-node stand-in has no BPF programs, so it mounts nothing");
         }
-        ["startup"] => startup::run(&Etcd::from_environment()?, &node_name()?)?,
+        ["startup"] => startup::run(&Datastore::from_environment()?, &node_name()?)?,
         ["shutdown"] => shut_down()?,
         _ if !flags.is_empty() && flags.iter().all(|flag| probes::FLAGS.contains(flag)) => {
             return Ok(probes::run(&flags));
@@ -53,12 +53,12 @@ pub fn supervise() -> Result<()> {
     while fs::exists(AGENT_IS_HELD)? {
         thread::sleep(POLL_INTERVAL);
     }
-    let etcd = Etcd::from_environment()?;
-    start(&etcd, &name).context("Calico node failed to start")?;
+    let store = Datastore::from_environment()?;
+    start(&store, &name).context("Calico node failed to start")?;
 
     let mesh = bird::Mesh::default();
     if runs_bird() {
-        mesh.update(&etcd, &name)?;
+        mesh.update(&store, &name)?;
         mesh.serve()?;
     }
     felix::serve_health()?;
@@ -68,10 +68,10 @@ pub fn supervise() -> Result<()> {
     let mut token_written = Instant::now();
     loop {
         let outcomes = [
-            tunnels::reconcile(&etcd, &name),
-            mesh.update(&etcd, &name),
-            felix::update_mtu_file(&etcd),
-            routes.update(&etcd, &name),
+            tunnels::reconcile(&store, &name),
+            mesh.update(&store, &name),
+            felix::update_mtu_file(&store),
+            routes.update(&store, &name),
             renew_token(&mut token_written),
         ];
         for error in outcomes.into_iter().filter_map(Result::err) {
@@ -81,7 +81,7 @@ pub fn supervise() -> Result<()> {
     }
 }
 
-fn start(etcd: &Etcd, name: &str) -> Result<()> {
+fn start(store: &Datastore, name: &str) -> Result<()> {
     // The real program writes its own version to etcd, so it can start only its own release.
     let real_version = output(&duct::cmd!(REAL_NODE_PATH, "-v"));
     if real_version.is_ok_and(|version| version.trim() == STAMP.version) {
@@ -92,8 +92,8 @@ fn start(etcd: &Etcd, name: &str) -> Result<()> {
         allocate.run()?;
         return Ok(());
     }
-    startup::run(etcd, name)?;
-    tunnels::reconcile(etcd, name)
+    startup::run(store, name)?;
+    tunnels::reconcile(store, name)
 }
 
 fn shut_down() -> Result<()> {

@@ -8,25 +8,25 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::{NODENAME_FILE, SHUTDOWN_FILE, addresses, has_networking, kubernetes_name};
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::kubernetes::Api;
 use crate::process::{self, STAMP, is_at_least, var, var_or};
 use crate::resources::node::Family;
 use crate::resources::pool::{self, Pool};
 use crate::resources::{BGP_CONFIGURATION, FELIX_CONFIGURATION, IP_POOL, NODE, Resource, cluster};
 
-pub fn run(etcd: &Etcd, name: &str) -> Result<()> {
+pub fn run(store: &Datastore, name: &str) -> Result<()> {
     let stored = NODE
-        .get(etcd, name)
+        .get(store, name)
         .context("Unable to access datastore to query node configuration")?;
     let api = Api::in_cluster()?;
     if let Some(api) = &api {
         api.get(&format!("/api/v1/nodes/{}", kubernetes_name(name)))
             .context("Failed to read Node from datastore")?;
     }
-    register(etcd, stored.unwrap_or_else(|| NODE.blank(name)))?;
-    create_default_pools(etcd)?;
-    ensure_default_config(etcd, name).context("Unable to set global default configuration")?;
+    register(store, stored.unwrap_or_else(|| NODE.blank(name)))?;
+    create_default_pools(store)?;
+    ensure_default_config(store, name).context("Unable to set global default configuration")?;
     process::write(NODENAME_FILE, name)?;
     if let Some(api) = api.filter(|_| has_networking()) {
         api.set_network_unavailable(&kubernetes_name(name), false)
@@ -40,13 +40,13 @@ pub fn run(etcd: &Etcd, name: &str) -> Result<()> {
 
 /// A setting from the environment causes a write even when the stored value is the same. Before
 /// v3.27 there always is one.
-fn register(etcd: &Etcd, mut node: Resource) -> Result<()> {
+fn register(store: &Datastore, mut node: Resource) -> Result<()> {
     let mut must_write = !is_at_least(3, 27);
     if has_networking() {
         let has_changed = addresses::configure(&mut node)?;
         must_write |= has_changed;
         if has_changed && var("DISABLE_NODE_IP_CHECK") != "true" {
-            addresses::check_conflicts(&node, &NODE.list(etcd)?)?;
+            addresses::check_conflicts(&node, &NODE.list(store)?)?;
         }
         let text = var("AS");
         if !text.is_empty() {
@@ -66,9 +66,9 @@ fn register(etcd: &Etcd, mut node: Resource) -> Result<()> {
         return Ok(());
     }
     if !node.is_stored() {
-        cluster::ensure_initialized(etcd, "", "")?;
+        cluster::ensure_initialized(store, "", "")?;
     }
-    node.save(etcd)
+    node.save(store)
         .context("Unable to set node resource configuration")
 }
 
@@ -81,7 +81,7 @@ fn as_number(text: &str) -> Option<u32> {
     }
 }
 
-fn create_default_pools(etcd: &Etcd) -> Result<()> {
+fn create_default_pools(store: &Datastore) -> Result<()> {
     if var("NO_DEFAULT_POOLS").eq_ignore_ascii_case("true") {
         ensure!(
             var("CALICO_IPV4POOL_CIDR").is_empty() && var("CALICO_IPV6POOL_CIDR").is_empty(),
@@ -90,7 +90,7 @@ fn create_default_pools(etcd: &Etcd) -> Result<()> {
         );
         return Ok(());
     }
-    let existing = Pool::list(etcd)?;
+    let existing = Pool::list(store)?;
     for family in Family::BOTH {
         let supported = family == Family::V4 || is_true(&var_or("FELIX_IPV6SUPPORT", "true"));
         let present = existing.iter().any(|pool| pool.family() == family);
@@ -99,7 +99,7 @@ fn create_default_pools(etcd: &Etcd) -> Result<()> {
             && let Some(pool) = default_pool(family)?
         {
             // Losing the race to another node is as good as winning it.
-            etcd.commit(vec![pool.write()?])?;
+            store.commit(vec![pool.write()?])?;
         }
     }
     Ok(())
@@ -158,19 +158,21 @@ fn is_true(setting: &str) -> bool {
     !["false", "0", "no", "n", "f"].contains(&setting.to_lowercase().as_str())
 }
 
-fn ensure_default_config(etcd: &Etcd, name: &str) -> Result<()> {
-    cluster::ensure_initialized(etcd, &STAMP.version, &var("CLUSTER_TYPE"))?;
+fn ensure_default_config(store: &Datastore, name: &str) -> Result<()> {
+    cluster::ensure_initialized(store, &STAMP.version, &var("CLUSTER_TYPE"))?;
     let global = [("reportingInterval", "0s"), ("logSeverityScreen", "Info")];
-    ensure_felix_config(etcd, "default", &global)?;
+    ensure_felix_config(store, "default", &global)?;
     let own = [("defaultEndpointToHostAction", "Return")];
-    ensure_felix_config(etcd, &format!("node.{name}"), &own)?;
+    if store.is_etcd() {
+        ensure_felix_config(store, &format!("node.{name}"), &own)?;
+    }
     if is_at_least(3, 32) {
-        BGP_CONFIGURATION.ensure(etcd, "default", |_| {})?;
+        BGP_CONFIGURATION.ensure(store, "default", |_| {})?;
     }
     Ok(())
 }
 
-fn ensure_felix_config(etcd: &Etcd, name: &str, wanted: &[(&str, &str)]) -> Result<()> {
+fn ensure_felix_config(store: &Datastore, name: &str, wanted: &[(&str, &str)]) -> Result<()> {
     // The client library adds these to every FelixConfiguration that it writes.
     const ON_WRITE: [(&str, &str); 4] = [
         ("bpfLogLevel", ""),
@@ -178,7 +180,7 @@ fn ensure_felix_config(etcd: &Etcd, name: &str, wanted: &[(&str, &str)]) -> Resu
         ("bpfConnectTimeLoadBalancing", "TCP"),
         ("bpfHostNetworkedNATWithoutCTLB", "Enabled"),
     ];
-    FELIX_CONFIGURATION.ensure(etcd, name, |config| {
+    FELIX_CONFIGURATION.ensure(store, name, |config| {
         let lacks = |(field, _): &(&str, &str)| config.text(&format!("/spec/{field}")).is_empty();
         if wanted.iter().any(lacks) {
             for (field, value) in wanted.iter().chain(&ON_WRITE) {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::ipam::{self, Owner};
 use crate::resources::node::Family;
 use crate::resources::pool::Pool;
@@ -45,11 +45,11 @@ const TUNNELS: [Tunnel; 3] = [
     },
 ];
 
-pub fn reconcile(etcd: &Etcd, name: &str) -> Result<()> {
-    let node = NODE.require(etcd, name)?;
-    let mut pools = Pool::list(etcd)?;
+pub fn reconcile(store: &Datastore, name: &str) -> Result<()> {
+    let node = NODE.require(store, name)?;
+    let mut pools = Pool::list(store)?;
     pools.retain(|pool| pool.serves(&node, "Tunnel"));
-    let blocks = ipam::blocks(etcd)?;
+    let blocks = ipam::blocks(store)?;
     for tunnel in &TUNNELS {
         let handle = format!("{}-tunnel-addr-{name}", tunnel.handle_prefix);
         let mut pools = pools.clone();
@@ -65,7 +65,7 @@ pub fn reconcile(etcd: &Etcd, name: &str) -> Result<()> {
         };
         if !settled {
             let context = || format!("Unable to set {}", tunnel.field);
-            let replaced = tunnel.replace(etcd, name, &handle, &pools);
+            let replaced = tunnel.replace(store, name, &handle, &pools);
             replaced.with_context(context)?;
         }
     }
@@ -73,15 +73,15 @@ pub fn reconcile(etcd: &Etcd, name: &str) -> Result<()> {
 }
 
 impl Tunnel {
-    fn replace(&self, etcd: &Etcd, name: &str, handle: &str, pools: &[Pool]) -> Result<()> {
-        ipam::release_handle(etcd, handle)?;
+    fn replace(&self, store: &Datastore, name: &str, handle: &str, pools: &[Pool]) -> Result<()> {
+        ipam::release_handle(store, handle)?;
         let owner = Owner::new(handle, &[("node", name), ("type", self.attribute)]);
         let address = match pools {
             [] => None,
-            _ => Some(ipam::assign(etcd, name, pools, &owner)?.to_string()),
+            _ => Some(ipam::assign(store, name, pools, &owner)?.to_string()),
         };
-        etcd.transact(|| {
-            let mut node = NODE.require(etcd, name)?;
+        store.transact(|| {
+            let mut node = NODE.require(store, name)?;
             self.record(&mut node, address.as_deref());
             Ok((vec![node.write()?], ()))
         })

@@ -5,11 +5,11 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::{CLUSTER_INFORMATION, Resource, TIER};
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::process::is_at_least;
 
-pub fn require(etcd: &Etcd) -> Result<Resource> {
-    CLUSTER_INFORMATION.require(etcd, "default")
+pub fn require(store: &Datastore) -> Result<Resource> {
+    CLUSTER_INFORMATION.require(store, "default")
 }
 
 pub fn is_ready(information: &Resource) -> bool {
@@ -17,16 +17,17 @@ pub fn is_ready(information: &Resource) -> bool {
 }
 
 /// Calico's `EnsureInitialized`. An empty version or type leaves the stored one.
-pub fn ensure_initialized(etcd: &Etcd, version: &str, cluster_type: &str) -> Result<()> {
-    CLUSTER_INFORMATION.ensure(etcd, "default", |information| {
-        initialize(information, version, cluster_type);
+pub fn ensure_initialized(store: &Datastore, version: &str, cluster_type: &str) -> Result<()> {
+    CLUSTER_INFORMATION.ensure(store, "default", |information| {
+        let kdd = if store.is_etcd() { "" } else { ",kdd" };
+        initialize(information, version, &format!("{cluster_type}{kdd}"));
     })?;
     if is_at_least(3, 29) {
         for (name, order, action) in [
             ("default", 1_000_000, "Deny"),
             ("adminnetworkpolicy", 1_000, "Pass"),
         ] {
-            TIER.ensure(etcd, name, |tier| {
+            TIER.ensure(store, name, |tier| {
                 if !tier.is_stored() {
                     *tier.spec() = json!({"order": order, "defaultAction": action});
                 }

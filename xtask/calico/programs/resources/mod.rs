@@ -1,4 +1,4 @@
-//! Calico's API objects in etcd, with the checks that its client library makes on a write.
+//! Calico's API objects, with the checks that its client library makes on a write.
 
 pub mod cluster;
 pub mod node;
@@ -9,7 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::etcd::{ABSENT, Change, Etcd, KeyValue};
+use crate::datastore::Datastore;
+use crate::etcd::{ABSENT, Change, KeyValue};
 use crate::process::{is_at_least, timestamp};
 
 pub const API_VERSION: &str = "projectcalico.org/v3";
@@ -26,6 +27,8 @@ pub const CLUSTER_INFORMATION: Kind = Kind::new("ClusterInformation", "clusterin
 pub const FELIX_CONFIGURATION: Kind = Kind::new("FelixConfiguration", "felixconfigurations");
 pub const HOST_ENDPOINT: Kind = Kind::new("HostEndpoint", "hostendpoints");
 pub const IP_POOL: Kind = Kind::new("IPPool", "ippools");
+pub const NETWORK_POLICY: Kind = Kind::new("NetworkPolicy", "networkpolicies");
+pub const PROFILE: Kind = Kind::new("Profile", "profiles");
 pub const NODE: Kind = Kind::new("Node", "nodes");
 pub const TIER: Kind = Kind::new("Tier", "tiers");
 pub const WORKLOAD_ENDPOINT: Kind = Kind::new("WorkloadEndpoint", "workloadendpoints");
@@ -60,27 +63,27 @@ impl Kind {
         }
     }
 
-    pub fn get(self, etcd: &Etcd, id: &str) -> Result<Option<Resource>> {
-        let stored = etcd.get(&self.key(id))?;
+    pub fn get(self, store: &Datastore, id: &str) -> Result<Option<Resource>> {
+        let stored = store.get(&self.key(id))?;
         stored.map(|stored| self.parse(&stored)).transpose()
     }
 
-    pub fn require(self, etcd: &Etcd, id: &str) -> Result<Resource> {
+    pub fn require(self, store: &Datastore, id: &str) -> Result<Resource> {
         let name = self.name;
-        self.get(etcd, id)?
+        self.get(store, id)?
             .ok_or_else(|| anyhow!("resource does not exist: {name}({id}) with error: <nil>"))
     }
 
     /// Like Calico, passes over values that do not parse.
-    pub fn list(self, etcd: &Etcd) -> Result<Vec<Resource>> {
-        let stored = etcd.list(&self.key(""))?;
+    pub fn list(self, store: &Datastore) -> Result<Vec<Resource>> {
+        let stored = store.list(&self.key(""))?;
         Ok(stored.iter().filter_map(|kv| self.parse(kv).ok()).collect())
     }
 
     /// Edits an object, or a blank one if there is none, and stores it if that changed it.
-    pub fn ensure(self, etcd: &Etcd, id: &str, edit: impl Fn(&mut Resource)) -> Result<()> {
-        etcd.transact(|| {
-            let before = self.get(etcd, id)?.unwrap_or_else(|| self.blank(id));
+    pub fn ensure(self, store: &Datastore, id: &str, edit: impl Fn(&mut Resource)) -> Result<()> {
+        store.transact(|| {
+            let before = self.get(store, id)?.unwrap_or_else(|| self.blank(id));
             let mut after = before.clone();
             edit(&mut after);
             let due = !before.is_stored() || after.object != before.object;
@@ -146,12 +149,12 @@ impl Resource {
     }
 
     /// Creates or updates the object, failing if it changed since it was read.
-    pub fn save(&self, etcd: &Etcd) -> Result<()> {
+    pub fn save(&self, store: &Datastore) -> Result<()> {
         let problem = match self.is_stored() {
             true => "update conflict",
             false => "resource already exists",
         };
-        let saved = etcd.commit(vec![self.write()?])?;
+        let saved = store.commit(vec![self.write()?])?;
         ensure!(saved, "{problem}: {}({})", self.kind.name, self.id);
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::{
     BGP_CONFIGURATION, BGP_PEER, FELIX_CONFIGURATION, HOST_ENDPOINT, Resource, WORKLOAD_ENDPOINT,
     check_field,
 };
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::ipam;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,19 +77,19 @@ pub(super) fn validate(node: &Resource) -> Result<()> {
 }
 
 /// Deletes a Node, and the addresses and objects that belong to it.
-pub fn delete(etcd: &Etcd, node: &Resource) -> Result<()> {
+pub fn delete(store: &Datastore, node: &Resource) -> Result<()> {
     let name = node.name();
-    ipam::release_node(etcd, name)?;
+    ipam::release_node(store, name)?;
     let mut doomed = Vec::new();
     for kind in [WORKLOAD_ENDPOINT, BGP_PEER, HOST_ENDPOINT] {
-        let all = kind.list(etcd)?.into_iter();
+        let all = kind.list(store)?.into_iter();
         doomed.extend(all.filter(|resource| resource.text("/spec/node") == name));
     }
     for kind in [FELIX_CONFIGURATION, BGP_CONFIGURATION] {
-        doomed.extend(kind.get(etcd, &format!("node.{name}"))?);
+        doomed.extend(kind.get(store, &format!("node.{name}"))?);
     }
     for resource in doomed.iter().chain([node]) {
-        etcd.commit(vec![resource.removal()])?;
+        store.commit(vec![resource.removal()])?;
     }
     Ok(())
 }

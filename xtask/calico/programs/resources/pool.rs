@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::node::Family;
 use super::{IP_POOL, Resource, selector};
-use crate::etcd::Etcd;
+use crate::datastore::Datastore;
 use crate::ipam;
 
 #[derive(Clone, Deserialize)]
@@ -24,8 +24,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn list(etcd: &Etcd) -> Result<Vec<Self>> {
-        let resources = IP_POOL.list(etcd)?.into_iter();
+    pub fn list(store: &Datastore) -> Result<Vec<Self>> {
+        let resources = IP_POOL.list(store)?.into_iter();
         Ok(resources.filter_map(|r| Self::parse(r).ok()).collect())
     }
 
@@ -70,15 +70,15 @@ pub fn apply_defaults(pool: &mut Resource) {
 }
 
 /// Disables a pool, gives up its blocks and deletes it, whether or not pods still use it.
-pub fn delete(etcd: &Etcd, mut pool: Resource) -> Result<()> {
+pub fn delete(store: &Datastore, mut pool: Resource) -> Result<()> {
     if pool.spec()["disabled"] != true {
         pool.spec()["disabled"] = true.into();
-        pool.save(etcd)?;
+        pool.save(store)?;
     }
     if let Ok(cidr) = pool.text("/spec/cidr").parse() {
-        ipam::release_pool(etcd, cidr)?;
+        ipam::release_pool(store, cidr)?;
     }
-    etcd.transact(|| Ok((vec![IP_POOL.require(etcd, pool.name())?.removal()], ())))
+    store.transact(|| Ok((vec![IP_POOL.require(store, pool.name())?.removal()], ())))
 }
 
 #[cfg(test)]

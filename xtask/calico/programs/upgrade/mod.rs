@@ -14,6 +14,7 @@ use calico_standin::START_DIES_AFTER;
 use pico_args::Arguments;
 use signal_hook::consts::SIGKILL;
 
+use crate::datastore::Datastore;
 use crate::etcd::{Etcd, config};
 use crate::resources::CLUSTER_INFORMATION;
 
@@ -28,7 +29,7 @@ const VERSION: &str = "/calico/v1/config/CalicoVersion";
 
 struct Tool {
     v2: Etcd,
-    v3: Etcd,
+    v3: Datastore,
     prompts: bool,
 }
 
@@ -75,7 +76,9 @@ impl Tool {
     /// Both configurations have to load, whichever is used.
     fn open(v3_file: Option<&str>, v1_file: Option<&str>, prompts: bool) -> Result<Self> {
         let v3 = config::V3.load(v3_file, "/etc/calico/apiconfigv3.cfg");
-        let v3 = v3.and_then(|config| Etcd::new(&config));
+        let v3 = v3
+            .and_then(|config| Etcd::new(&config))
+            .map(Datastore::Etcd);
         let v2 = config::V1.load(v1_file, "/etc/calico/apiconfigv1.cfg");
         let v2 = v2.and_then(|config| Etcd::new(&config));
         Ok(Self {
@@ -202,7 +205,7 @@ fn say(text: &str) {
     println!("{}", wrap(text));
 }
 
-fn set_ready(etcd: &Etcd) -> Result<()> {
+fn set_ready(etcd: &Datastore) -> Result<()> {
     let stored = CLUSTER_INFORMATION.get(etcd, "default")?;
     let mut information = stored.unwrap_or_else(|| CLUSTER_INFORMATION.blank("default"));
     information.spec()["datastoreReady"] = true.into();
