@@ -12,7 +12,7 @@ use crate::charm::hook;
 use crate::cluster::{self, Operation};
 use crate::condition::Seen;
 use crate::config::text;
-use crate::datastore::Write;
+use crate::datastore::{DatastoreType, Write};
 use crate::features::backup::{self, Backup};
 use crate::features::datastore;
 use crate::features::restore::{self, Restored};
@@ -26,7 +26,9 @@ const LISTED: usize = 200;
 const STAY: Duration = Duration::from_secs(180);
 
 pub fn create(executor: &mut Executor, _: &Params) -> Results {
-    datastore::require_crds(executor.world())?;
+    if executor.world().datastore_type()? == DatastoreType::Kubernetes {
+        datastore::require_crds(executor.world())?;
+    }
     let (backup, path, write) = backup::create(executor.world())?;
     executor.perform(&write)?;
     if read(executor.world(), &path)? != backup {

@@ -4,7 +4,7 @@ use super::common::{Params, Results, perform_as_leader, results};
 use crate::charm::hook;
 use crate::cluster::records::{MovePhase, current_move};
 use crate::datastore::DatastoreType;
-use crate::features::{backup, move_datastore};
+use crate::features::{backup, datastore, move_datastore};
 use crate::words::{join, texts};
 use crate::world::Executor;
 
@@ -55,6 +55,10 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
     perform_as_leader(executor, "move-datastore", effects)?;
     if has_news && current_move(executor.world())? == before {
         return Err("The record of the move has changed meanwhile; run the action again".into());
+    }
+    // Else the first status would be of a missing CRD. A failure is the next hook's to report.
+    if let Ok(plan) = datastore::deploy_crds(executor.world()) {
+        perform_as_leader(executor, "move-datastore", plan.repairs).ok();
     }
     hook::leave_to_timer(executor)?;
     let path = texts(path.iter().map(|path| path.display()));

@@ -6,42 +6,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::network::{Family, overlap};
+use super::key::{BLOCKS, range_in_key};
+use super::network::overlap;
 use super::pool::Pool;
 use crate::datastore::Entry;
 use crate::words::NAMED;
-
-pub const IPAM: &str = "/calico/ipam/v2/";
-pub const BLOCKS: &str = "/calico/ipam/v2/assignment/";
-pub const AFFINITIES: &str = "/calico/ipam/v2/host/";
-/// The claims to the blocks of load balancers' addresses.
-pub const VIRTUAL_AFFINITIES: &str = "/calico/ipam/v2/virtual/";
-pub const HANDLES: &str = "/calico/ipam/v2/handle/";
-pub const RESERVATIONS: &str = "/calico/resources/v3/projectcalico.org/ipreservations/";
-pub const CONFIG: &str = "/calico/ipam/v2/config";
-
-fn end_of_key(block: IpNet) -> String {
-    let family = Family::of(block.addr()).to_string().to_lowercase();
-    format!("{family}/block/{}-{}", block.network(), block.prefix_len())
-}
-
-pub fn block_key(block: IpNet) -> String {
-    format!("{BLOCKS}{}", end_of_key(block))
-}
-
-pub fn affinity_key(r#type: &str, node: &str, block: IpNet) -> String {
-    format!("{IPAM}{type}/{node}/{}", end_of_key(block))
-}
-
-/// The prefix of a node's claims to blocks.
-pub fn affinities_of(node: &str) -> String {
-    format!("{AFFINITIES}{node}/")
-}
-
-/// The range that the key of a block or an affinity ends in.
-pub fn range_in_key(key: &str) -> Option<IpNet> {
-    key.rsplit('/').next()?.replace('-', "/").parse().ok()
-}
 
 #[derive(Deserialize)]
 struct Block {
@@ -190,6 +159,7 @@ impl Usage {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::calico::key::AFFINITIES;
 
     #[test]
     fn every_allocation_counts_even_one_that_says_nothing_of_itself() {

@@ -2,11 +2,20 @@
 
 use ipnet::IpNet;
 
-use super::ipam::{BLOCKS, CONFIG, HANDLES, IPAM, range_in_key};
+use super::network::Family;
 use crate::datastore::RECORDS;
 
 /// The prefix of the keys of Calico's resources.
 pub const RESOURCES: &str = "/calico/resources/v3/projectcalico.org/";
+
+pub const IPAM: &str = "/calico/ipam/v2/";
+pub const BLOCKS: &str = "/calico/ipam/v2/assignment/";
+pub const AFFINITIES: &str = "/calico/ipam/v2/host/";
+/// The claims to the blocks of load balancers' addresses.
+pub const VIRTUAL_AFFINITIES: &str = "/calico/ipam/v2/virtual/";
+pub const HANDLES: &str = "/calico/ipam/v2/handle/";
+pub const RESERVATIONS: &str = "/calico/resources/v3/projectcalico.org/ipreservations/";
+pub const CONFIG: &str = "/calico/ipam/v2/config";
 
 pub const POLICIES: &str = "networkpolicies";
 // The kinds of resource that Kubernetes has no CRD for, as keys name them.
@@ -74,7 +83,7 @@ impl<'a> Key<'a> {
     /// Its kind, as `kubectl` names that.
     pub fn plural(self) -> String {
         match self {
-            Self::Resource { plural, .. } => plural.to_lowercase(),
+            Self::Resource { plural, .. } => plural.into(),
             Self::Block(_) => "ipamblocks".into(),
             Self::Affinity { .. } => "blockaffinities".into(),
             Self::Handle(_) => "ipamhandles".into(),
@@ -121,4 +130,27 @@ pub fn resource_key(plural: &str, namespace: Option<&str>, name: &str) -> String
         Some(namespace) => format!("{RESOURCES}{plural}/{namespace}/{name}"),
         None => format!("{RESOURCES}{plural}/{name}"),
     }
+}
+
+fn end_of_key(block: IpNet) -> String {
+    let family = Family::of(block.addr()).to_string().to_lowercase();
+    format!("{family}/block/{}-{}", block.network(), block.prefix_len())
+}
+
+pub fn block_key(block: IpNet) -> String {
+    format!("{BLOCKS}{}", end_of_key(block))
+}
+
+pub fn affinity_key(r#type: &str, node: &str, block: IpNet) -> String {
+    format!("{IPAM}{type}/{node}/{}", end_of_key(block))
+}
+
+/// The prefix of a node's claims to blocks.
+pub fn affinities_of(node: &str) -> String {
+    format!("{AFFINITIES}{node}/")
+}
+
+/// The range that the key of a block or an affinity ends in.
+pub fn range_in_key(key: &str) -> Option<IpNet> {
+    key.rsplit('/').next()?.replace('-', "/").parse().ok()
 }

@@ -170,13 +170,13 @@ impl Resource {
         }
     }
 
-    /// Whether the options define the whole of it, and not only some fields.
+    /// Whether the charm has made it, or has set any of its fields.
     pub fn is_charms(&self) -> bool {
         let annotations = self.edited["metadata"]["annotations"]
             .as_object()
             .into_iter();
         let mut names = annotations.flat_map(Map::keys);
-        names.any(|name| name.starts_with("calico.charm/") && name != MANAGED_ANNOTATION)
+        names.any(|name| name.starts_with("calico.charm/"))
     }
 
     /// The whole resource, with the fields that the charm manages as they are in `other`.

@@ -2,7 +2,8 @@
 
 use ipnet::IpNet;
 
-use crate::calico::ipam::{self, PoolUse, Usage};
+use crate::calico::ipam::{PoolUse, Usage};
+use crate::calico::key;
 use crate::calico::{GLOBAL, Pool, Readiness, Release, Resource, ResourceKind, field};
 use crate::condition::Seen;
 use crate::datastore::DatastoreType;
@@ -48,7 +49,7 @@ pub fn pool_use(world: &World) -> Seen<Vec<PoolUse>> {
         usage: Usage::default(),
     };
     let mut uses = Vec::from_iter(pools(world)?.into_iter().map(unused));
-    world.scan(ipam::BLOCKS, |block| {
+    world.scan(key::BLOCKS, |block| {
         for PoolUse { pool, usage } in &mut uses {
             usage.add(&pool.cidr, &block);
         }
@@ -58,7 +59,7 @@ pub fn pool_use(world: &World) -> Seen<Vec<PoolUse>> {
 
 pub fn usage_of(world: &World, range: &IpNet) -> Seen<Usage> {
     let mut usage = Usage::default();
-    for prefix in [ipam::BLOCKS, ipam::AFFINITIES] {
+    for prefix in [key::BLOCKS, key::AFFINITIES] {
         world.scan(prefix, |entry| usage.add(range, &entry))?;
     }
     Ok(usage)

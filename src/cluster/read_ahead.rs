@@ -2,7 +2,8 @@
 
 use super::node::last_agents_name;
 use super::records;
-use crate::calico::{GLOBAL, NODE_PREFIX, ResourceKind, ipam};
+use crate::calico::key;
+use crate::calico::{GLOBAL, NODE_PREFIX, ResourceKind};
 use crate::world::{Until, World};
 
 /// It only saves requests. What it fails to read is read, and fails, where it is needed.
@@ -19,13 +20,13 @@ pub fn read_ahead(world: &World) {
         let keys = records::keys(world.unit())
             .chain(globals)
             .chain(own)
-            .chain([ipam::CONFIG.into()]);
+            .chain([key::CONFIG.into()]);
         let own_peers = BgpPeer.key(&format!("{}-", world.unit().slug()));
         let prefixes = [
             IpPool.key(""),
             own_peers,
-            ipam::affinities_of(&node),
-            ipam::RESERVATIONS.into(),
+            key::affinities_of(&node),
+            key::RESERVATIONS.into(),
         ];
         world.read_ahead(world.likely_datastore(), &Vec::from_iter(keys), &prefixes)
     });

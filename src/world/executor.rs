@@ -212,8 +212,10 @@ impl Executor {
             answers.forget(broken);
         }
         if world
-            .placement()
-            .is_ok_and(|now| !now.involves(DatastoreType::Etcd))
+            .facts
+            .placement
+            .if_known()
+            .is_some_and(|now| !now.involves(DatastoreType::Etcd))
         {
             answers.forget_bags(ETCD);
         }

@@ -144,12 +144,15 @@ fn what_both_charms_declare_does_not_drift() {
             calico.remove(*name);
             assert!(canal.remove(*name).is_some(), "{name}");
         }
+        // Canal runs only on etcd.
+        calico.remove("move-datastore");
         assert_eq!(canal, calico, "{file}{pointer}");
     }
 
     let [calico, mut canal] = declared("config.yaml", "/options");
     for own in [
         "cidr",
+        "datastore",
         "release",
         "iface",
         "nagios_context",

@@ -160,6 +160,15 @@ pub fn options() -> impl Strategy<Value = BTreeMap<String, Meant>> {
             "refresh-batch-size",
             (1..=1000_u32).prop_map(Number).boxed(),
         ),
+        (
+            "datastore",
+            select(vec![Word("etcd"), Word("kubernetes")]).boxed(),
+        ),
+        ("typha", either(&["on", "ON", "true", "yes"])),
+        (
+            "calico-typha-image",
+            either(&["r.example/typha:v3", "R.example/typha:v3"]),
+        ),
         ("grace-period", either(&["5m", "5 Min", "300s"])),
         ("global-as-number", as_number().boxed()),
         ("subnet-as-numbers", keyed(subnet, as_number()).boxed()),

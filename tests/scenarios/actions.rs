@@ -208,7 +208,9 @@ fn show_state_says_what_handlers_wait_for() {
     );
     let waiting = result.lines("waiting");
     assert!(
-        waiting.iter().any(|line| line.contains("etcd.available")),
+        waiting
+            .iter()
+            .any(|line| line.contains("calico.datastore.available")),
         "{waiting:?}"
     );
 }

@@ -24,9 +24,15 @@ impl Model {
     }
 
     pub fn warn_about(&self, path: &str, reason: &str, message: &str) {
-        let uid = self.object(path)["metadata"]["uid"].clone();
+        let metadata = &self.object(path)["metadata"];
+        let uid = &metadata["uid"];
+        let kind = if metadata["namespace"] == "default" {
+            "Event.default"
+        } else {
+            "Event"
+        };
         let event = json!({"involvedObject": {"uid": uid}, "type": "Warning", "reason": reason, "message": message});
-        self.edit().api.merge(&format!("Event/{reason}"), &event);
+        self.edit().api.merge(&format!("{kind}/{reason}"), &event);
     }
 
     pub fn pod_named(&self, start: &str, unit: Option<Unit>) -> String {

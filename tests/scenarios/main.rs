@@ -3,6 +3,7 @@
 //! hook in it.
 
 mod both_charms;
+mod inhabited;
 mod model;
 mod one_account;
 mod operator;
@@ -20,6 +21,7 @@ mod canal_range;
 mod canal_takeover;
 mod conditions;
 mod cost;
+mod datastores;
 mod deadlines;
 mod departure;
 mod deployment;

@@ -78,6 +78,29 @@ pub fn deployed_as(flavor: Flavor, juju: u32, leader: Unit) -> Model {
     deployed_with(flavor, juju, leader, &UNITS)
 }
 
+/// As `fresh`, with no etcd anywhere.
+pub fn fresh_on_kubernetes(juju: u32, leader: Unit, units: &[Unit]) -> Model {
+    let model = Model::new(State::new(Flavor::Calico, juju));
+    model.edit().juju.leader = Some(leader);
+    model
+        .edit()
+        .juju
+        .configure(&json!({"datastore": "kubernetes"}));
+    units.iter().for_each(|unit| model.add_unit(*unit));
+    model.settle_kubernetes();
+    model
+}
+
+/// As `deployed`, with no etcd anywhere.
+pub fn deployed_on_kubernetes() -> Model {
+    shared("deployed on kubernetes".into(), || {
+        let model = fresh_on_kubernetes(3, 0, &UNITS);
+        model.settle();
+        model.assert_active();
+        model
+    })
+}
+
 /// On Juju 3, led from the control plane.
 pub fn deployed() -> Model {
     deployed_on(3, 0)

@@ -285,11 +285,11 @@ pub fn check_etcd_holds_no_secret(state: &State) {
 /// Calico's ready flag in the datastore that the unit's agent uses. On etcd, as the unit can read it
 /// from the oldest that it has heard of.
 fn datastore_ready(state: &State, unit: Unit) -> Option<bool> {
-    let env = state
-        .agent_on(unit)
-        .map(|agent| &agent.template["spec"]["containers"][0]["env"]);
-    let by_agent =
-        env.map(|env| env[0]["name"] == "DATASTORE_TYPE" && env[0]["value"] == "kubernetes");
+    let on_kubernetes = serde_json::json!({"name": "DATASTORE_TYPE", "value": "kubernetes"});
+    let by_agent = state.agent_on(unit).map(|agent| {
+        let env = agent.template["spec"]["containers"][0]["env"].as_array();
+        env.is_some_and(|env| env.contains(&on_kubernetes))
+    });
     if by_agent.unwrap_or_else(|| state.live_store() == Store::Kubernetes) {
         return state
             .ready_in(Store::Kubernetes)

@@ -81,7 +81,13 @@ fn lost_leader_data_is_rebuilt_from_the_cluster() {
 fn any_deleted_object_comes_back() {
     let start = deployed();
     let paths: Vec<String> = start.state().api.paths().cloned().collect();
-    let made_by_kubernetes = ["Pod/", "Node/", "ControllerRevision/"];
+    let made_by_kubernetes = [
+        "Pod/",
+        "Node/",
+        "ControllerRevision/",
+        "Namespace/default",
+        "Namespace/kube-system",
+    ];
     let is_ours = |path: &&String| !made_by_kubernetes.iter().any(|at| path.starts_with(at));
     for path in paths.iter().filter(is_ours) {
         let model = start.fork();

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::common::{Params, Results, results};
 use crate::calico::ipam::{self, Allocation, Holder, PoolUse};
+use crate::calico::key;
 use crate::calico::{Resource, ResourceKind, field};
 use crate::cluster;
 use crate::condition::Seen;
@@ -91,9 +92,9 @@ fn pods(world: &World) -> Seen<Vec<Pod>> {
 
 fn calico(world: &World) -> Seen<Comparison> {
     let (mut allocations, mut unreadable) = (Vec::new(), Vec::<IpNet>::new());
-    world.scan(ipam::BLOCKS, |block| match ipam::allocations(&block) {
+    world.scan(key::BLOCKS, |block| match ipam::allocations(&block) {
         Some(found) => allocations.extend(found),
-        None => unreadable.extend(ipam::range_in_key(&block.key)),
+        None => unreadable.extend(key::range_in_key(&block.key)),
     })?;
     // Early releases allocated these without saying what for.
     let tunnel = |node: Resource| node.get(field::NODE_IPIP_ADDRESS).map(IpAddr::from);

@@ -8,8 +8,7 @@ use sha3::{Digest, Sha3_256};
 
 use super::kinds::{AFFINITY, BLOCK, HANDLE};
 use super::{Contents, drop_nulls, fields};
-use crate::calico::ipam::{CONFIG, HANDLES, affinity_key, block_key};
-use crate::calico::key::Key;
+use crate::calico::key::{CONFIG, HANDLES, Key, affinity_key, block_key};
 use crate::kubernetes::Kind;
 
 /// The fields that the two datastores spell differently: etcd's name, and Kubernetes'.

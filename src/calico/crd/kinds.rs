@@ -12,8 +12,8 @@ pub const POLICY_GROUP: &str = "policy.networking.k8s.io";
 
 pub struct CustomKind {
     pub kind: Kind,
-    /// How the keys of its resources name it. `None` for address data, and for what etcd never holds.
-    pub in_keys: Option<&'static str>,
+    /// Whether etcd has it among the resources, under its plural. It has address data elsewhere.
+    pub is_resource: bool,
     /// The series of Calico 3 that use it, from the first to the last.
     series: (u16, u16),
     /// The fields of `spec` whose types the CRD declares, as `NAME:TYPE`. A value of the wrong type
@@ -38,7 +38,7 @@ pub const IPAM_CONFIG: Kind = kind("IPAMConfig", "ipamconfigs");
 const fn other(kind: Kind, fields: &'static str) -> CustomKind {
     CustomKind {
         kind,
-        in_keys: None,
+        is_resource: false,
         series: (27, u16::MAX),
         fields,
     }
@@ -46,7 +46,7 @@ const fn other(kind: Kind, fields: &'static str) -> CustomKind {
 
 const fn resource(name: &'static str, plural: &'static str, fields: &'static str) -> CustomKind {
     CustomKind {
-        in_keys: Some(plural),
+        is_resource: true,
         ..other(kind(name, plural), fields)
     }
 }
@@ -78,7 +78,7 @@ pub const KINDS: &[CustomKind] = &[
         prometheusMetricsHost:string prometheusMetricsPort:integer"),
     resource("BGPConfiguration", "bgpconfigurations", "asNumber:integer nodeToNodeMeshEnabled:boolean nodeMeshPassword:object \
         nodeMeshMaxRestartTime:string listenPort:integer serviceClusterIPs:[object] serviceExternalIPs:[object] serviceLoadBalancerIPs:[object]"),
-    CustomKind { in_keys: Some("BGPFilters"), ..resource("BGPFilter", "bgpfilters", "exportV4:[object] importV4:[object] exportV6:[object] importV6:[object]") },
+    resource("BGPFilter", "bgpfilters", "exportV4:[object] importV4:[object] exportV6:[object] importV6:[object]"),
     resource("BGPPeer", "bgppeers", "node:string nodeSelector:string peerIP:string peerSelector:string asNumber:integer password:object filters:[string]"),
     resource("KubeControllersConfiguration", "kubecontrollersconfigurations", "healthChecks:string controllers:object prometheusMetricsPort:integer"),
     resource("CalicoNodeStatus", "caliconodestatuses", "node:string classes:[string] updatePeriodSeconds:integer"),
@@ -143,7 +143,9 @@ impl CustomKind {
     }
 
     pub fn in_key(plural: &str) -> Option<&'static Self> {
-        KINDS.iter().find(|known| known.in_keys == Some(plural))
+        KINDS
+            .iter()
+            .find(|known| known.is_resource && known.kind.plural == plural)
     }
 
     pub fn group(&self) -> &'static str {

@@ -6,8 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use super::kinds::{AFFINITY, BLOCK, HANDLE, IPAM_CONFIG, KINDS};
 use super::record::{self, FOLDER_LABEL, ORDER_LABEL};
 use super::resource::{PEERS, UNIT_LABEL, unit_in};
-use crate::calico::ipam::{AFFINITIES, BLOCKS, CONFIG, HANDLES, VIRTUAL_AFFINITIES};
-use crate::calico::key::{NODES, resource_key};
+use crate::calico::key::{AFFINITIES, BLOCKS, CONFIG, HANDLES, VIRTUAL_AFFINITIES, resource_key};
 use crate::datastore::{RECORDS, Range};
 use crate::kubernetes::{Kind, Query};
 use crate::words::join;
@@ -39,11 +38,12 @@ pub fn listings(range: &Range) -> Vec<Listing> {
 
     let resources = KINDS
         .iter()
-        .filter_map(|custom| Some((custom.in_keys?, custom.kind)));
-    for (plural, kind) in resources.chain([(NODES, Kind::of::<Node>())]) {
-        let of_kind = resource_key(plural, None, "");
+        .filter(|custom| custom.is_resource)
+        .map(|custom| custom.kind);
+    for kind in resources.chain([Kind::of::<Node>()]) {
+        let of_kind = resource_key(kind.plural, None, "");
         let unit = prefix.strip_prefix(&of_kind).and_then(unit_in);
-        queries.push(match unit.filter(|_| plural == PEERS) {
+        queries.push(match unit.filter(|_| kind.plural == PEERS) {
             _ if !overlaps(&of_kind) => continue,
             Some(unit) => ordered(all(kind).labelled(format!("{UNIT_LABEL}={unit}"))),
             None => ordered(all(kind)),

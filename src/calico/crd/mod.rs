@@ -71,9 +71,9 @@ pub fn entry(kind: Kind, object: Value) -> Option<Entry> {
     let (key, value) = match kind {
         _ if kind == Kind::of::<ConfigMap>() => record::read(&object)?,
         _ if kind == Kind::of::<Node>() => node::read(&object)?,
-        _ => match CustomKind::of(kind)?.in_keys {
-            Some(plural) => resource::read(kind, plural, object)?,
-            None => addresses::read(kind, object)?,
+        _ => match CustomKind::of(kind)?.is_resource {
+            true => resource::read(kind, object)?,
+            false => addresses::read(kind, object)?,
         },
     };
     Some(Entry {

@@ -28,7 +28,7 @@ pub fn unit_in(name: &str) -> Option<&str> {
     starts.find(ends_in_number).filter(|unit| unit.len() <= 63)
 }
 
-pub fn read(kind: Kind, plural: &str, mut object: Value) -> Option<(String, String)> {
+pub fn read(kind: Kind, mut object: Value) -> Option<(String, String)> {
     let mut outer = fields(object["metadata"].take());
     let mut take = |name: &str| outer.remove(name).unwrap_or_default();
     let (mut labels, mut annotations) = (fields(take("labels")), fields(take("annotations")));
@@ -51,7 +51,7 @@ pub fn read(kind: Kind, plural: &str, mut object: Value) -> Option<(String, Stri
     }
 
     let namespace = metadata.get("namespace").and_then(Value::as_str);
-    let key = resource_key(plural, namespace, metadata.get("name")?.as_str()?);
+    let key = resource_key(kind.plural, namespace, metadata.get("name")?.as_str()?);
     let resource = json!({
         "kind": kind.name,
         "apiVersion": "projectcalico.org/v3",

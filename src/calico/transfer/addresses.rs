@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Values, parse};
 use crate::calico::Pool;
-use crate::calico::ipam::{HANDLES, addresses_in, affinity_key, block_key};
-use crate::calico::key::Key;
+use crate::calico::ipam::addresses_in;
+use crate::calico::key::{HANDLES, Key, affinity_key, block_key};
 use crate::kubernetes::views::Pod;
 
 /// In the handle of a tunnel's address, before the node's name.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-pub use names::{Names, kubernetes_name};
+pub use names::{Names, TUNNEL_MACS, kubernetes_name};
 
 use super::crd;
 use super::key::Key;

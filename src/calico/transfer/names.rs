@@ -8,8 +8,9 @@ use serde_json::Value;
 use super::addresses::TUNNEL_HANDLE;
 use super::parse;
 use crate::calico::NODE_PREFIX;
-use crate::calico::ipam::{HANDLES, affinity_key};
-use crate::calico::key::{Key, NODES, resource_key};
+use crate::calico::key::{HANDLES, Key, NODES, affinity_key, resource_key};
+use crate::calico::resource::set_in;
+use crate::words::join;
 
 /// The new name for each old one that changes.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,28 @@ pub struct Names(BTreeMap<String, String>);
 pub fn kubernetes_name(node: &Value) -> Option<&str> {
     let mut references = node["spec"]["orchRefs"].as_array()?.iter();
     references.find(|each| each["orchestrator"] == "k8s")?["nodeName"].as_str()
+}
+
+/// A Node's fields for the MAC addresses of its VXLAN devices, each with what Felix adds to the
+/// node's name to work out one that is unset.
+pub const TUNNEL_MACS: [(&str, &str); 2] =
+    [("vxlanTunnelMACAddr", ""), ("vxlanTunnelMACAddrV6", "-v6")];
+
+/// Felix never changes the address of a device that is there. So under another name the other nodes
+/// would send to an address that this one does not have.
+fn keep_tunnel_macs(node: &mut Value, old_name: &str) {
+    for (field, ending) in TUNNEL_MACS {
+        if node["spec"][field].as_str().is_none_or(str::is_empty) {
+            let digest = sha1_smol::Sha1::from(format!("{old_name}{ending}"))
+                .digest()
+                .bytes();
+            let octets = [0x66]
+                .iter()
+                .chain(&digest[..5])
+                .map(|octet| format!("{octet:02x}"));
+            set_in(node, &["spec", field], join(octets, ":").into());
+        }
+    }
 }
 
 impl Names {
@@ -90,6 +113,9 @@ impl Names {
             // A unit's report.
             Key::Record(_) => edit("/calico-node", &whole),
             Key::IpamConfig => {}
+        }
+        if let Some(old) = parsed.name_among(NODES).filter(|old| self.of(old) != *old) {
+            keep_tunnel_macs(&mut json, old);
         }
         match json == before {
             true => (key, value.into()),

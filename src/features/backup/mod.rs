@@ -8,8 +8,7 @@ use k8s_openapi::api::core::v1::Namespace;
 
 pub use file::Backup;
 
-use crate::calico::ipam::{AFFINITIES, BLOCKS, CONFIG, VIRTUAL_AFFINITIES};
-use crate::calico::key::RESOURCES;
+use crate::calico::key::{AFFINITIES, BLOCKS, CONFIG, RESOURCES, VIRTUAL_AFFINITIES};
 use crate::cluster::records::{BACKUP_PARTS, rollout_record};
 use crate::condition::{Reason, Seen};
 use crate::datastore::{CALICO, RECORDS};

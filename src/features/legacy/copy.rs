@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::calico::ipam::{AFFINITIES, BLOCKS, HANDLES, range_in_key};
+use crate::calico::key::{AFFINITIES, BLOCKS, HANDLES, range_in_key};
 use crate::calico::network::{Encapsulation, TunnelMode};
 use crate::calico::{GLOBAL, Pool, ResourceKind};
 use crate::cluster::migration::V3;

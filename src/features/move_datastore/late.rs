@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1 as core;
 
 use super::copy::{kubernetes_names, to_kubernetes};
-use crate::calico::ipam::BLOCKS;
-use crate::calico::key::{Key, RESOURCES};
+use crate::calico::key::{BLOCKS, Key, RESOURCES};
 use crate::calico::transfer::addresses::Addresses;
 use crate::calico::transfer::{self, Values, endpoint};
 use crate::calico::{ResourceKind, crd};

@@ -6,8 +6,7 @@ use log::warn;
 use super::begin::{copy_of, occupant, turned_round, unfitness, unready_agents};
 use super::copy::{Copy, is_copied};
 use super::{in_phase, progress, put};
-use crate::calico::ipam::BLOCKS;
-use crate::calico::key::Key;
+use crate::calico::key::{BLOCKS, Key};
 use crate::calico::{field, transfer};
 use crate::cluster::records::{
     DatastoreRecord, Fetch, Move, MovePhase, Switch, Unlock, datastore_record,

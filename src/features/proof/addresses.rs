@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::evidence::{Evidence, is_confirmed};
 use crate::calico::ipam::{self, Holder};
+use crate::calico::key;
 use crate::cluster;
 use crate::condition::{Reason, Seen};
 use crate::datastore::{Entry, Range};
@@ -26,7 +27,7 @@ pub(super) fn read_blocks(
     let ranges = Vec::from_iter(
         blocks
             .into_iter()
-            .map(|block| Range::key(&ipam::block_key(block))),
+            .map(|block| Range::key(&key::block_key(block))),
     );
     Ok(world.ranges(&ranges)?.concat())
 }
@@ -42,12 +43,12 @@ pub(super) fn own_blocks(world: &World) -> Seen<Vec<Entry>> {
     let mut blocks = BTreeSet::from_iter(
         addresses.filter_map(|address| pools.iter().find_map(|pool| pool.block_of(address))),
     );
-    let claims = world.entries(&ipam::affinities_of(&cluster::calico_node_name(world)?))?;
+    let claims = world.entries(&key::affinities_of(&cluster::calico_node_name(world)?))?;
     blocks.extend(
         claims
             .iter()
             .take(MAX_CLAIMS)
-            .filter_map(|claim| ipam::range_in_key(&claim.key)),
+            .filter_map(|claim| key::range_in_key(&claim.key)),
     );
     read_blocks(world, blocks)
 }

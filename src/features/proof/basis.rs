@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::evidence::Evidence;
+use crate::calico::key;
 use crate::calico::{ResourceKind, ipam};
 use crate::cluster;
 use crate::condition::Seen;
@@ -67,11 +68,11 @@ pub(super) fn surroundings(
     let suspects = Vec::from_iter(evidence.suspects.iter().map(|suspect| suspect.reason));
     let reaches_others = evidence.paths.iter().any(|path| path.is_open(world));
     let is_out_of_addresses = !own_blocks.is_empty() && own_blocks.iter().all(ipam::is_full);
-    let rules = world.entries(ipam::RESERVATIONS)?;
+    let rules = world.entries(key::RESERVATIONS)?;
     let rules = Vec::from_iter(
         rules
             .iter()
-            .chain(&world.entry(ipam::CONFIG)?)
+            .chain(&world.entry(key::CONFIG)?)
             .map(|entry| entry.revision),
     );
     Ok(Digest::of(&(

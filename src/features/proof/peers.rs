@@ -9,6 +9,7 @@ use ipnet::IpNet;
 
 use super::addresses::read_blocks;
 use crate::calico::ipam::{self, Holder};
+use crate::calico::key;
 use crate::calico::network::{Encapsulation, Family, TunnelMode};
 use crate::calico::{Resource, ResourceKind, field, node};
 use crate::cluster;
@@ -105,13 +106,13 @@ fn claimed(claims: &[Entry]) -> Vec<IpNet> {
     Vec::from_iter(
         claims
             .iter()
-            .filter_map(|claim| ipam::range_in_key(&claim.key)),
+            .filter_map(|claim| key::range_in_key(&claim.key)),
     )
 }
 
 fn under_calico(world: &World, reports: Vec<Report>) -> Seen<Vec<Peer>> {
     let about = |Report { calico_node, .. }: &Report| {
-        let claims = Range::under(&ipam::affinities_of(calico_node), 2 * SAMPLES);
+        let claims = Range::under(&key::affinities_of(calico_node), 2 * SAMPLES);
         [Range::key(&ResourceKind::Node.key(calico_node)), claims]
     };
     let pages = world.ranges(&Vec::from_iter(reports.iter().flat_map(about)))?;

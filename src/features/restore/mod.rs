@@ -23,7 +23,7 @@ use crate::cluster::records::{
 use crate::condition::{Reason, Seen};
 use crate::config::PodNetwork;
 use crate::datastore::{DatastoreType, Snapshot};
-use crate::features::backup::Backup;
+use crate::features::backup::{self, Backup};
 use crate::features::{controller, datastore, lock};
 use crate::kubernetes::views::Named;
 use crate::reactive::Digest;
@@ -44,6 +44,7 @@ pub fn outcome(world: &World, backup: &Backup) -> Seen<Restored> {
         present: &present,
         datastore,
         release: cluster::oldest_release(world, world.options()?)?,
+        is_rebuilt: backup.cluster != backup::cluster_id(world)?,
         pods: cluster::networked_pods(world)?,
         nodes: calico_nodes(world, &present, backup)?,
         namespaces: cluster::namespaces(world)?,

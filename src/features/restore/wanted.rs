@@ -10,7 +10,9 @@ use crate::calico::crd::{self, CustomKind};
 use crate::calico::key::{ENDPOINTS, Key, NODES, resource_key};
 use crate::calico::network::overlap;
 use crate::calico::transfer::addresses::{Addresses, Owner, TUNNELS};
-use crate::calico::transfer::{self, INFORMATION, Names, Values, endpoint, kubernetes_name, parse};
+use crate::calico::transfer::{
+    self, INFORMATION, Names, TUNNEL_MACS, Values, endpoint, kubernetes_name, parse,
+};
 use crate::calico::{Pool, Release, Resource, ResourceKind, set_in};
 use crate::cluster::records;
 use crate::datastore::{DatastoreType, Entry, Snapshot, Write};
@@ -23,6 +25,8 @@ pub struct Cluster<'a> {
     pub present: &'a Snapshot,
     pub datastore: DatastoreType,
     pub release: Release,
+    /// The backup is another cluster's, so what it says of the machines' devices does not hold.
+    pub is_rebuilt: bool,
     /// Those on the pod network. They are read after `present`, so that none of its is missed.
     pub pods: &'a [Pod],
     /// The name of each Kubernetes node's Calico node.
@@ -69,6 +73,14 @@ fn resource(kind: ResourceKind, key: &str, value: &[u8]) -> Resource {
         version: 0,
     };
     Resource::listed(kind, &entry)
+}
+
+fn known_kind(key: &str) -> Option<ResourceKind> {
+    ResourceKind::iter().find(|kind| key.starts_with(&kind.key("")))
+}
+
+fn is_charms(entry: &Entry) -> bool {
+    known_kind(&entry.key).is_some_and(|kind| Resource::listed(kind, entry).is_charms())
 }
 
 fn pool_in(key: &str, value: &[u8]) -> Option<Pool> {
@@ -170,7 +182,7 @@ impl Cluster<'_> {
         });
     }
 
-    /// What no backup changes: the Nodes' present fields, what the options define, and a pool that is in use.
+    /// What no backup changes: the Nodes' present fields, what the charm has made since, and a pool that is in use.
     fn what_stays(&self, addresses: &Addresses, saved: &Values, notes: &mut Vec<String>) -> Values {
         let in_use = || {
             addresses
@@ -185,11 +197,8 @@ impl Cluster<'_> {
             let saved_range = || pool_in(&entry.key, saved.get(&entry.key)?).map(|pool| pool.cidr);
             match pool_in(&entry.key, &entry.value) {
                 _ if plural == ENDPOINTS => false,
-                _ if plural == NODES
-                    || resource(ResourceKind::BgpPeer, &entry.key, &entry.value).is_charms() =>
-                {
-                    true
-                }
+                _ if plural == NODES => true,
+                _ if !saved.contains_key(&entry.key) && is_charms(entry) => true,
                 Some(pool)
                     if saved_range() != Some(pool.cidr)
                         && in_use().any(|at| pool.cidr.contains(&at)) =>
@@ -247,6 +256,9 @@ impl Cluster<'_> {
                     return Err("Kubernetes has no such node".into());
                 }
                 crd::drop_kubernetes_labels(&mut node);
+                for (field, _) in TUNNEL_MACS.iter().filter(|_| self.is_rebuilt) {
+                    set_in(&mut node, &["spec", field], Value::Null);
+                }
                 filled(node)
             }
             Some(Key::Resource { .. }) if wanted.contains_key(key) => return Ok(None),
@@ -262,8 +274,7 @@ impl Cluster<'_> {
                 {
                     return Err(format!("it overlaps {}", other.name));
                 }
-                let kind = ResourceKind::iter().find(|kind| key.starts_with(&kind.key("")));
-                match kind.zip(present) {
+                match known_kind(key).zip(present) {
                     Some((kind, present)) => resource(kind, key, saved)
                         .with_managed_fields_of(&Resource::listed(kind, present)),
                     None => return Ok(Some(saved.into())),

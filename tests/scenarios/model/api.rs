@@ -204,6 +204,10 @@ impl Server {
         metadata["resourceVersion"] = self.revision.to_string().into();
         if before.is_null() {
             metadata["uid"] = format!("uid-{}", self.revision).into();
+            // The age of any other object is each test's to give.
+            if kind == "Node" || kind.starts_with(CUSTOM) {
+                metadata["creationTimestamp"] = "2026-01-02T03:04:05Z".into();
+            }
         }
         self.objects.insert(path.into(), object.into());
     }

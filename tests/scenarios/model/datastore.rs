@@ -19,7 +19,9 @@ pub const RECORD: &str = "ConfigMap/calico-charm.";
 const IPAM: &str = "/calico/ipam/v2/";
 const METADATA: &str = "projectcalico.org/metadata";
 const KUBE_LABELS: &str = "projectcalico.org/kube-labels";
-const NODE_FIELDS: [(&str, &[&str]); 7] = [
+const NODE_FIELDS: [(&str, &[&str]); 9] = [
+    ("VXLANTunnelMACAddr", &["spec", "vxlanTunnelMACAddr"]),
+    ("VXLANTunnelMACAddrV6", &["spec", "vxlanTunnelMACAddrV6"]),
     ("IPv4Address", &["spec", "bgp", "ipv4Address"]),
     ("IPv6Address", &["spec", "bgp", "ipv6Address"]),
     ("ASNumber", &["spec", "bgp", "asNumber"]),
@@ -180,6 +182,16 @@ impl State {
             true => Store::Kubernetes,
             false => Store::Etcd(0),
         }
+    }
+
+    /// One of the charm's records, in the datastore that is in use. Null if it is no JSON.
+    #[allow(dead_code, reason = "only the simulation uses it")]
+    pub fn record(&self, path: &str) -> Option<Value> {
+        let bytes = match self.live_store() {
+            Store::Etcd(index) => self.etcds[index].entries.get(&format!("/charm/calico/{path}"))?.value.clone(),
+            Store::Kubernetes => text(&self.api.get(&format!("{RECORD}{}", path.replace('/', ".")))?["data"]["record"]).into(),
+        };
+        Some(serde_json::from_slice(&bytes).unwrap_or_default())
     }
 
     /// Calico's keys in a datastore.

@@ -181,6 +181,9 @@ fn assert_unchanged(before: &Stored, after: &Stored) {
         path == BUDGET || path.contains("calico-probe")
     });
     let has_only_gained = |key: &str| {
+        if key.contains("calico-probe") {
+            return true;
+        }
         let json =
             |stored: &Stored| serde_json::from_str::<Value>(&stored.etcd.get(key)?.text).ok();
         let (Some(old), Some(new)) = (json(before), json(after)) else {

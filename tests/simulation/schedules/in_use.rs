@@ -22,6 +22,7 @@ pub struct InUse {
     pub is_established: bool,
     pub has_lost_rollout: bool,
     pub budget: Budget,
+    ignores_budget: bool,
     /// Each as it was made.
     pub foreign: BTreeMap<Foreign, Value>,
     /// Keys in etcd, each with a part of its value.
@@ -33,6 +34,11 @@ pub struct InUse {
 }
 
 impl InUse {
+    /// For a move, which replaces the agents all at once.
+    pub fn without_budget() -> Self {
+        Self { ignores_budget: true, ..Self::default() }
+    }
+
     /// Adds an operator's own work to a cluster that has Calico 3's data.
     pub fn in_cluster(model: &Model) -> Self {
         let mut in_use = Self::default();
@@ -64,7 +70,7 @@ impl InUse {
         let harm = harm
             .or(self.harm_to_others(state))
             .or(harmful_option(state));
-        let over_budget = self.budget.harm(state).filter(|_| self.is_established);
+        let over_budget = self.budget.harm(state).filter(|_| self.is_established && !self.ignores_budget);
         if let Some(harm) = harm.or(over_budget) {
             panic!("{harm}\n{}", trace(state));
         }

@@ -1,5 +1,8 @@
 //! The charm's real handlers under seeded schedules of hooks and faults. See `docs/simulation.md`.
 
+#[allow(dead_code, reason = "the scenarios use the rest")]
+#[path = "../../scenarios/inhabited.rs"]
+mod inhabited;
 #[allow(dead_code, unused_imports, reason = "the scenarios use the rest")]
 #[path = "../../scenarios/model/mod.rs"]
 mod model;
@@ -14,6 +17,7 @@ mod batch;
 mod budget;
 mod change;
 mod crash_points;
+mod datastores;
 mod faults;
 mod hazards;
 mod in_use;
@@ -26,6 +30,7 @@ mod undisturbed;
 
 use std::ops::Range;
 
+use datastores::Operation;
 use shape::Start;
 
 /// The system's allocator would take a third of the time.
@@ -83,4 +88,26 @@ fn crash_points_of_two_migrating_units() {
 #[ignore = "it takes minutes"]
 fn crash_points_of_three_migrating_units() {
     crash_points::run_all(Start::Calico2, 3);
+}
+
+#[test]
+fn every_step_of_a_move() {
+    datastores::run_all(Operation::Move, &[0, 1]);
+}
+
+#[test]
+fn every_step_of_a_restore() {
+    datastores::run_all(Operation::Restore, &[0, 1]);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn every_step_of_a_move_that_fails() {
+    datastores::run_all(Operation::FailedMove, &[0, 1]);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn every_step_of_a_move_of_four_units() {
+    datastores::run_all(Operation::Move, &[0, 1, 2, 3]);
 }

@@ -23,9 +23,10 @@ const INCIDENTAL: [&str; 9] = [
     "first-credentials",
 ];
 
-/// The charm's notes to itself, a tool that only some leaders needed, and what Juju and the kernel own.
-const SCRATCH: [&str; 5] = [
+/// The charm's notes to itself, the backups of whoever led, a tool that only some leaders needed, and what Juju and the kernel own.
+const SCRATCH: [&str; 6] = [
     "/var/lib/calico-charm",
+    "/var/backups",
     "/run/calico-charm-",
     "/opt/calico-upgrade",
     "/var/lib/juju",

@@ -13,6 +13,7 @@
 //! ```
 
 mod audit;
+mod bgp;
 mod bundle;
 mod config;
 mod etcd;

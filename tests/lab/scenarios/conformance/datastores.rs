@@ -16,17 +16,11 @@ use crate::support::traffic::{
 use crate::support::{CONTROL_PLANE, WORKER, configure, converge, juju, steps, workloads};
 
 const VXLAN: (&str, &str) = ("vxlan", "Always");
-/// Nobody answers there, which under VXLAN keeps no agent from being ready.
-const PEERS: [(&str, &str); 2] = [
-    (
-        "global-bgp-peers",
-        "[{address: 192.0.2.1, as-number: 64600}]",
-    ),
-    (
-        "unit-bgp-peers",
-        "{1: [{address: 192.0.2.2, as-number: 64601}]}",
-    ),
-];
+const ROUTERS_AS: u32 = 64600;
+const PEERS: (&str, &str) = (
+    "unit-bgp-peers",
+    "{0: [{address: 10.99.0.1, as-number: 64600}], 1: [{address: 10.99.0.1, as-number: 64600}]}",
+);
 const STRANGER: &str = "stranger";
 const OUTCAST: &str = "outcast";
 
@@ -44,8 +38,9 @@ fn a_new_cluster_runs_on_kubernetes_and_turns_to_typha() -> Result<()> {
         VXLAN,
         NO_USAGE_REPORTS,
         ("unit-as-numbers", "{1: 64513}"),
-        PEERS[1],
+        PEERS,
     ];
+    lab.start_bgp(ROUTERS_AS, &[64512, 64513])?;
     configure(&lab, &own)?;
     juju::attach_calicoctl(&lab)?;
     steps!(
@@ -60,17 +55,26 @@ fn a_new_cluster_runs_on_kubernetes_and_turns_to_typha() -> Result<()> {
             a_network_policy_stops_all_but_those_it_names,
             typha_refuses_a_client_with_no_certificate,
             settled_hooks_write_nothing,
-            a_restore_after_the_crds_are_deleted,
-            typha_goes_after_the_agents_have_left_it,
         ]
     );
-    assert_nothing_was_refused(&start)
+    // The API server refuses to create objects of a CRD that is being deleted.
+    assert_nothing_was_refused(&start)?;
+    steps!(
+        &lab,
+        [
+            a_restore_after_the_crds_are_deleted,
+            typha_goes_after_the_agents_have_left_it
+        ]
+    );
+    Ok(())
 }
 
 #[test]
 #[ignore = "needs CALICO_BIN_DIR"]
 fn a_cluster_moves_to_kubernetes_and_back_and_is_restored() -> Result<()> {
-    let lab = deployed_for_real(config(), &[VXLAN, PEERS[0], PEERS[1]])?;
+    let lab = deployed_for_real(config(), &[VXLAN])?;
+    lab.start_bgp(ROUTERS_AS, &[64512, 64512])?;
+    configure(&lab, &[PEERS])?;
     let start = lab.kubernetes().audit_mark()?;
     juju::attach_calicoctl(&lab)?;
     steps!(
@@ -241,6 +245,7 @@ const RESOURCES: &str = "
   metadata: {name: security.not-far}
   spec: {tier: security, selector: has(server), types: [Ingress], ingress: [{action: Deny, source: {selector: zone == 'far'}}, {action: Pass}]}
 - {kind: BGPFilter, metadata: {name: quiet}, spec: {exportV4: [{action: Reject, matchOperator: In, cidr: 198.51.100.0/24}]}}
+- {kind: BGPPeer, metadata: {name: nobody}, spec: {peerIP: 192.0.2.1, asNumber: 64601, nodeSelector: has(never), filters: [quiet]}}
 - {kind: IPReservation, metadata: {name: spare}, spec: {reservedCIDRs: [192.168.255.0/24]}}
 - {kind: HostEndpoint, metadata: {name: unused}, spec: {node: NODE, interfaceName: none0}}
 ";
@@ -304,6 +309,8 @@ fn policies_are_back(lab: &Lab) -> Result<()> {
 }
 
 fn policies_have_held(lab: &Lab) -> Result<()> {
+    let sessions = lab.ask_bgp("show protocols")?;
+    ensure!(sessions.matches("Established").count() == 2, "{sessions}");
     for name in [STRANGER, OUTCAST] {
         assert_eq!(
             lab.pod(name)
