@@ -21,7 +21,12 @@ fn with_typha() -> Model {
 impl Model {
     fn agents_on_typha(&self) -> usize {
         let state = self.state();
-        let is_there = |name| state.api.get(&format!("Pod/{name}")).is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let is_there = |name| {
+            state
+                .api
+                .get(&format!("Pod/{name}"))
+                .is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+        };
         let agents = state
             .pods
             .running

@@ -188,8 +188,17 @@ impl State {
     #[allow(dead_code, reason = "only the simulation uses it")]
     pub fn record(&self, path: &str) -> Option<Value> {
         let bytes = match self.live_store() {
-            Store::Etcd(index) => self.etcds[index].entries.get(&format!("/charm/calico/{path}"))?.value.clone(),
-            Store::Kubernetes => text(&self.api.get(&format!("{RECORD}{}", path.replace('/', ".")))?["data"]["record"]).into(),
+            Store::Etcd(index) => self.etcds[index]
+                .entries
+                .get(&format!("/charm/calico/{path}"))?
+                .value
+                .clone(),
+            Store::Kubernetes => text(
+                &self
+                    .api
+                    .get(&format!("{RECORD}{}", path.replace('/', ".")))?["data"]["record"],
+            )
+            .into(),
         };
         Some(serde_json::from_slice(&bytes).unwrap_or_default())
     }

@@ -51,7 +51,9 @@ impl Story {
         let (contents, backup) = (model.contents(), model.back_up());
         if operation == Operation::Restore {
             let file = model.state().machines[&0].file(&backup).unwrap().clone();
-            units.iter().for_each(|unit| model.edit().machine(*unit).restore(&backup, file.clone()));
+            units
+                .iter()
+                .for_each(|unit| model.edit().machine(*unit).restore(&backup, file.clone()));
             model.start_tenants("young");
             model.edit().lose_calico();
             if from == Store::Kubernetes {
@@ -61,7 +63,12 @@ impl Story {
             model.edit().pods.fails_on_kubernetes = operation == Operation::FailedMove;
             model.configure(json!({"datastore": from.other().name()}));
         }
-        let story = Self { operation, from, backup, contents };
+        let story = Self {
+            operation,
+            from,
+            backup,
+            contents,
+        };
         (story, Trial::new(model, InUse::without_budget()))
     }
 
@@ -80,7 +87,11 @@ impl Story {
         let state = model.state();
         let record = |path| state.record(path).unwrap_or_default();
         match self.operation {
-            Operation::Restore => state.record("backup/0000").is_some() || !record("datastore")["restore"]["unlock"].is_null() || state.contents() == self.contents,
+            Operation::Restore => {
+                state.record("backup/0000").is_some()
+                    || !record("datastore")["restore"]["unlock"].is_null()
+                    || state.contents() == self.contents
+            }
             _ => !record("datastore")["move"].is_null(),
         }
     }
@@ -127,7 +138,11 @@ impl Story {
             let state = trial.model.state().clone();
             run();
             let effects = trial.model.state().journal.clone();
-            points.extend(effects.iter().any(is_write).then_some(Point { state, hook, effects }));
+            points.extend(effects.iter().any(is_write).then_some(Point {
+                state,
+                hook,
+                effects,
+            }));
         };
         keep(None, &|| self.run_action(trial));
         self.settle(trial, |next| keep(Some(next), &|| trial.take(next)));
@@ -135,9 +150,20 @@ impl Story {
         points
     }
 
-    fn interrupt(&self, point: &Point, effect: usize, (fate, elects): (Interruption, bool), tally: &Tally) {
-        let Self { operation, from, .. } = self;
-        let name = format!("{operation:?} from {from:?}: {fate:?}, election {elects}, after {:?}", point.effects[effect]);
+    fn interrupt(
+        &self,
+        point: &Point,
+        effect: usize,
+        (fate, elects): (Interruption, bool),
+        tally: &Tally,
+    ) {
+        let Self {
+            operation, from, ..
+        } = self;
+        let name = format!(
+            "{operation:?} from {from:?}: {fate:?}, election {elects}, after {:?}",
+            point.effects[effect]
+        );
         let trial = Trial::new(Model::new(point.state.clone()), InUse::without_budget());
         tally.check(&name, &trial, || {
             let trap = trial.model.after_effect(nth(effect), move |model, _| {
@@ -146,7 +172,9 @@ impl Story {
                 }
                 fate
             });
-            point.hook.map_or_else(|| self.run_action(&trial), |next| trial.take(next));
+            point
+                .hook
+                .map_or_else(|| self.run_action(&trial), |next| trial.take(next));
             drop(trap);
             if point.hook.is_none() && !self.is_on_record(&trial.model) {
                 self.run_action(&trial);
@@ -167,7 +195,7 @@ pub fn run_all(operation: Operation, units: &[Unit]) {
         let points = story.points(&trial);
         let what = format!("{operation:?} from {from:?} with {} units", units.len());
         batch::run(&what, &points, |point, tally| {
-for effect in 0..point.effects.len() {
+            for effect in 0..point.effects.len() {
                 for fault in FAULTS {
                     story.interrupt(point, effect, fault, tally);
                 }

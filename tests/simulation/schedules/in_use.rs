@@ -36,7 +36,10 @@ pub struct InUse {
 impl InUse {
     /// For a move, which replaces the agents all at once.
     pub fn without_budget() -> Self {
-        Self { ignores_budget: true, ..Self::default() }
+        Self {
+            ignores_budget: true,
+            ..Self::default()
+        }
     }
 
     /// Adds an operator's own work to a cluster that has Calico 3's data.
@@ -70,7 +73,10 @@ impl InUse {
         let harm = harm
             .or(self.harm_to_others(state))
             .or(harmful_option(state));
-        let over_budget = self.budget.harm(state).filter(|_| self.is_established && !self.ignores_budget);
+        let over_budget = self
+            .budget
+            .harm(state)
+            .filter(|_| self.is_established && !self.ignores_budget);
         if let Some(harm) = harm.or(over_budget) {
             panic!("{harm}\n{}", trace(state));
         }
