@@ -188,7 +188,11 @@ impl Executor {
         self.write_to(self.world.datastore_type()?, std::slice::from_ref(write))
     }
 
-    /// Stops between two batches when the hook runs short of time, as if they were out of date.
+    /// Asked between two batches, which only a leader has. The rest then count as out of date.
+    fn must_stop(&mut self) -> Seen<bool> {
+        Ok(self.world.deadline.is_near() || !self.is_still_leader()?)
+    }
+
     fn write_to(&mut self, datastore: DatastoreType, writes: &[Write]) -> Seen<Performed> {
         const BATCH: usize = 128;
         if writes.iter().any(|write| write.key == PLACEMENT) {
@@ -196,7 +200,7 @@ impl Executor {
         }
         let mut are_all_made = true;
         for (done, batch) in writes.chunks(BATCH).enumerate() {
-            if done > 0 && self.world.deadline.is_near() {
+            if done > 0 && self.must_stop()? {
                 return Ok(Performed::Stale);
             }
             are_all_made &= self.world.ask(datastore, |store| store.write(batch))?;
@@ -208,7 +212,7 @@ impl Executor {
         const BATCH: usize = 50;
         self.world.facts.until_kubernetes_changes = AnyFacts::default();
         for (done, batch) in ids.chunks(BATCH).enumerate() {
-            if done > 0 && self.world.deadline.is_near() {
+            if done > 0 && self.must_stop()? {
                 return Ok(Performed::Stale);
             }
             let changes = Vec::from_iter(batch.iter().cloned().map(Change::Delete));

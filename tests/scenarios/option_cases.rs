@@ -20,7 +20,7 @@ fn read<T: serde::de::DeserializeOwned>(value: &Value) -> T {
 }
 
 /// A machine with both families for each of the case's nodes, or one if it has none.
-fn deploy(case: &Case, meaning: &Meaning) -> Model {
+fn deploy(case: &Case, meaning: &Meaning, datastore: &str) -> Model {
     let mut nodes: Vec<_> = meaning
         .nodes
         .iter()
@@ -49,7 +49,9 @@ fn deploy(case: &Case, meaning: &Meaning) -> Model {
             .juju
             .set_bag(relation, "etcd/0", &state.etcds[0].bag());
     }
-    model.configure(json!(case.options));
+    let mut options = json!(case.options);
+    options["datastore"] = datastore.into();
+    model.configure(options);
     model
 }
 
@@ -127,13 +129,22 @@ fn assert_means(model: &Model, meaning: &Meaning) {
 
 #[test]
 fn accepted_options_are_deployed_as_they_were_meant() {
+    assert_all_are_deployed_on("etcd");
+}
+
+#[test]
+fn they_mean_the_same_on_the_kubernetes_datastore() {
+    assert_all_are_deployed_on("kubernetes");
+}
+
+fn assert_all_are_deployed_on(datastore: &str) {
     for case in cases::all()
         .iter()
         .filter(|at| at.verdict != Verdict::Reject)
     {
         println!("case {}", case.id);
         let meaning = case.meaning.as_ref().unwrap();
-        let model = deploy(case, meaning);
+        let model = deploy(case, meaning, datastore);
         assert_means(&model, meaning);
         model.assert_settled();
         // With no pool at all the cluster cannot be active.

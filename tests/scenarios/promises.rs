@@ -123,13 +123,12 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
 }
 
 /// Called just before the effect happens.
-pub fn check_effect(state: &State, record: &Record, late_reasons: &[&str]) {
+pub fn check_effect(state: &State, record: &Record, leads: bool, late_reasons: &[&str]) {
     let fail = |why: &str| panic!("{why} in {}: {record:?}\n{}", record.event, trace(state));
     // After a refresh back to an earlier charm, no unit of this one may be left to lead.
     let is_handing_back = record.event == BETWEEN_HOOKS
         && matches!(&record.effect, Effect::EtcdDelete(key) if key.starts_with("/charm/calico/"));
-    if state.juju.leader != Some(record.unit) && !is_handing_back && is_shared_write(state, record)
-    {
+    if !leads && !is_handing_back && is_shared_write(state, record) {
         fail("a follower wrote what the cluster shares");
     }
     if tells_a_secret(&format!("{:?}", record.effect)) {

@@ -1,12 +1,14 @@
 //! The benchmark's program on a machine of the lab. It reaches the servers as the charm does.
 
+mod moving;
+
 use std::error::Error;
 use std::io::{self, BufRead, Write as _};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use calico_charm::datastore::{Etcd, GrpcEtcd, Write};
+use calico_charm::datastore::{Access, Etcd, GrpcEtcd, Write};
 use calico_charm::deadline::Deadline;
 use calico_charm::kubernetes::{ApiServer, Kind, KubeClient};
 use calico_charm::paths;
@@ -24,17 +26,31 @@ fn main() -> Result<()> {
         [verb] if verb == "floor" => floor(),
         [verb] if verb == "put" => put(),
         [verb, file] if verb == "meter" => meter(file),
-        _ => Err("usage: probe floor | put | meter FILE".into()),
+        [verb] if verb == "kubelets" => moving::play_kubelets(),
+        [verb] if verb == "locks" => moving::watch_locks(),
+        _ => Err("usage: probe floor | put | meter FILE | kubelets | locks".into()),
     }
+}
+
+fn etcd_access() -> Result<Access> {
+    Ok(installed_access(|path| fs::read(path).ok()).ok_or("no credentials are installed")?)
 }
 
 /// Connecting is one authenticated read.
 fn connect_to_etcd() -> Result<GrpcEtcd> {
-    let access =
-        installed_access(|path| fs::read(path).ok()).ok_or("no credentials are installed")?;
     Ok(GrpcEtcd::connect(
-        &access,
+        &etcd_access()?,
         0,
+        Deadline::start().allow(TIME),
+    )?)
+}
+
+fn connect_to_api() -> Result<KubeClient> {
+    let kubeconfig = Secret::new(fs::read_to_string(paths::KUBECONFIG)?);
+    Ok(KubeClient::new(
+        "the API server",
+        &kubeconfig,
+        &"floor/0".parse()?,
         Deadline::start().allow(TIME),
     )?)
 }
@@ -42,30 +58,26 @@ fn connect_to_etcd() -> Result<GrpcEtcd> {
 /// The least that a hook must do to know anything: one read from each server.
 fn floor() -> Result<()> {
     connect_to_etcd()?;
-    let kubeconfig = Secret::new(fs::read_to_string(paths::KUBECONFIG)?);
-    let api = KubeClient::new(
-        "the API server",
-        &kubeconfig,
-        &"floor/0".parse()?,
-        Deadline::start().allow(TIME),
-    )?;
-    let found = api.get(&Kind::of::<DaemonSet>().named("calico-node"))?;
+    let found = connect_to_api()?.get(&Kind::of::<DaemonSet>().named("calico-node"))?;
     found.map(drop).ok_or("there is no DaemonSet".into())
 }
 
 /// Creates a key for each line of standard input, which holds the key, a space and the value.
 fn put() -> Result<()> {
     let etcd = connect_to_etcd()?;
+    let mut writes = Vec::new();
     for line in io::stdin().lock().lines() {
         let line = line?;
         let (key, value) = line.split_once(' ').ok_or("a line has no value")?;
-        let write = Write {
+        writes.push(Write {
             key: key.into(),
             value: Some(value.into()),
             if_revision: 0,
-        };
-        if !etcd.compare_and_swap(&[write])? {
-            return Err(format!("{key} exists").into());
+        });
+    }
+    for some in writes.chunks(16) {
+        if !etcd.compare_and_swap(some)? {
+            return Err(format!("{} exists, or a key after it", some[0].key).into());
         }
     }
     Ok(())

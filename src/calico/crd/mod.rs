@@ -10,6 +10,8 @@ mod listing;
 mod node;
 mod record;
 mod resource;
+#[cfg(test)]
+mod tests;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use serde_json::{Map, Value, json};

@@ -123,3 +123,43 @@ impl Names {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn renamed(key: &str, value: Value) -> (String, Value) {
+        let mut names = Names::default();
+        names.insert("host", "node.internal");
+        let (key, value) = names.rename(key, value.to_string().as_bytes());
+        (key, parse(&value))
+    }
+
+    #[test]
+    fn a_renamed_node_keeps_the_addresses_of_its_devices() {
+        let node = json!({"metadata": {"name": "host"}, "spec": {"vxlanTunnelMACAddrV6": "set"}});
+        let (key, node) = renamed(&resource_key(NODES, None, "host"), node);
+        assert_eq!(key, resource_key(NODES, None, "node.internal"));
+        let macs = TUNNEL_MACS.map(|(field, _)| &node["spec"][field]);
+        assert_eq!(macs, ["66:86:dd:1c:f4:51", "set"]);
+    }
+
+    #[test]
+    fn only_that_node_is_renamed_in_handles_and_settings() {
+        let settings = |name| resource_key("felixconfigurations", None, name);
+        let handle = |id| format!("{HANDLES}{id}");
+        for (old, new) in [
+            (settings("node.host"), settings("node.node.internal")),
+            (settings("node.host-2"), settings("node.host-2")),
+            (
+                handle("vxlan-v6-tunnel-addr-host"),
+                handle("vxlan-v6-tunnel-addr-node.internal"),
+            ),
+            (handle("default.host"), handle("default.host")),
+        ] {
+            assert_eq!(renamed(&old, json!({})).0, new);
+        }
+    }
+}

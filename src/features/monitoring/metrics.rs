@@ -62,7 +62,7 @@ pub fn render(
         ),
         flag(
             "datastore_ready",
-            "Whether Calico's datastore is marked ready. Absent while etcd cannot be read.",
+            "Whether Calico's datastore is marked ready. Absent while it cannot be read.",
             readiness.map(|readiness| readiness == Readiness::Ready),
         ),
         gauge(

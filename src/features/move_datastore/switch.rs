@@ -163,3 +163,62 @@ pub fn carry_on(
         },
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+    fn ago(seconds: i64) -> Option<Timestamp> {
+        Some(NOW - SignedDuration::from_secs(seconds))
+    }
+
+    fn old(count: usize) -> Vec<NodeAgent> {
+        let agent = NodeAgent {
+            needs_restart: true,
+            ..new(1, 3600, true).remove(0)
+        };
+        vec![agent; count]
+    }
+
+    fn new(count: usize, age: i64, is_ready: bool) -> Vec<NodeAgent> {
+        let agent = NodeAgent {
+            is_expected: true,
+            is_ready,
+            since: ago(age),
+            ..NodeAgent::default()
+        };
+        vec![agent; count]
+    }
+
+    #[test]
+    fn one_agent_that_is_up_goes_first_and_alone() {
+        let mut agents = old(3);
+        agents[0].is_down = true;
+        assert_eq!(step(&agents, None, NOW), Step::Try(&agents[1]));
+        let agents = [old(2), new(1, 119, false)].concat();
+        assert_eq!(step(&agents, ago(119), NOW), Step::Replace(Vec::new()));
+        assert!(matches!(step(&agents, ago(120), NOW), Step::Failed(_)));
+    }
+
+    #[test]
+    fn the_rest_go_in_batches_that_a_slow_agent_does_not_hold_up() {
+        for (starting, age, expected) in [(0, 0, 250), (200, 19, 50), (250, 19, 0), (250, 20, 250)]
+        {
+            let agents = [new(1, 60, true), new(starting, age, false), old(300)].concat();
+            let Step::Replace(next) = step(&agents, ago(60), NOW) else {
+                panic!("nothing is replaced")
+            };
+            assert_eq!(next.len(), expected, "{starting} are {age} s old");
+        }
+    }
+
+    #[test]
+    fn the_end_waits_five_minutes_for_an_agent() {
+        for (age, is_done) in [(299, false), (300, true)] {
+            let agents = [new(1, 600, true), new(1, age, false)].concat();
+            assert_eq!(step(&agents, ago(600), NOW) == Step::Done, is_done);
+        }
+    }
+}

@@ -2,6 +2,7 @@
 //!
 //! The backup is first copied into the datastore, so that any leader can finish the work.
 
+mod rebuild;
 mod wanted;
 
 use std::collections::BTreeMap;

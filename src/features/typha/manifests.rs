@@ -161,14 +161,14 @@ fn spec_of(container: Container) -> PodSpec {
     }
 }
 
-pub fn deployment(manifests: &Manifests<'_>, image: &str, server: &Identity, nodes: u32) -> Object {
+pub fn deployment(manifests: &Manifests<'_>, image: &str, certificate: &str, nodes: u32) -> Object {
     let spec = PodSpec {
         termination_grace_period_seconds: Some(SHUTDOWN_SECONDS),
         volumes: Some(vec![pod::secret_volume(VOLUME, SERVER_SECRET, 0o440)]),
         ..spec_of(container(image))
     };
     // Typha reads its certificate only as it starts.
-    let mut template = pod::template(manifests, TYPHA, &Digest::of(&server.certificate), spec);
+    let mut template = pod::template(manifests, TYPHA, &Digest::of(certificate), spec);
     let spec = template.spec.get_or_insert_default();
     spec.security_context.get_or_insert_default().fs_group = Some(NOBODY);
     // It does not tolerate the taints of a node that is down, so that it is started elsewhere.
@@ -210,4 +210,15 @@ pub fn puller(manifests: &Manifests<'_>, image: &str) -> Object {
         spec: template.spec,
         status: None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_sized_as_upstream_does() {
+        let nodes = [0, 2, 3, 4, 5, 399, 400, 500, 5000];
+        assert_eq!(nodes.map(replicas), [1, 1, 2, 2, 3, 3, 4, 4, 27]);
+    }
 }

@@ -101,3 +101,28 @@ impl Identity {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_is_kept_until_it_is_near_its_end_or_not_the_authoritys() {
+        let now: Timestamp = "2027-01-01T00:00:00Z".parse().unwrap();
+        let authority = Identity::authority(None, now).unwrap();
+        let first = authority.issue(SERVER, None, now).unwrap();
+        let is_kept = |authority: &Identity, present: &Identity, days| {
+            let later = authority.issue(SERVER, Some(present.clone()), now + DAY * days);
+            later.unwrap() == *present
+        };
+        assert!(is_kept(&authority, &first, 549));
+        assert!(!is_kept(&authority, &first, 551));
+        assert!(!is_kept(
+            &Identity::authority(None, now).unwrap(),
+            &first,
+            0
+        ));
+        let key = Secret::new("garbled");
+        assert!(!is_kept(&authority, &Identity { key, ..first }, 0));
+    }
+}

@@ -1,6 +1,6 @@
 //! Compare-and-swap, revisions and versions.
 
-use calico_charm::datastore::Range;
+use calico_charm::datastore::{Range, Write};
 
 use crate::cluster::Cluster;
 
@@ -44,6 +44,20 @@ pub fn every_write_counts_until_the_key_is_deleted(cluster: &dyn Cluster) {
     ];
     assert!(revisions.is_sorted_by(|a, b| a < b), "{revisions:?}");
     assert!(after.revision >= third.revision && after.cluster == before.cluster);
+}
+
+pub fn writes_together_are_all_made_or_none(cluster: &dyn Cluster) {
+    let create = |names: [&str; 2]| {
+        let writes = names.map(|name| Write {
+            key: format!("/together/{name}"),
+            value: Some("x".into()),
+            if_revision: 0,
+        });
+        cluster.etcd().compare_and_swap(&writes).unwrap()
+    };
+    assert!(create(["b", "c"]));
+    assert!(!create(["a", "b"]));
+    assert_eq!(cluster.entries("/together/").len(), 2);
 }
 
 pub fn a_range_is_sorted_bounded_and_limited(cluster: &dyn Cluster) {

@@ -16,6 +16,7 @@ mod promises;
 mod api_server;
 mod calico;
 mod cluster;
+mod custom_resources;
 mod daemon_set;
 mod etcd;
 mod flannel;
@@ -34,6 +35,7 @@ fn assert_all_pass(cluster: &dyn Cluster) {
     let cases = cases![
         etcd::a_write_needs_the_revision_that_was_read,
         etcd::every_write_counts_until_the_key_is_deleted,
+        etcd::writes_together_are_all_made_or_none,
         etcd::a_range_is_sorted_bounded_and_limited,
         etcd::a_purge_is_guarded_and_keeps_to_its_prefix,
         etcd::the_v2_keyspace_is_apart_and_read_by_folder,
@@ -45,6 +47,10 @@ fn assert_all_pass(cluster: &dyn Cluster) {
         api_server::a_dry_run_makes_no_pod_and_is_refused_as_a_real_one_would_be,
         api_server::a_condition_replaces_only_that_of_its_type,
         api_server::a_mark_takes_no_field_and_creates_nothing,
+        custom_resources::a_kind_with_no_crd_has_no_list_and_takes_no_object,
+        custom_resources::a_write_needs_the_version_that_was_read,
+        custom_resources::only_a_change_of_spec_counts_as_a_generation,
+        custom_resources::a_number_in_a_label_can_be_compared,
         daemon_set::variables_merge_by_name_and_tolerations_do_not,
         daemon_set::its_selector_cannot_change,
         daemon_set::on_delete_replaces_only_a_pod_that_is_deleted,

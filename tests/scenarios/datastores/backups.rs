@@ -261,6 +261,21 @@ fn two_pods_with_one_address_are_named() {
 }
 
 #[test]
+fn a_pod_that_is_said_to_have_no_sandbox_keeps_the_address_that_it_shows() {
+    for store in STORES {
+        let model = inhabited(store, &UNITS);
+        let (contents, path) = (model.contents(), model.back_up());
+        let conditions = json!([{"type": "PodReadyToStartContainers", "status": "False"}]);
+        let status = json!({"status": {"conditions": conditions}});
+        model.edit().api.merge("Pod.default/old-1", &status);
+        model.edit().lose_calico();
+        model.update_status();
+        assert_eq!(model.restore(&path).failure, None);
+        model.assert_whole(store, &contents);
+    }
+}
+
+#[test]
 fn a_new_release_is_preceded_by_a_backup_and_only_the_last_of_those_stay() {
     let model = deployed();
     assert_eq!(model.backups(), [""; 0]);

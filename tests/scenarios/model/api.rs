@@ -455,12 +455,10 @@ impl ApiServer for Run {
     /// They take the time of one.
     fn change_side_by_side(&self, changes: &[Change]) -> Result<bool, Fault> {
         let reached = self.reach_api();
-        let mut answers = Vec::from_iter(
-            changes
-                .iter()
-                .map(|change| self.make(change, reached.clone())),
-        )
-        .into_iter();
+        let make = |change| self.make(change, reached.clone());
+        let mut answers = self
+            .send_together(|| Vec::from_iter(changes.iter().map(make)))
+            .into_iter();
         answers.try_fold(true, |all, made| Ok(made? && all))
     }
 }

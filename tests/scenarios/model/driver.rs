@@ -334,6 +334,7 @@ impl Model {
             deposed: (!led).into(),
             disturbed: false.into(),
             late_reasons: Default::default(),
+            sent_as_leader: Default::default(),
             requests: 0.into(),
             waited: waited.clone(),
             stalled: stalled.clone(),

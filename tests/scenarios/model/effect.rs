@@ -129,6 +129,8 @@ pub struct RunState {
     pub(super) disturbed: Cell<bool>,
     /// Reasons not to be active that arose in mid-hook, when the charm may have looked already.
     pub(super) late_reasons: RefCell<Vec<&'static str>>,
+    /// Whether it led when it sent the writes that are on their way together.
+    pub(super) sent_as_leader: Cell<bool>,
     pub(super) requests: Cell<usize>,
     pub(super) deadline: Deadline,
     /// The time that it has waited, and that it was stopped for. Their sum is the deadline's clock.
@@ -160,7 +162,13 @@ impl Run {
             event: self.event.clone(),
             effect,
         };
-        promises::check_effect(&self.model.state(), &record, &self.late_reasons.borrow());
+        let leads = self.sent_as_leader.get() || self.is_elected();
+        promises::check_effect(
+            &self.model.state(),
+            &record,
+            leads,
+            &self.late_reasons.borrow(),
+        );
         let answer = change(&mut self.model.edit());
         promises::check_written(&self.model.state(), &record);
         self.model.edit().journal.push(record.clone());
@@ -189,6 +197,18 @@ impl Run {
             Interruption::FalseFailure => None,
             Interruption::Kill => resume_unwind(Box::new(Kill)),
         }
+    }
+
+    fn is_elected(&self) -> bool {
+        self.model.state().juju.leader == Some(self.unit)
+    }
+
+    /// Writes that have been sent cannot be called back, whoever is elected while they arrive.
+    pub(super) fn send_together<T>(&self, send: impl FnOnce() -> T) -> T {
+        self.sent_as_leader.set(self.is_elected());
+        let answer = send();
+        self.sent_as_leader.set(false);
+        answer
     }
 
     pub(super) fn delay_of(&self, name: &str) -> Duration {

@@ -234,9 +234,9 @@ impl Etcd for Client {
             return Ok(false);
         }
         // Each is an effect of its own, so a kill can even fall inside a transaction.
-        writes
-            .iter()
-            .try_fold(true, |all, write| Ok(self.write(index, write)? && all))
+        let write = |all, write| Ok(self.write(index, write)? && all);
+        self.run
+            .send_together(|| writes.iter().try_fold(true, write))
     }
 
     fn purge(&self, purge: &Purge) -> Result<bool, Fault> {

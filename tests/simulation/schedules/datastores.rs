@@ -8,7 +8,7 @@ use crate::batch::{self, Tally};
 use crate::in_use::InUse;
 use crate::inhabited::{STORES, inhabited};
 use crate::model::datastore::Store;
-use crate::model::effect::{Interruption, Record};
+use crate::model::effect::{BETWEEN_HOOKS, Interruption, Record};
 use crate::model::{Model, State, Unit};
 use crate::operator::nth;
 use crate::promises::is_write;
@@ -137,7 +137,8 @@ impl Story {
             trial.model.forget_history();
             let state = trial.model.state().clone();
             run();
-            let effects = trial.model.state().journal.clone();
+            let mut effects = trial.model.state().journal.clone();
+            effects.retain(|record| record.event != BETWEEN_HOOKS);
             points.extend(effects.iter().any(is_write).then_some(Point {
                 state,
                 hook,

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,6 +24,8 @@ pub struct AuditMark {
 #[serde(rename_all = "camelCase")]
 pub struct AuditEvent {
     pub verb: String,
+    #[serde(rename = "stageTimestamp")]
+    pub answered: Timestamp,
     #[serde(default)]
     pub user_agent: String,
     pub user: AuditUser,

@@ -8,7 +8,7 @@ use serde_json::json;
 use xtask::command::Run;
 use xtask::lab::{CALICO_RELEASE, Content, Lab, Workload};
 
-use super::meter::{self, Subject};
+use super::meter::Subject;
 use super::{LEADER, crowd, report, report_after, settle};
 
 const FACTORS: [u32; 2] = [1, 10];
@@ -74,10 +74,7 @@ fn put_full_blocks(lab: &Lab, count: u32) -> Result<()> {
     let present = lab.etcd().revisions(crowd::BLOCKS)?.into_keys();
     let present = present.filter(|key| key.ends_with("-24")).count() as u32;
     let blocks = (present..count).map(|index| crowd::block(index, "node", 24, 256));
-    let mut put = lab.machine(LEADER).command(meter::PROBE);
-    put.arg("put")
-        .feed(String::from_iter(blocks).as_bytes())
-        .map(drop)
+    crowd::put(lab, &String::from_iter(blocks))
 }
 
 /// The lab's calicoctl, padded. It differs each time, so that it is installed anew.

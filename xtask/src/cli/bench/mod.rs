@@ -4,6 +4,7 @@ mod crowd;
 mod idle;
 mod limits;
 mod meter;
+mod moving;
 mod peer;
 mod peer_relation;
 
@@ -43,6 +44,9 @@ pub struct Args {
     /// Only count the requests of an idle hour
     #[arg(long)]
     idle: bool,
+    /// Only time a move of the datastore with this many nodes, and calicoctl's. It needs CALICO_BIN_DIR
+    #[arg(long = "move", value_name = "NODES")]
+    nodes_to_move: Option<u16>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -51,6 +55,9 @@ pub fn run(args: &Args) -> Result<()> {
     if !args.units.is_empty() {
         ensure!(args.units.is_sorted(), "--units must be in rising order");
         return peer_relation::run(&args.units);
+    }
+    if let Some(nodes) = args.nodes_to_move {
+        return moving::run(nodes);
     }
     let lab = start_lab(args)?;
     lab.deploy()?;
