@@ -192,6 +192,8 @@ fn rights(rule: &Value) -> Vec<String> {
     let mut rights = Vec::new();
     for group in each("apiGroups") {
         for resource in each("resources") {
+            // In a pattern a star would match every resource.
+            let resource = resource.replace('*', "ALL");
             rights.extend(each("verbs").map(|verb| format!("{verb} {group}/{resource} {names}")));
         }
     }

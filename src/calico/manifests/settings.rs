@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use super::{Manifests, text_map};
 
 use crate::calico::cni;
-use crate::datastore::Access;
+use crate::datastore::{Access, DatastoreType};
 use crate::kubernetes::Object;
 
 pub const CONFIG_MAP: &str = "calico-config";
@@ -32,10 +32,12 @@ pub fn objects(manifests: &Manifests<'_>) -> Vec<Object> {
 pub fn data(manifests: &Manifests<'_>) -> BTreeMap<String, String> {
     let mut data = text_map([
         ("calico_backend", "bird"),
-        ("typha_service_name", "none"),
         ("veth_mtu", &manifests.pod_mtu.unwrap_or(0).to_string()),
         ("cni_network_config", &cni_template(manifests)),
     ]);
+    if manifests.datastore == DatastoreType::Etcd {
+        data.insert("typha_service_name".into(), "none".into());
+    }
     // Those are for the DaemonSet, which canal never has.
     data.retain(|_, _| manifests.networking.is_calico());
     if let Some(etcd) = manifests.etcd {

@@ -66,3 +66,27 @@ impl Backup {
         serde_json::from_str(file.backup.get()).map_err(|error| format!("it is damaged ({error})"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = concat!(
+        r#"{"version":1,"sha256":"407d51d29acd8682497f6f36da4ff269c0a4938948f5bd9aefbb97bb1a8ab835","backup":"#,
+        r#"{"taken":"2027-01-15T08:00:00Z","cluster":"0c1d","datastore":"etcd","release":"v3.29.3","#,
+        r#""entries":{"/calico/ipam/v2/config":"{}"}}}"#,
+    );
+
+    #[test]
+    fn a_file_of_version_1_opens() {
+        let file = GzEncoder::new(VERSION_1.as_bytes(), Compression::best());
+        let expected = Backup {
+            taken: "2027-01-15T08:00:00Z".parse().unwrap(),
+            cluster: "0c1d".into(),
+            datastore: DatastoreType::Etcd,
+            release: Some(Release::v3(29, 3)),
+            entries: [("/calico/ipam/v2/config".into(), "{}".into())].into(),
+        };
+        assert_eq!(Backup::decode(file), Ok(expected));
+    }
+}

@@ -2,6 +2,7 @@
 //!
 //! The backup is first copied into the datastore, so that any leader can finish the work.
 
+mod present;
 mod rebuild;
 mod wanted;
 
@@ -41,7 +42,7 @@ pub fn outcome(world: &World, backup: &Backup) -> Seen<Restored> {
     let datastore = world.datastore_type()?;
     let present = world.snapshot(datastore)?;
     let pools = world.options::<PodNetwork>()?.managed_pools();
-    let cluster = wanted::Cluster {
+    let cluster = present::Cluster {
         present: &present,
         datastore,
         release: cluster::oldest_release(world, world.options()?)?,

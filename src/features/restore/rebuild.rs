@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::wanted::Cluster;
+use super::present::Cluster;
 use crate::calico::key::{ENDPOINTS, Key, NODES, resource_key};
 use crate::calico::transfer::addresses::{Addresses, Owner, TUNNELS};
 use crate::calico::transfer::{Values, endpoint, parse};

@@ -1,10 +1,9 @@
 //! What a datastore is to hold after a restore. A pure function of the backup and of what runs now.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde_json::Value;
 use strum::IntoEnumIterator;
 
+use super::present::Cluster;
 use super::rebuild::allocate_to_tunnels;
 use crate::calico::crd::{self, CustomKind};
 use crate::calico::key::{ENDPOINTS, Key, NODES};
@@ -13,28 +12,13 @@ use crate::calico::transfer::addresses::{Addresses, Owner};
 use crate::calico::transfer::{
     self, INFORMATION, Names, TUNNEL_MACS, Values, kubernetes_name, parse,
 };
-use crate::calico::{Pool, Release, Resource, ResourceKind, set_in};
+use crate::calico::{Pool, Resource, ResourceKind, set_in};
 use crate::cluster::records;
-use crate::datastore::{DatastoreType, Entry, Snapshot, Write};
+use crate::datastore::{DatastoreType, Entry, Write};
 use crate::features::backup::Backup;
 use crate::kubernetes::views::Pod;
 
 const POOLS: &str = "ippools";
-
-pub struct Cluster<'a> {
-    pub present: &'a Snapshot,
-    pub datastore: DatastoreType,
-    pub release: Release,
-    /// The backup is another cluster's, so what it says of the machines' devices does not hold.
-    pub is_rebuilt: bool,
-    /// Those on the pod network. They are read after `present`, so that none of its is missed.
-    pub pods: &'a [Pod],
-    /// The name of each Kubernetes node's Calico node.
-    pub nodes: BTreeMap<String, String>,
-    pub namespaces: BTreeSet<String>,
-    /// The pools that the options ask for. `None` where Calico does not hand out the addresses.
-    pub configured_pools: Option<Vec<Pool>>,
-}
 
 #[derive(Default)]
 pub struct Restored {

@@ -181,7 +181,8 @@ fn assert_unchanged(before: &Stored, after: &Stored) {
         path == BUDGET || path.contains("calico-probe")
     });
     let has_only_gained = |key: &str| {
-        if key.contains("calico-probe") {
+        // Profiles are the policy controller's.
+        if key.contains("calico-probe") || key.contains("/profiles/") {
             return true;
         }
         let json =

@@ -15,8 +15,14 @@ use crate::model::{State, Unit};
 
 /// Kubernetes makes these from the charm's objects.
 const DERIVED_KINDS: [&str; 4] = ["ControllerRevision/", "Event/", "Node/", "Pod/"];
-/// Juju's and the principal's.
-const OTHERS_FOLDERS: [&str; 4] = ["/root", "/usr/bin", "/var/lib/juju", "/var/log"];
+/// Juju's, the principal's, and the operator's backups.
+const OTHERS_FOLDERS: [&str; 5] = [
+    "/root",
+    "/usr/bin",
+    "/var/backups",
+    "/var/lib/juju",
+    "/var/log",
+];
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
