@@ -42,13 +42,14 @@ pub fn a_restore_after_the_crds_are_deleted(lab: &Lab) -> Result<()> {
         "apiVersion": "crd.projectcalico.org/v1", "kind": "BGPPeer", "metadata": {"name": PEER}, "spec": peer(),
     }))?;
     lose_and_restore(lab, "crds", || {
+        let uids = || kubernetes.kubectl(&["get", "crds", "--output=jsonpath={..metadata.uid}"]);
+        let old = uids()?;
         kubernetes.kubectl(&["delete", "crds", "--all", "--wait=false"])?;
         lab.wait_until("the charm has made them again", || {
             juju::update_status(lab)?;
-            let all = kubernetes.get(&["crds"])?.to_string();
-            Ok(!all.contains("deletionTimestamp")
-                && all.contains("tiers")
-                && kubernetes.get(&["bgppeer", PEER]).is_err())
+            let now = uids()?;
+            let new = now.split_whitespace().filter(|uid| !old.contains(uid));
+            Ok(new.count() == old.split_whitespace().count())
         })
     })
 }
