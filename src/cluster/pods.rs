@@ -111,6 +111,7 @@ pub fn explain(world: &World, pod: &Pod) -> String {
             reason,
             message,
         }) => joined(&format!("has {container} in {reason}"), &or_event(message)),
+        None if pod.is_being_deleted() => "is stopping".into(),
         None => joined("is not ready", &or_event("")),
     };
     format!("pod {} {what}", pod.path())

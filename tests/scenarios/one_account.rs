@@ -163,6 +163,17 @@ fn a_crash_and_a_warning_that_are_over_are_not_quoted() {
 }
 
 #[test]
+fn a_pod_that_is_stopping_is_not_explained_by_a_warning_from_its_start() {
+    let model = deployed();
+    let pod = model.pod_named("calico-node", Some(1));
+    model.warn_about(&pod, "FailedScheduling", "no node was free");
+    let deleted = json!({"metadata": {"deletionTimestamp": model.state().now}});
+    model.edit().api.merge(&format!("Pod/{pod}"), &deleted);
+    let conditions = &model.action(1, "show-state", json!({})).values["conditions"];
+    assert!(conditions.contains("is stopping"), "{conditions}");
+}
+
+#[test]
 fn the_holder_of_the_agents_port_is_named() {
     let model = deployed();
     model.edit().machine(1).listeners.insert(9099, "nc");

@@ -39,18 +39,24 @@ fn check_ports(world: &World) -> Seen<()> {
             .query(&ReadOnly::tcp_listeners(port))?
             .unwrap_or_default();
         for (name, pid) in sockets.lines().filter_map(holder) {
-            // Each of the agent's programs has this from its container, under any charm.
             let environment = world
                 .read_text(format!("/proc/{pid}/environ"))
                 .ok()
                 .flatten();
-            if environment.is_some_and(|all| !all.contains("ETCD_CA_CERT_FILE=")) {
+            if environment.is_some_and(|all| !is_agents(&all)) {
                 return Err(Reason::PortTaken
                     .with(format!("{name} (pid {pid}) listens on TCP port {port}")));
             }
         }
     }
     Ok(())
+}
+
+/// Each of the agent's programs is told of its datastore by its container, under any charm.
+fn is_agents(environment: &str) -> bool {
+    ["ETCD_CA_CERT_FILE=", "DATASTORE_TYPE=kubernetes"]
+        .iter()
+        .any(|setting| environment.contains(setting))
 }
 
 /// The name and the pid of the program in a line of `ss`.
@@ -69,5 +75,23 @@ pub fn check_runtime(world: &World) -> Seen<String> {
     match unit.is_running(world)? || unit.property(world, "LoadState")? == "not-found" {
         true => Ok(format!("{name} has not stopped")),
         false => Err(Reason::RuntimeDown.with(format!("{name} is not active"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::calico::manifests::pod::datastore_env;
+    use crate::datastore::DatastoreType;
+
+    #[test]
+    fn the_agent_is_not_taken_for_another_program_on_either_datastore() {
+        for datastore in [DatastoreType::Etcd, DatastoreType::Kubernetes] {
+            let variables = datastore_env(datastore).into_iter();
+            let text =
+                variables.map(|it| format!("{}={}\0", it.name, it.value.unwrap_or_default()));
+            assert!(is_agents(&String::from_iter(text)), "{datastore}");
+        }
+        assert!(!is_agents("HOME=/root\0"));
     }
 }
