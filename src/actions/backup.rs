@@ -129,8 +129,7 @@ fn obstacle(world: &World) -> Seen<Option<Operation>> {
 
 /// Resources by name, and what is rebuilt from the pods by count.
 fn differences(Restored { writes, notes }: Restored) -> Bag {
-    let is_rebuilt = |write: &&Write| Key::parse(&write.key).is_some_and(Key::is_of_pods);
-    let (rebuilt, resources): (Vec<_>, Vec<_>) = writes.iter().partition(is_rebuilt);
+    let (rebuilt, resources): (Vec<_>, Vec<_>) = writes.into_iter().partition(restore::is_of_pods);
     let named = |picks: fn(&Write) -> bool| {
         let picked = resources.iter().filter(|write| picks(write));
         Vec::from_iter(picked.map(|write| Key::show(&write.key)))

@@ -18,10 +18,8 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
     let (to, before) = (*world.options::<DatastoreType>()?, current_move(world)?);
     let (mut effects, mut path) = (Vec::new(), None);
     let result = match &before {
-        Some(under_way)
-            if under_way.is_return || matches!(under_way.phase, MovePhase::Unlocking(_)) =>
-        {
-            return Err("The last move is being undone; wait for that".into());
+        Some(under_way) if matches!(under_way.phase, MovePhase::Unlocking(_)) => {
+            return Err("The last move is lifting its lock; wait for that".into());
         }
         Some(under_way) if under_way.to == to => format!("The move to {to} is under way already"),
         Some(under_way) => format!(

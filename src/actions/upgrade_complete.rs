@@ -7,7 +7,7 @@ use crate::charm::hook;
 use crate::charm::table::Run;
 use crate::cluster::{self, Operation};
 use crate::condition::Reason;
-use crate::features::lock;
+use crate::features::{lock, restore};
 use crate::flag::Flag;
 use crate::words::name_some;
 use crate::world::{Executor, World};
@@ -37,14 +37,22 @@ fn unlock(executor: &mut Executor, run: &Run, force: bool) -> Result<Vec<String>
         let why = Reason::MigrationUnfinished.with("the copy may be partial");
         return Err(why.into());
     }
-    if let Some(Operation::Move | Operation::Restore) =
-        Operation::owning_lock(world).unwrap_or_default()
-    {
-        return Err(
-            "A move or a restore holds the lock, and lifts it by itself; see the status".into(),
-        );
+    let mut unmet = unmet(world, run);
+    match Operation::owning_lock(world).unwrap_or_default() {
+        Some(Operation::Move) => {
+            return Err("A move holds the lock, and lifts it by itself; see the status".into());
+        }
+        Some(Operation::Restore) => {
+            let Some(end) = restore::abandon(world)? else {
+                return Err("A restore holds the lock, and has yet to rebuild the addresses; see the leader's status".into());
+            };
+            unmet.push("a restore has not ended".into());
+            if force {
+                perform_as_leader(executor, "upgrade-complete", end)?;
+            }
+        }
+        _ => {}
     }
-    let unmet = unmet(world, run);
     if !unmet.is_empty() && !force {
         let unmet = unmet.join("; ");
         return Err(format!("Not unlocked: {unmet}. To unlock anyway, pass force=true").into());

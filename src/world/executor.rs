@@ -55,6 +55,7 @@ impl Executor {
             archive,
             deadline: ports.deadline,
             is_between_hooks: false,
+            reading_since: ports.host.now(),
             juju: Recorder::new(juju, earlier),
             host: ports.host,
             connector: ports.connector,
@@ -106,6 +107,7 @@ impl Executor {
     /// Only for an action. What was read before may have changed, so all is read again.
     pub fn wait(&mut self, time: Duration) {
         self.world.sleep(time);
+        self.world.reading_since = self.world.now();
         self.world.facts.leader_data = std::mem::take(&mut self.world.facts).leader_data;
     }
 

@@ -24,6 +24,8 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use jiff::Timestamp;
+
 pub use datastore::{PLACEMENT, PLACEMENT_HINT, Placement, ROLLOUT};
 pub use effect::{Effect, Impact, Scope};
 pub use etcd::{ENDPOINTS_VARIABLE, installed_access};
@@ -129,6 +131,8 @@ pub struct World {
     pub deadline: Deadline,
     /// This is the timer. What it finds to be wrong or due, a hook reads again.
     pub is_between_hooks: bool,
+    /// Nothing that is remembered was read earlier.
+    pub reading_since: Timestamp,
     juju: Recorder,
     host: Box<dyn Host>,
     connector: Box<dyn Connector>,

@@ -16,6 +16,8 @@ pub const ETCD: Store = Store::Etcd(0);
 pub const STORES: [Store; 2] = [ETCD, Store::Kubernetes];
 /// The Kubernetes node of unit 1, whose host is `node-1`.
 pub const CLOUD_NAME: &str = "ip-10-0-0-11.internal";
+/// That of unit 3, if there is one. Its agent is the last to be replaced, as unit 1's is the first.
+const LAST_CLOUD_NAME: &str = "vm-10-0-0-13.internal";
 
 impl Store {
     pub fn name(self) -> &'static str {
@@ -38,6 +40,9 @@ pub fn inhabited(store: Store, units: &[Unit]) -> Model {
             model.add_unit(unit);
         }
         model.edit().machine(1).node_name = CLOUD_NAME.into();
+        if units.contains(&3) {
+            model.edit().machine(3).node_name = LAST_CLOUD_NAME.into();
+        }
         model.settle_kubernetes();
         model.configure(json!({
             "datastore": store.name(),
@@ -112,8 +117,10 @@ impl State {
             if let Some(name) = key.strip_prefix(&format!("{RESOURCES}nodes/")) {
                 fill_in_macs(&mut spec, name);
             }
-            let [name, spec] = [key.strip_prefix(RESOURCES)?, &spec.to_string()]
-                .map(|text| text.replace(CLOUD_NAME, "node-1"));
+            let [name, spec] = [key.strip_prefix(RESOURCES)?, &spec.to_string()].map(|text| {
+                text.replace(CLOUD_NAME, "node-1")
+                    .replace(LAST_CLOUD_NAME, "node-3")
+            });
             Some((name, serde_json::from_str(&spec).unwrap()))
         };
         let keys = calico.entries.keys().filter(|key| !is_programs(key));

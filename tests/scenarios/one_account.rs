@@ -165,11 +165,16 @@ fn a_crash_and_a_warning_that_are_over_are_not_quoted() {
 #[test]
 fn a_pod_that_is_stopping_is_not_explained_by_a_warning_from_its_start() {
     let model = deployed();
-    let pod = model.pod_named("calico-node", Some(1));
+    let pod = model.pod_named("calico-kube-controllers", Some(2));
     model.warn_about(&pod, "FailedScheduling", "no node was free");
     let deleted = json!({"metadata": {"deletionTimestamp": model.state().now}});
-    model.edit().api.merge(&format!("Pod/{pod}"), &deleted);
-    let conditions = &model.action(1, "show-state", json!({})).values["conditions"];
+    model.edit().api.merge(&pod, &deleted);
+    let none = json!({"status": {"availableReplicas": 0}});
+    model
+        .edit()
+        .api
+        .merge("Deployment/calico-kube-controllers", &none);
+    let conditions = &model.action(0, "show-state", json!({})).values["conditions"];
     assert!(conditions.contains("is stopping"), "{conditions}");
 }
 

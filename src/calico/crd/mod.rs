@@ -97,6 +97,8 @@ fn contents(key: &str, value: Option<&[u8]>) -> Option<Contents> {
         Key::Record(path) => Some(record::contents(path, value?)),
         Key::Resource { plural: NODES, .. } => Some(node::contents(&parsed().unwrap_or_default())),
         key @ Key::Resource { .. } => Some(resource::contents(key, parsed()?)),
+        // Before v3.0.7 a claim to a block had no value.
+        key @ Key::Affinity { .. } if value?.is_empty() => addresses::contents(key, json!({})),
         key => addresses::contents(key, parsed()?),
     }
 }

@@ -65,6 +65,11 @@ impl Owner {
             .is_some_and(|text| text.ends_with("TunnelAddress"))
     }
 
+    /// A load balancer's address, or one that was assigned by hand. Nothing that runs shows those.
+    pub fn is_set_aside(&self) -> bool {
+        self.pod().is_none() && !self.is_tunnel()
+    }
+
     /// Whether both stand for one tunnel of one node.
     pub fn is_same_tunnel(&self, other: &Self) -> bool {
         ["type", "node"]

@@ -51,12 +51,14 @@ pub enum MovePhase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Switch {
-    pub unlock: Unlock,
+    pub unlock: Option<Unlock>,
     /// The revisions at which the two datastores were found equal.
     pub source_revision: i64,
     pub target_revision: i64,
     /// When the first agent was told to restart.
     pub first_tried: Option<Timestamp>,
+    /// An agent has been ready on the target, so the move is no longer undone unasked.
+    pub has_worked: bool,
 }
 
 /// Leave to lift one lock. A record that outlives a kill must not lift a later one of an operator's.
@@ -84,9 +86,10 @@ impl Move {
         match self.phase {
             MovePhase::Copying { .. } | MovePhase::Proving => false,
             MovePhase::Locked { .. } => true,
-            MovePhase::Switched(Switch { unlock, .. }) | MovePhase::Unlocking(unlock) => {
-                unlock.covers(version)
+            MovePhase::Switched(Switch { unlock, .. }) => {
+                unlock.is_some_and(|it| it.covers(version))
             }
+            MovePhase::Unlocking(unlock) => unlock.covers(version),
         }
     }
 }
@@ -96,6 +99,8 @@ impl Move {
 pub struct Restore {
     /// The digest of the backup, whose parts lie beside the records.
     pub backup: Digest,
+    /// When the restore locked the datastore, or found it locked.
+    pub locked_at: Option<Timestamp>,
     /// An operator had locked the datastore before, so it stays locked.
     pub keeps_lock: bool,
     /// When the data was all back, and the policy controller was restarted.
@@ -106,7 +111,7 @@ pub struct Restore {
 impl Restore {
     /// As `Move::owns_lock`.
     pub fn owns_lock(&self, version: i64) -> bool {
-        self.unlock
-            .is_none_or(|unlock| !self.keeps_lock && unlock.covers(version))
+        let is_covered = |unlock: Unlock| !self.keeps_lock && unlock.covers(version);
+        self.locked_at.is_some() && self.unlock.is_none_or(is_covered)
     }
 }

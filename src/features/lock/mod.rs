@@ -5,7 +5,7 @@
 
 mod tool;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use log::warn;
 
 pub use tool::CalicoUpgrade;
@@ -22,6 +22,8 @@ use crate::world::{Effect, Plan, World};
 
 /// How long the whole cluster goes without new pods for the sake of a node whose agent is not up.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+/// The CNI plugin looks at the lock only as a call begins, so addresses may change for this long after it.
+const QUIET: SignedDuration = SignedDuration::from_secs(3);
 
 /// Blocks every unit while the datastore is locked.
 pub fn check(world: &World) -> Seen<String> {
@@ -124,6 +126,8 @@ pub fn unlock(world: &World) -> Seen<Vec<Effect>> {
     });
     let mut effects = Vec::from_iter(marked.and_then(|marked| record?.put(&marked)));
     match CalicoUpgrade::attached(world) {
+        // It would unlock etcd, which a move has left locked.
+        _ if world.datastore_type()? != DatastoreType::Etcd => {}
         Ok(tool) => effects.extend(tool.map(CalicoUpgrade::complete)),
         Err(failure) => warn!("going on without calico-upgrade: {failure}"),
     }
@@ -139,6 +143,12 @@ pub fn set_ready(world: &World, datastore: DatastoreType, is_ready: bool) -> See
     let mut information = cluster::information_in(world, datastore)?;
     information.set(field::DATASTORE_READY, Some(is_ready));
     save_in(world, datastore, information)
+}
+
+/// Whether all that is read now was read after the plugin's calls from before `locked` had ended.
+pub fn has_settled(world: &World, locked: Timestamp) -> bool {
+    let is_ahead_of_clock = locked.duration_since(world.now()) >= QUIET;
+    world.reading_since.duration_since(locked) >= QUIET || is_ahead_of_clock
 }
 
 pub fn save_in(

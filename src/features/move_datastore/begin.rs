@@ -2,19 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use log::warn;
 use strum::IntoEnumIterator;
 
 use super::copy::{self, Copy};
-use super::{in_phase, put};
+use super::{ended, in_phase, put};
 use crate::calico::{Readiness, Release, field};
-use crate::cluster::records::{self, DatastoreRecord, Move, MovePhase, Unlock, datastore_record};
+use crate::cluster::records::{
+    self, DatastoreRecord, Move, MovePhase, Switch, Unlock, datastore_record,
+};
 use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::{ImageOptions, Problem};
 use crate::datastore::{DatastoreType, Snapshot};
 use crate::features::rollout;
 use crate::words::name_some;
-use crate::world::{Effect, Sections, World};
+use crate::world::{Effect, Plan, Sections, World};
 
 /// Refuses the Kubernetes datastore for a cluster that could not run on it.
 pub fn validate(world: &World, proposed: &dyn Sections) -> Seen<Option<Condition>> {
@@ -170,20 +173,60 @@ pub fn begin(world: &World, to: DatastoreType) -> Seen<Option<Effect>> {
 }
 
 /// The record that undoes the move under way.
-pub(super) fn turned_round(world: &World, record: &DatastoreRecord) -> Seen<DatastoreRecord> {
-    let mut turned = record.clone();
-    turned.r#move = match record.r#move.as_ref().map(|under_way| &under_way.phase) {
-        Some(MovePhase::Locked { .. }) => {
-            let at_version = cluster::information(world)?.version;
-            in_phase(world, record, MovePhase::Unlocking(Unlock { at_version })).r#move
-        }
-        Some(MovePhase::Switched(_)) => Some(Move {
-            to: record.in_use.other(),
-            phase: MovePhase::Proving,
-            since: world.now(),
-            is_return: true,
-        }),
-        _ => None,
+fn turned_round(world: &World, record: &DatastoreRecord) -> Seen<DatastoreRecord> {
+    let Some(under_way) = &record.r#move else {
+        return Ok(record.clone());
     };
-    Ok(turned)
+    let at_version = cluster::information(world)?.version;
+    let has_lock =
+        cluster::readiness(world)? == Readiness::Locked && under_way.owns_lock(at_version);
+    let back = |phase, is_return| {
+        let (to, since) = (under_way.to.other(), world.now());
+        let r#move = Some(Move {
+            to,
+            phase,
+            since,
+            is_return,
+        });
+        DatastoreRecord {
+            r#move,
+            ..record.clone()
+        }
+    };
+    Ok(match under_way.phase {
+        MovePhase::Switched(_) if has_lock => back(MovePhase::Locked { blocks: None }, true),
+        MovePhase::Switched(_) => back(MovePhase::Proving, true),
+        // The move that it was undoing goes on. That one's source has been written over.
+        _ if under_way.is_return => {
+            let switch = Switch {
+                unlock: has_lock.then_some(Unlock { at_version }),
+                source_revision: i64::MAX,
+                target_revision: 0,
+                first_tried: None,
+                has_worked: false,
+            };
+            back(MovePhase::Switched(switch), false)
+        }
+        MovePhase::Locked { .. } => unlocking(world, record)?,
+        _ => ended(record),
+    })
+}
+
+pub(super) fn unlocking(world: &World, record: &DatastoreRecord) -> Seen<DatastoreRecord> {
+    let at_version = cluster::information(world)?.version;
+    Ok(in_phase(
+        world,
+        record,
+        MovePhase::Unlocking(Unlock { at_version }),
+    ))
+}
+
+/// The write by which the charm undoes a move unasked.
+pub(super) fn give_up(world: &World, record: &DatastoreRecord, why: String) -> Seen<Plan> {
+    warn!("undoing the move: {why}");
+    let (turned, failure) = (turned_round(world, record)?, Some(why));
+    Ok(Plan::of(put(
+        world,
+        &DatastoreRecord { failure, ..turned },
+    )?))
 }

@@ -48,7 +48,7 @@ fn read(world: &World, keys: impl IntoIterator<Item = String>) -> Seen<Snapshot>
     })
 }
 
-/// Allocates in the target each address that a pod got from the source too late to be copied.
+/// Allocates in the target each address that a pod or a load balancer got from the source too late to be copied.
 pub fn addresses(world: &World, to: DatastoreType, switch: &Switch) -> Seen<Option<Effect>> {
     let mut late = world.read_together(to.other(), &[BLOCKS])?.entries;
     late.retain(|_, block| block.revision > switch.source_revision);
@@ -64,21 +64,23 @@ pub fn addresses(world: &World, to: DatastoreType, switch: &Switch) -> Seen<Opti
 
     let blocks = read(world, late.keys().cloned())?.entries;
     let mut addresses = Addresses::of(blocks.iter().map(|(key, block)| (key, &block.value)));
-    let (pools, mut pods) = (cluster::pools(world)?, Vec::new());
+    let (pools, mut pods, mut is_any) = (cluster::pools(world)?, Vec::new(), false);
     for (address, owner) in Addresses::of(&late).owners() {
-        let Some((namespace, name)) = owner.pod().filter(|_| addresses.owner(address).is_none())
-        else {
+        if owner.is_tunnel() || addresses.owner(address).is_some() {
             continue;
-        };
-        let id = Kind::of::<core::Pod>().named(name).within(namespace);
-        let has_it =
-            |pod: &Pod| pod.needs_pod_network() && pod.addresses().any(|own| own == address);
-        if let Some(pod) = world.view::<Pod>(&id)?.filter(has_it) {
-            addresses.assign(address, owner.clone(), &pools);
+        }
+        if let Some((namespace, name)) = owner.pod() {
+            let id = Kind::of::<core::Pod>().named(name).within(namespace);
+            let has_it =
+                |pod: &Pod| pod.needs_pod_network() && pod.addresses().any(|own| own == address);
+            let Some(pod) = world.view::<Pod>(&id)?.filter(has_it) else {
+                continue;
+            };
             pods.push(pod);
         }
+        is_any |= addresses.assign(address, owner.clone(), &pools);
     }
-    if pods.is_empty() {
+    if !is_any {
         return Ok(None);
     }
     let mut wanted = addresses.to_values();

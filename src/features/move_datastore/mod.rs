@@ -9,6 +9,8 @@ mod late;
 mod prepare;
 mod switch;
 
+use jiff::SignedDuration;
+
 pub use begin::{Preview, begin, preview, remark, validate};
 
 use crate::cluster;
@@ -16,6 +18,9 @@ use crate::cluster::records::{self, DatastoreRecord, Move, MovePhase, datastore_
 use crate::condition::{Condition, Reason, Seen};
 use crate::features::lock;
 use crate::world::{Effect, Plan, World};
+
+/// No step of a move keeps the whole cluster locked for longer.
+const LONGEST_LOCK: SignedDuration = SignedDuration::from_mins(2);
 
 pub fn carry_on(world: &World) -> Seen<Plan> {
     let record = records::datastore(world)?;
@@ -37,19 +42,29 @@ pub fn carry_on(world: &World) -> Seen<Plan> {
         MovePhase::Unlocking(unlock) => {
             let is_ours = unlock.covers(cluster::information(world)?.version);
             let unlock = lock::set_ready(world, record.in_use, true)?.filter(|_| is_ours);
-            Ok(Plan::of(unlock).repair(put(
-                world,
-                &DatastoreRecord {
-                    r#move: None,
-                    ..record
-                },
-            )?))
+            // A return is tried again, since some agents are on its target.
+            let next = match under_way.is_return {
+                true => in_phase(world, &record, MovePhase::Proving),
+                false => ended(&record),
+            };
+            Ok(Plan::of(unlock).repair(put(world, &next)?))
         }
     }
 }
 
 fn put(world: &World, record: &DatastoreRecord) -> Seen<Option<Effect>> {
     Ok(datastore_record(world, record.in_use)?.put(record))
+}
+
+fn ended(record: &DatastoreRecord) -> DatastoreRecord {
+    DatastoreRecord {
+        r#move: None,
+        ..record.clone()
+    }
+}
+
+fn is_overdue(world: &World, under_way: &Move) -> bool {
+    world.age_of(under_way.since).abs() >= LONGEST_LOCK
 }
 
 /// The record, with the move in this phase. Its time starts again only for another kind of phase.

@@ -1,11 +1,10 @@
 //! A move up to its switch: copy with no lock, prove the target, lock, copy the rest, and compare.
 
 use jiff::{SignedDuration, Timestamp};
-use log::warn;
 
-use super::begin::{copy_of, occupant, turned_round, unfitness, unready_agents};
+use super::begin::{copy_of, give_up, occupant, unfitness, unlocking, unready_agents};
 use super::copy::{Copy, is_copied};
-use super::{in_phase, progress, put};
+use super::{LONGEST_LOCK, in_phase, is_overdue, progress, put};
 use crate::calico::key::{BLOCKS, Key};
 use crate::calico::{field, transfer};
 use crate::cluster::records::{
@@ -19,10 +18,6 @@ use crate::reactive::Digest;
 use crate::words::name_some;
 use crate::world::{Effect, Plan, World};
 
-/// The CNI plugin looks at the lock only as a call begins. For this long no block may have changed.
-const QUIET: SignedDuration = SignedDuration::from_secs(3);
-/// A move that has not switched by then lifts its lock and is given up.
-const LONGEST_LOCK: SignedDuration = SignedDuration::from_mins(2);
 /// After this, waiting for the target to be proved needs a person.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
@@ -184,23 +179,13 @@ pub fn under_lock(
     quiet: Option<&(Digest, Timestamp)>,
 ) -> Seen<Plan> {
     let (from, to) = (record.in_use, under_way.to);
-    let give_up = |why: String| {
-        warn!("giving up the move to {to}: {why}");
-        let failure = Some(why);
-        Ok(Plan::of(put(
-            world,
-            &DatastoreRecord {
-                failure,
-                ..turned_round(world, record)?
-            },
-        )?))
-    };
-    // A return has no way back, since some agents are on its target still.
-    if !under_way.is_return && world.age_of(under_way.since).abs() >= LONGEST_LOCK {
-        return give_up(format!(
-            "it had not switched after {} minutes under lock",
-            LONGEST_LOCK.as_mins()
-        ));
+    if is_overdue(world, under_way) {
+        let minutes = LONGEST_LOCK.as_mins();
+        let why = format!("it had not switched after {minutes} minutes under lock");
+        return match under_way.is_return {
+            true => Ok(Plan::of(put(world, &unlocking(world, record)?)?)),
+            false => give_up(world, record, why),
+        };
     }
     let wait_for_quiet = |blocks| {
         put(
@@ -219,11 +204,7 @@ pub fn under_lock(
         return Ok(Plan::of(wait_for_quiet(blocks)?).repair([lock]));
     }
     let claim = claim_target(world, record, to)?;
-    // The source is read once in a hook, so it must be a hook that began after the wait.
-    let began = world.now() - world.deadline.elapsed();
-    let is_waiting = quiet.is_some_and(|(_, since)| {
-        began.duration_since(*since).abs() < QUIET || (began < *since && *since <= world.now())
-    });
+    let is_waiting = quiet.is_some_and(|(_, since)| !lock::has_settled(world, *since));
     if !claim.is_empty() || is_waiting || world.deadline.is_near() {
         return Ok(Plan::of(claim));
     }
@@ -236,7 +217,7 @@ pub fn under_lock(
         target_revision,
     } = compare(world, under_way)?;
     if !copy.obstacles.is_empty() && !under_way.is_return {
-        return give_up(name_some(copy.obstacles));
+        return give_up(world, record, name_some(copy.obstacles));
     }
     let writes = (!writes.is_empty()).then_some(Effect::WriteTo(to, writes));
     if quiet.is_none_or(|(then, _)| *then != blocks) {
@@ -244,19 +225,19 @@ pub fn under_lock(
     } else if writes.is_some() {
         return Ok(Plan::of(writes));
     }
-    let unlock = Unlock {
-        at_version: cluster::information_in(world, to)?.version,
-    };
+    let at_version = cluster::information_in(world, to)?.version;
     let switch = Switch {
-        unlock,
+        unlock: Some(Unlock { at_version }),
         source_revision,
         target_revision,
         first_tried: None,
+        has_worked: false,
     };
     let switched = DatastoreRecord {
         in_use: to,
         serial: record.serial + 1,
-        has_renamed: record.has_renamed || copy.has_renamed,
+        // A return finds the names that the way out has left.
+        has_renamed: record.has_renamed || (copy.has_renamed && !under_way.is_return),
         ..in_phase(world, record, MovePhase::Switched(switch))
     };
     Ok(Plan::of(datastore_record(world, from)?.put(&switched)))

@@ -14,17 +14,17 @@ use log::warn;
 
 pub use wanted::{Restored, essentials};
 
+use crate::calico::ResourceKind;
 use crate::calico::key::{Key, NODES};
 use crate::calico::manifests::CONTROLLER;
 use crate::calico::transfer::{self, Values, kubernetes_name, parse};
-use crate::calico::{Readiness, ResourceKind};
 use crate::cluster;
 use crate::cluster::records::{
     self, BACKUP_PARTS, DatastoreRecord, Restore, Unlock, datastore_record,
 };
 use crate::condition::{Reason, Seen};
 use crate::config::PodNetwork;
-use crate::datastore::{DatastoreType, Snapshot};
+use crate::datastore::{DatastoreType, Snapshot, Write};
 use crate::features::backup::{self, Backup};
 use crate::features::{controller, datastore, lock};
 use crate::kubernetes::views::Named;
@@ -119,13 +119,13 @@ pub fn begin(world: &World, backup: &Backup) -> Seen<Vec<Effect>> {
             .encode()
             .map_err(|error| Reason::HostFailure.with(error))?,
     );
-    let is_locked = cluster::readiness(world)? == Readiness::Locked;
     let version = cluster::information(world)?.version;
     let earlier = records::datastore(world)?.restore;
+    let holder = earlier.filter(|earlier| earlier.owns_lock(version));
     let restore = Restore {
         backup: Digest::of(&text),
-        keeps_lock: is_locked
-            && earlier.is_none_or(|earlier| earlier.keeps_lock || !earlier.owns_lock(version)),
+        locked_at: holder.as_ref().and_then(|holder| holder.locked_at),
+        keeps_lock: holder.is_some_and(|holder| holder.keeps_lock),
         written_at: None,
         unlock: None,
     };
@@ -150,23 +150,38 @@ fn stored_backup(world: &World, restore: &Restore) -> Seen<Option<Backup>> {
     Ok(bytes.and_then(|bytes| Backup::decode(&bytes[..]).ok()))
 }
 
+fn end(world: &World) -> Seen<Vec<Effect>> {
+    Ok(put_parts(world, "")?
+        .into_iter()
+        .chain(put(world, None)?)
+        .collect())
+}
+
 pub fn carry_on(world: &World) -> Seen<Plan> {
     let Some(mut restore) = records::datastore(world)?.restore else {
         return Ok(Plan::default());
     };
     let (datastore, information) = (world.datastore_type()?, cluster::information(world)?);
-    let end = || Seen::Ok(put_parts(world, "")?.into_iter().chain(put(world, None)?));
     if restore.unlock.is_some() {
         let is_ours = restore.owns_lock(information.version);
         let unlock = lock::set_ready(world, datastore, true)?.filter(|_| is_ours);
-        return Ok(Plan::of(unlock).repair(end()?));
+        return Ok(Plan::of(unlock).repair(end(world)?));
     }
     let Some(backup) = stored_backup(world, &restore)? else {
+        // It has taken over the lock of an earlier restore, which may be half written.
+        if restore.locked_at.is_some() {
+            return Ok(Plan::default().note([Reason::RestoreCutShort.into()]));
+        }
         warn!("giving up a restore whose backup is not whole; run the action again");
-        return Ok(Plan::of(end()?));
+        return Ok(Plan::of(end(world)?));
     };
-    if let Some(lock) = lock::set_ready(world, datastore, false)? {
-        return Ok(Plan::of([lock]));
+    let lock = lock::set_ready(world, datastore, false)?;
+    let Some(locked_at) = restore.locked_at.filter(|_| lock.is_none()) else {
+        (restore.locked_at, restore.keeps_lock) = (Some(world.now()), lock.is_none());
+        return Ok(Plan::of(put(world, Some(restore))?).repair(lock));
+    };
+    if !lock::has_settled(world, locked_at) {
+        return Ok(Plan::default());
     }
     let Some(written_at) = restore.written_at else {
         return write(world, restore, &backup);
@@ -183,13 +198,36 @@ pub fn carry_on(world: &World) -> Seen<Plan> {
     Ok(Plan::of(put(world, Some(restore))?))
 }
 
+pub fn is_of_pods(write: &Write) -> bool {
+    Key::parse(&write.key).is_some_and(Key::is_of_pods)
+}
+
+/// Ends a restore with what it has written, and leaves the lock. `None` while addresses may be wrong.
+pub fn abandon(world: &World) -> Seen<Option<Vec<Effect>>> {
+    let stored = match records::datastore(world)?.restore {
+        Some(restore) => stored_backup(world, &restore)?,
+        None => None,
+    };
+    match stored {
+        Some(backup) if !outcome(world, &backup)?.writes.iter().any(is_of_pods) => {
+            end(world).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
 fn write(world: &World, mut restore: Restore, backup: &Backup) -> Seen<Plan> {
     if world.deadline.is_near() {
         return Ok(Plan::default());
     }
     let (datastore, Restored { writes, .. }) = (world.datastore_type()?, outcome(world, backup)?);
     if !writes.is_empty() {
-        return Ok(Plan::of([Effect::WriteTo(datastore, writes)]));
+        // The addresses go first, so that no resource that is refused keeps them wrong.
+        let (addresses, resources) = writes.into_iter().partition(is_of_pods);
+        let parts = [addresses, resources]
+            .into_iter()
+            .filter(|part: &Vec<_>| !part.is_empty());
+        return Ok(Plan::of(parts.map(|part| Effect::WriteTo(datastore, part))));
     }
     // A controller that runs notices only after minutes that what it wrote is gone.
     let mut plan = Plan::default();

@@ -8,7 +8,7 @@ use super::rebuild::allocate_to_tunnels;
 use crate::calico::crd::{self, CustomKind};
 use crate::calico::key::{ENDPOINTS, Key, NODES};
 use crate::calico::network::overlap;
-use crate::calico::transfer::addresses::{Addresses, Owner};
+use crate::calico::transfer::addresses::Addresses;
 use crate::calico::transfer::{
     self, INFORMATION, Names, TUNNEL_MACS, Values, kubernetes_name, parse,
 };
@@ -19,6 +19,14 @@ use crate::features::backup::Backup;
 use crate::kubernetes::views::Pod;
 
 const POOLS: &str = "ippools";
+/// Calico makes these for itself, each from some release on.
+const BUILT_IN_TIERS: [&str; 5] = [
+    "default",
+    "adminnetworkpolicy",
+    "baselineadminnetworkpolicy",
+    "kube-admin",
+    "kube-baseline",
+];
 
 #[derive(Default)]
 pub struct Restored {
@@ -35,18 +43,13 @@ pub fn essentials(mut backup: Backup) -> Backup {
             let value = value.clone().into_bytes();
             Addresses::of([(key, &value)])
                 .owners()
-                .any(|(_, owner)| is_set_aside(owner))
+                .any(|(_, owner)| owner.is_set_aside())
         }
         Some(Key::IpamConfig) => true,
         Some(Key::Record(_)) => key == records::CONFIG,
         Some(Key::Affinity { .. } | Key::Handle(_)) | None => false,
     });
     backup
-}
-
-/// A load balancer's address, or one that was assigned by hand. Nothing that runs shows those.
-fn is_set_aside(owner: &Owner) -> bool {
-    owner.pod().is_none() && !owner.is_tunnel()
 }
 
 fn resource(kind: ResourceKind, key: &str, value: &[u8]) -> Resource {
@@ -112,7 +115,7 @@ impl Cluster<'_> {
             self.allocate_to_pods(&mut addresses, &pools, &mut notes);
             allocate_to_tunnels(&mut addresses, &pools, &mut wanted);
             for (address, owner) in Addresses::of(&saved).owners() {
-                if is_set_aside(owner) && addresses.owner(address).is_none() {
+                if owner.is_set_aside() && addresses.owner(address).is_none() {
                     addresses.assign(address, owner.clone(), &pools);
                 }
             }
@@ -150,7 +153,7 @@ impl Cluster<'_> {
             .collect()
     }
 
-    /// What no backup changes: the Nodes' present fields, what the charm has made since, and a pool that is in use.
+    /// What no backup changes: the Nodes' present fields, what the charm or Calico has made since, and a pool that is in use.
     fn what_stays(&self, addresses: &Addresses, saved: &Values, notes: &mut Vec<String>) -> Values {
         let in_use = || {
             addresses
@@ -159,14 +162,15 @@ impl Cluster<'_> {
                 .chain(self.pods.iter().flat_map(Pod::addresses))
         };
         let mut stays = |entry: &&Entry| {
-            let Some(Key::Resource { plural, .. }) = Key::parse(&entry.key) else {
+            let Some(Key::Resource { plural, name, .. }) = Key::parse(&entry.key) else {
                 return false;
             };
             let saved_range = || pool_in(&entry.key, saved.get(&entry.key)?).map(|pool| pool.cidr);
+            let is_built_in = plural == "tiers" && BUILT_IN_TIERS.contains(&name);
             match pool_in(&entry.key, &entry.value) {
                 _ if plural == ENDPOINTS => false,
                 _ if plural == NODES => true,
-                _ if !saved.contains_key(&entry.key) && is_charms(entry) => true,
+                _ if !saved.contains_key(&entry.key) && (is_built_in || is_charms(entry)) => true,
                 Some(pool)
                     if saved_range() != Some(pool.cidr)
                         && in_use().any(|at| pool.cidr.contains(&at)) =>
@@ -218,7 +222,11 @@ impl Cluster<'_> {
                 value
             }
             Some(Key::Resource { plural: NODES, .. }) => {
-                let mut node = parse(saved);
+                let mut node = match present.filter(|entry| is_charms(entry)) {
+                    Some(present) => resource(ResourceKind::Node, key, saved)
+                        .with_managed_fields_of(&Resource::listed(ResourceKind::Node, present)),
+                    None => parse(saved),
+                };
                 let is_there = kubernetes_name(&node).map(|name| self.nodes.contains_key(name));
                 if !is_there.unwrap_or(self.datastore == DatastoreType::Etcd) {
                     return Err("Kubernetes has no such node".into());

@@ -39,6 +39,8 @@ pub struct NodeAgent {
     /// Felix has new settings, and it is too early to tell how it takes them.
     pub is_soaking: bool,
     pub is_ready: bool,
+    /// Its pod has installed the CNI plugin, and started the agent.
+    pub has_running_pod: bool,
     /// It counts as not ready only because its probe got no answer.
     pub is_silent: bool,
     /// Its unit has begun to replace it.
@@ -140,6 +142,7 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
                 is_unchecked || felix::is_too_early(world, then)
             }),
             is_ready: machine.has_ready_agent(),
+            has_running_pod: pod.is_some_and(Pod::is_running),
             is_silent: service.is_some_and(|service| service.is_silent),
             is_stopping: service.is_some_and(|service| service.is_stopping),
             has_old_credentials,

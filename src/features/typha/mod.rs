@@ -84,7 +84,11 @@ fn is_wanted(world: &World) -> Seen<bool> {
     }
     Ok(match world.options::<Options>()?.is_forced {
         Some(is_on) => is_on,
-        None => deployment(world)?.is_some() || nodes(world)? > MOST_NODES_WITHOUT,
+        None => {
+            deployment(world)?.is_some()
+                || is_in_template(world)?
+                || nodes(world)? > MOST_NODES_WITHOUT
+        }
     })
 }
 

@@ -84,6 +84,18 @@ pub fn variables_merge_by_name_and_tolerations_do_not(cluster: &dyn Cluster) {
     assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
 }
 
+/// So a template that is applied again has its hash again.
+pub fn a_new_variable_takes_the_place_that_it_is_given(cluster: &dyn Cluster) {
+    const VARIABLES: &str = "/spec/template/spec/containers/0/env";
+    let (id, mut body) = daemon_set("ordered", IDLE_IMAGE, "A");
+    for names in [["A", "B", "C"], ["X", "B", "Y"], ["A", "B", "C"]] {
+        let variables = json!(names.map(|name| json!({"name": name, "value": "1"})));
+        *body.pointer_mut(VARIABLES).unwrap() = variables.clone();
+        cluster.apply(&id, body.clone());
+        assert_eq!(cluster.object(&id).pointer(VARIABLES), Some(&variables));
+    }
+}
+
 pub fn its_selector_cannot_change(cluster: &dyn Cluster) {
     let id = deploy(cluster, "fixed", IDLE_IMAGE, "A");
     let (_, other) = daemon_set("other", IDLE_IMAGE, "A");

@@ -52,6 +52,7 @@ fn assert_all_pass(cluster: &dyn Cluster) {
         custom_resources::only_a_change_of_spec_counts_as_a_generation,
         custom_resources::a_number_in_a_label_can_be_compared,
         daemon_set::variables_merge_by_name_and_tolerations_do_not,
+        daemon_set::a_new_variable_takes_the_place_that_it_is_given,
         daemon_set::its_selector_cannot_change,
         daemon_set::on_delete_replaces_only_a_pod_that_is_deleted,
         daemon_set::a_pod_follows_its_nodes_label_and_goes_with_its_owner,

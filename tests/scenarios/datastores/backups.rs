@@ -4,19 +4,22 @@ use std::io::Read;
 
 use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::Blocked;
+use calico_charm::remote::Fault;
 use flate2::Compression;
 use flate2::read::{GzDecoder, GzEncoder};
 use serde_json::{Value, json};
 
 use crate::inhabited::{ETCD, STORES, inhabited};
 use crate::model::calico::key;
+use crate::model::datastore::Store::Kubernetes;
+use crate::model::effect::{Effect, Interruption};
 use crate::model::{ActionResult, Model};
 use crate::operator::{UNITS, deployed, deployed_as};
 
 const FOLDER: &str = "/var/backups/calico-charm/calico/";
 
 impl Model {
-    fn restore(&self, path: &str) -> ActionResult {
+    pub(super) fn restore(&self, path: &str) -> ActionResult {
         let result = self.action(0, "restore", json!({"path": path}));
         self.settle();
         result
@@ -273,6 +276,109 @@ fn a_pod_that_is_said_to_have_no_sandbox_keeps_the_address_that_it_shows() {
         assert_eq!(model.restore(&path).failure, None);
         model.assert_whole(store, &contents);
     }
+}
+
+#[test]
+fn a_pod_that_starts_as_a_restore_begins_keeps_its_address() {
+    for store in STORES {
+        let model = inhabited(store, &UNITS);
+        let path = model.back_up();
+        // A leaked address gives the restore something to write in that node's block.
+        model.edit().start_tenant(0, "gone").unwrap();
+        model.edit().api.delete("Pod.default/gone");
+        let _trap = model.after_effect(
+            |at| matches!(&at.effect, Effect::WriteFile(path) if path.contains("-before-restore")),
+            |model, _| {
+                model.edit().start_tenant(0, "late").unwrap();
+                Interruption::None
+            },
+        );
+        assert_eq!(model.restore(&path).failure, None);
+        assert!(!model.object("Pod.default/late").is_null());
+        assert_eq!(model.state().stray_tenant(), None);
+    }
+}
+
+#[test]
+fn what_the_options_have_dropped_since_does_not_come_back() {
+    let model = inhabited(ETCD, &UNITS);
+    model.configure(json!({
+        "route-reflector-cluster-ids": "{1: 224.0.0.1}",
+        "unit-as-numbers": "{2: 64602}",
+        "unit-bgp-peers": "{2: [{address: 10.0.0.2, as-number: 64700}]}",
+    }));
+    assert_eq!(model.node_bgp(2)["asNumber"], 64602);
+    let path = model.back_up();
+    model.configure(json!({"route-reflector-cluster-ids": "{}", "unit-as-numbers": "{}", "unit-bgp-peers": "{}"}));
+    let contents = model.contents();
+    assert_eq!(model.restore(&path).failure, None);
+    model.assert_whole(ETCD, &contents);
+}
+
+#[test]
+fn a_tier_that_calico_has_made_since_stays() {
+    let model = inhabited(ETCD, &UNITS);
+    let path = model.back_up();
+    for name in ["adminnetworkpolicy", "mine"] {
+        model.edit_calico(|etcd| etcd.save("Tier", name, &json!({"spec": {"order": 1000}})));
+    }
+    assert_eq!(model.restore(&path).lines("delete"), ["tiers/mine"]);
+}
+
+/// It has lost a policy and an allocation, and a webhook refuses this kind.
+fn with_a_stuck_restore(refused: &str) -> (Model, ActionResult) {
+    let model = inhabited(Kubernetes, &UNITS);
+    let path = model.back_up();
+    model.edit().lose_calico();
+    model.update_status();
+    let refusal = Fault::Rejected("a webhook denies it".into());
+    model.edit().api.refusals.insert(refused.into(), refusal);
+    let result = model.restore(&path);
+    model.wait_minutes(10);
+    model.assert_status(0, Blocked, &["locked", "a webhook denies it"]);
+    (model, result)
+}
+
+#[test]
+fn force_ends_a_restore_that_is_stuck_but_not_before_the_addresses_are_right() {
+    let complete =
+        |model: &Model, force| model.action(0, "upgrade-complete", json!({"force": force}));
+    let (model, _) = with_a_stuck_restore("CalicoIPAMBlock");
+    assert!(
+        complete(&model, true)
+            .failure
+            .unwrap()
+            .contains("rebuild the addresses")
+    );
+    assert!(model.is_locked());
+
+    let (model, _) = with_a_stuck_restore("CalicoGlobalNetworkPolicy");
+    assert!(
+        complete(&model, false)
+            .failure
+            .unwrap()
+            .contains("a restore has not ended")
+    );
+    assert_eq!(complete(&model, true).failure, None);
+    model.wait_minutes(1);
+    assert!(!model.is_locked());
+    assert_eq!(model.state().stray_tenant(), None);
+}
+
+#[test]
+fn a_second_restore_that_is_cut_short_keeps_the_lock_for_a_third() {
+    let (model, first) = with_a_stuck_restore("CalicoGlobalNetworkPolicy");
+    let path = first.lines("previous-state")[0];
+    let trap = model.after_effect(
+        |at| format!("{:?}", at.effect).contains("calico-charm.datastore"),
+        |_, _| Interruption::Kill,
+    );
+    model.restore(path);
+    drop(trap);
+    model.wait_minutes(10);
+    model.assert_status(0, Blocked, &["locked", "run restore again"]);
+    assert_eq!(model.restore(path).failure, None);
+    assert!(!model.is_locked());
 }
 
 #[test]

@@ -4,6 +4,7 @@ use calico_charm::flavor::Flavor;
 use calico_charm::juju::State::{Active, Blocked, Waiting};
 use serde_json::json;
 
+use crate::inhabited::inhabited;
 use crate::model::api::CRD;
 use crate::model::datastore::{RECORD, Store};
 use crate::model::effect::{Effect, Interruption};
@@ -50,6 +51,7 @@ fn a_related_etcd_is_left_alone() {
 }
 
 #[test]
+#[ignore = "exhaustive: run by cargo xtask test"]
 fn a_deployment_killed_after_any_write_ends_the_same() {
     let start = fresh_on_kubernetes(3, 1, &[0, 1]);
     let whole = start.fork();
@@ -229,4 +231,18 @@ fn a_follower_asks_the_same_in_a_larger_cluster_and_lists_nothing_that_grows() {
         lines.len()
     };
     assert_eq!(requests(4), requests(9));
+}
+
+#[test]
+fn the_actions_that_inspect_and_repair_work_on_it() {
+    let model = inhabited(Store::Kubernetes, &UNITS);
+    model.configure(json!({"typha": "on"}));
+    let contents = model.contents();
+    let actions = "ipam-report diagnose show-state list-resources scrub-resources sync-resources \
+                   list-versions list-images pre-refresh-check plan";
+    for name in actions.split_whitespace() {
+        assert_eq!(model.action(0, name, json!({})).failure, None, "{name}");
+    }
+    model.settle();
+    model.assert_whole(Store::Kubernetes, &contents);
 }

@@ -4,6 +4,7 @@ mod backups;
 mod kubernetes;
 mod moves;
 mod typha;
+mod undo;
 
 use crate::model::{Model, Unit};
 

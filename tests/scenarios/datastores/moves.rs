@@ -1,15 +1,15 @@
 //! Moves between the datastores. The simulation interrupts them at every step.
 
 use calico_charm::juju::State::{Active, Blocked, Maintenance};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::inhabited::{CLOUD_NAME, ETCD, STORES, inhabited};
+use crate::model::datastore::RECORD;
 use crate::model::datastore::Store::{self, Kubernetes};
 use crate::model::effect::{Effect, Interruption, Record};
 use crate::model::{ActionResult, Model, State};
 use crate::operator::{AGENT, UNITS, deployed_on_kubernetes};
 use crate::promises::{CONTROLLER, trace};
-use crate::status::down;
 
 impl Model {
     pub(super) fn begin_move(&self, to: Store) -> ActionResult {
@@ -25,7 +25,7 @@ impl Model {
 
     /// Runs one hook at a time, and lets time pass, until `holds`.
     #[track_caller]
-    fn run_until(&self, holds: impl Fn(&State) -> bool) {
+    pub(super) fn run_until(&self, holds: impl Fn(&State) -> bool) {
         for unit in self.live_units().into_iter().cycle().take(200) {
             if holds(&self.state()) {
                 return;
@@ -38,7 +38,7 @@ impl Model {
         panic!("it never holds\n{}", trace(&self.state()));
     }
 
-    fn run_until_locked(&self) {
+    pub(super) fn run_until_locked(&self) {
         self.run_until(|state| state.ready_in(state.live_store()) == Some(false));
     }
 }
@@ -228,69 +228,6 @@ fn another_clusters_data_in_etcd_is_never_replaced() {
 }
 
 #[test]
-fn a_move_is_undone_by_the_same_action_at_any_phase() {
-    let phases: [fn(&Model); 4] = [
-        |_| {},
-        |it| it.run_until(|state| STORES.iter().all(|store| state.ready_in(*store).is_some())),
-        Model::run_until_locked,
-        |it| {
-            let from = it.state().live_store();
-            it.run_until(|state| state.plugins_datastore(0).unwrap().0 != from);
-        },
-    ];
-    for from in STORES {
-        for reach in phases {
-            let model = inhabited(from, &UNITS);
-            let contents = model.contents();
-            model.begin_move(from.other());
-            reach(&model);
-            model
-                .edit()
-                .juju
-                .configure(&json!({"datastore": from.name()}));
-            assert!(
-                model.action(0, "move-datastore", json!({})).lines("result")[0].contains("undone")
-            );
-            model.idle(0);
-            model.idle(1);
-            model.assert_whole(from, &contents);
-            model.assert_all(Active, &["Ready"]);
-        }
-    }
-}
-
-#[test]
-fn a_first_agent_that_fails_undoes_the_move_and_no_other_is_touched() {
-    let model = inhabited(ETCD, &UNITS);
-    let contents = model.contents();
-    model.edit().pods.fails_on_kubernetes = true;
-    model.move_to(Kubernetes);
-    let moved = UNITS.map(|unit| model.state().plugins_datastore(unit).unwrap().0);
-    assert_eq!(
-        moved.iter().filter(|store| **store == Kubernetes).count(),
-        1
-    );
-    model.idle(3);
-    model.idle(1);
-    model.assert_whole(ETCD, &contents);
-    model.assert_status(0, Active, &["was undone", "no new agent was ready"]);
-}
-
-#[test]
-fn a_target_that_fails_under_the_lock_has_the_lock_lifted() {
-    let model = inhabited(Kubernetes, &UNITS);
-    let contents = model.contents();
-    model.begin_move(ETCD);
-    model.run_until_locked();
-    model.edit().etcds[0].outage = Some(down());
-    model.idle(1);
-    model.assert_all(Blocked, &["locked"]);
-    model.idle(2);
-    assert!(!model.is_locked(), "{}", trace(&model.state()));
-    model.assert_whole(Kubernetes, &contents);
-}
-
-#[test]
 fn nothing_is_locked_until_every_node_has_reached_the_target() {
     let model = inhabited(ETCD, &UNITS);
     model.begin_move(Kubernetes);
@@ -379,4 +316,129 @@ fn a_change_of_options_waits_for_the_end_of_a_move() {
     model.assert_releases(&["v3.30.7"; 3]);
     assert_eq!(model.state().live_store(), Kubernetes);
     assert!(model.spec("IPPool", "ipv4")["natOutgoing"].is_null());
+}
+
+#[test]
+fn a_move_that_has_ended_does_not_come_back_when_the_targets_records_are_lost() {
+    for from in STORES {
+        let model = inhabited(from, &UNITS);
+        model.move_to(from.other());
+        let (contents, path) = (model.contents(), model.back_up());
+        let mut state = model.edit();
+        state.lose_calico();
+        if from == ETCD {
+            let records = state
+                .api
+                .starting_with(RECORD)
+                .map(|(path, _)| path.clone());
+            for path in Vec::from_iter(records) {
+                state.api.delete(&path);
+            }
+        } else {
+            state.etcds[0].entries.clear();
+        }
+        drop(state);
+        model.hook(0, "update-status");
+        assert_eq!(
+            model.state().record("datastore").unwrap()["move"],
+            Value::Null
+        );
+        assert_eq!(model.restore(&path).failure, None);
+        model.idle(1);
+        model.assert_whole(from.other(), &contents);
+    }
+}
+
+#[test]
+fn upgrade_complete_on_kubernetes_leaves_etcd_locked() {
+    let model = inhabited(ETCD, &UNITS);
+    model.attach_program("calico-upgrade", "calico-upgrade");
+    model.begin_move(Kubernetes);
+    model.run_until(|state| state.ready_in(Kubernetes) == Some(true));
+    model.lock_datastore();
+    model.action(0, "upgrade-complete", json!({"force": true}));
+    assert_eq!(
+        STORES.map(|store| model.state().ready_in(store)),
+        [Some(false), Some(true)]
+    );
+}
+
+#[test]
+fn a_claim_with_no_value_is_copied_as_calico_3_0_wrote_it() {
+    let model = inhabited(ETCD, &UNITS);
+    let claims = || {
+        Vec::from_iter(
+            model
+                .state()
+                .live()
+                .under("/calico/ipam/v2/host/")
+                .map(|it| it.key.clone()),
+        )
+    };
+    let before = claims();
+    model.edit_calico(|etcd| etcd.put(&before[0], ""));
+    model.move_to(Kubernetes);
+    assert_eq!(claims().len(), before.len());
+}
+
+#[test]
+fn an_address_that_the_controller_gives_a_load_balancer_on_etcd_after_the_switch_is_copied() {
+    let model = inhabited(ETCD, &UNITS);
+    model.begin_move(Kubernetes);
+    model.run_until(|state| state.live_store() == Kubernetes);
+    let holder = json!({"namespace": "default", "service": "web", "type": "LoadBalancer"});
+    let block = json!({
+        "cidr": "192.168.200.0/26", "affinity": "virtual:load-balancer",
+        "allocations": Vec::from_iter((0..64).map(|at| (at == 0).then_some(0))),
+        "unallocated": Vec::from_iter(1..64),
+        "attributes": [{"handle_id": "lb-1", "secondary": holder}],
+    });
+    let key = "/calico/ipam/v2/assignment/ipv4/block/192.168.200.0-26";
+    model.edit().etcds[0].put(key, block.to_string());
+    model.idle(0);
+    assert_eq!(
+        model.state().live().json(key).unwrap()["attributes"],
+        block["attributes"]
+    );
+}
+
+#[test]
+fn a_unit_may_come_and_another_go_at_any_phase() {
+    let phases: [fn(&State) -> bool; 3] = [
+        |state| STORES.iter().all(|store| state.ready_in(*store).is_some()),
+        |state| state.ready_in(state.live_store()) == Some(false),
+        |state| state.live_store() == Kubernetes,
+    ];
+    for phase in phases {
+        let model = inhabited(ETCD, &UNITS);
+        model.begin_move(Kubernetes);
+        model.run_until(phase);
+        model.add_unit(3);
+        model.edit().juju.remove_unit(2);
+        model.settle();
+        model.edit().api.delete("Pod.default/old-2");
+        model.edit().machine(2).up = false;
+        model.edit().api.delete("Node/node-2");
+        model.idle(1);
+        model.wait_minutes(6);
+        model.assert_active();
+        model.start_tenants("new");
+        let state = model.state();
+        assert_eq!(
+            (state.live_store(), state.stray_tenant()),
+            (Kubernetes, None)
+        );
+    }
+}
+
+#[test]
+fn the_etcd_relation_may_go_right_after_the_switch() {
+    let model = inhabited(ETCD, &UNITS);
+    let contents = model.contents();
+    model.begin_move(Kubernetes);
+    model.run_until(|state| state.ready_in(Kubernetes) == Some(true));
+    model.edit().juju.unrelate("etcd");
+    model.idle(0);
+    model.wait_minutes(6);
+    model.assert_whole(Kubernetes, &contents);
 }

@@ -245,3 +245,13 @@ fn on_etcd_it_waits_for_the_move_and_each_agent_restarts_once() {
     }
     assert_eq!(model.things_of_typhas(), [""; 0]);
 }
+
+#[test]
+fn under_auto_its_deployment_comes_back_in_a_small_cluster_too() {
+    let model = with_typha();
+    model.configure(json!({"typha": "auto"}));
+    model.edit().api.delete(TYPHA);
+    model.update_status();
+    assert!(!model.object(TYPHA).is_null());
+    assert_eq!(model.agents_on_typha(), 3);
+}

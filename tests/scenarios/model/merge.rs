@@ -59,11 +59,14 @@ fn apply_to(field: &str, live: &mut Value, before: &Value, now: &Value) {
             let find =
                 |list: &[Value], item: &Value| list.iter().position(|at| at[key] == item[key]);
             live.retain(|item| find(now, item).is_some() || find(before, item).is_none());
-            for item in now {
+            for (place, item) in now.iter().enumerate() {
                 let earlier = find(before, item).map_or(&Value::Null, |index| &before[index]);
                 match find(live, item) {
                     Some(index) => apply_to("", &mut live[index], earlier, item),
-                    None => live.push(item.clone()),
+                    None => {
+                        let next = now[place..].iter().find_map(|later| find(live, later));
+                        live.insert(next.unwrap_or(live.len()), item.clone());
+                    }
                 }
             }
         }

@@ -103,7 +103,7 @@ fn every_step_of_a_restore() {
 #[test]
 #[ignore = "it takes minutes"]
 fn every_step_of_a_move_that_fails() {
-    datastores::run_all(Operation::FailedMove, &[0, 1]);
+    datastores::run_all(Operation::FailedMove, &[0, 1, 2, 3]);
 }
 
 #[test]

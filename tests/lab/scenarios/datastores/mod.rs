@@ -57,6 +57,8 @@ pub fn pods_talk_with_no_etcd_key_anywhere(lab: &Lab) -> Result<()> {
     assert_eq!(lab.etcd().list("/calico")?, BTreeMap::new());
     assert_eq!(lab.etcd().list("/charm")?, BTreeMap::new());
     assert_no_key(lab)?;
+    let paths = juju::run(lab, LEADER, "check-connectivity", Value::Null)?;
+    ensure!(paths["passed"].to_string().contains("MTU"), "{paths:?}");
     assert_addresses_agree(lab)
 }
 

@@ -27,6 +27,9 @@ const PATIENCE: Duration = Duration::from_mins(20);
 pub fn run(nodes: u16) -> Result<()> {
     let lab = &start()?;
     crowd::add_nodes(lab, nodes, "")?;
+    // Keys that were put together share a revision, so a watch that is resumed can miss some.
+    lab.kubernetes()
+        .kubectl(&["annotate", "nodes", "--all", "seen=yes"])?;
     let pods = crowd::add_pods(lab)?;
     let run = "systemd-run --quiet --property=StandardOutput=append:";
     lab.machine(FOLLOWER).exec(&format!(
