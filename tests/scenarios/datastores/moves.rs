@@ -171,7 +171,8 @@ fn a_move_back_brings_back_nothing_that_was_deleted_meanwhile() {
 
 #[test]
 fn what_stands_in_the_way_is_named_and_nothing_begins() {
-    let obstacles: [(fn(&Model), &str); 7] = [
+    type Cause = fn(&Model);
+    let obstacles: [(Cause, &str); 7] = [
         (Model::lock_datastore, "locked"),
         (
             |it| it.calicoctl("Node", "bare-metal", json!({})),

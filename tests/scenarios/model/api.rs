@@ -111,7 +111,7 @@ impl Server {
 
     fn is_at(&self, path: &str, version: i64) -> bool {
         self.get(path)
-            .is_some_and(|at| at["metadata"]["resourceVersion"] == version.to_string())
+            .is_some_and(|at| at["metadata"]["resourceVersion"] == json!(version.to_string()))
     }
 
     pub fn get(&self, path: &str) -> Option<Arc<Value>> {

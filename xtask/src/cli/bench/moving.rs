@@ -27,11 +27,14 @@ const PATIENCE: Duration = Duration::from_mins(20);
 pub fn run(nodes: u16) -> Result<()> {
     let lab = &start()?;
     crowd::add_nodes(lab, nodes, "")?;
-    // Keys that were put together share a revision, so a watch that is resumed can miss some.
-    lab.kubernetes()
-        .kubectl(&["annotate", "nodes", "--all", "seen=yes"])?;
+    // The policy controller must not land on a copy. The write also shows each to the controllers,
+    // whose watch can miss some of the keys that were put at one revision.
+    let copies =
+        Vec::from_iter((lab.machines().count()..nodes.into()).map(|at| format!("node-{at}")));
+    let mut kubectl = lab.kubernetes().kubectl_command()?;
+    kubectl.arg("cordon").args(copies).read()?;
     let pods = crowd::add_pods(lab)?;
-    let run = "systemd-run --quiet --property=StandardOutput=append:";
+    let run = "systemd-run --quiet --property=StandardError=null --property=StandardOutput=append:";
     lab.machine(FOLLOWER).exec(&format!(
         "{run}/dev/null {0} kubelets; {run}{LOCKS} {0} locks",
         meter::PROBE
