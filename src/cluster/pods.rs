@@ -111,7 +111,10 @@ pub fn explain(world: &World, pod: &Pod) -> String {
             reason,
             message,
         }) => joined(&format!("has {container} in {reason}"), &or_event(message)),
-        None if pod.is_being_deleted() => "is stopping".into(),
+        None if pod.is_being_deleted() => {
+            let cause = events().into_iter().find(|it| it.reason == "FailedKillPod");
+            joined("is stopping", &cause.unwrap_or_default().message)
+        }
         None => joined("is not ready", &or_event("")),
     };
     format!("pod {} {what}", pod.path())

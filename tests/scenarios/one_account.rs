@@ -174,8 +174,14 @@ fn a_pod_that_is_stopping_is_not_explained_by_a_warning_from_its_start() {
         .edit()
         .api
         .merge("Deployment/calico-kube-controllers", &none);
-    let conditions = &model.action(0, "show-state", json!({})).values["conditions"];
-    assert!(conditions.contains("is stopping"), "{conditions}");
+    let says = || model.action(0, "show-state", json!({})).values["conditions"].clone();
+    assert!(says().ends_with("is stopping"), "{}", says());
+    model.warn_about(&pod, "FailedKillPod", "the runtime hangs");
+    assert!(
+        says().ends_with("is stopping: the runtime hangs"),
+        "{}",
+        says()
+    );
 }
 
 #[test]

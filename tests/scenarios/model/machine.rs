@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use calico_charm::features::backup::Backup;
 use calico_charm::host::{Answer, Architecture, Command, Failure, Host, Interface, Ping, Stat};
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -277,11 +278,12 @@ impl Host for Run {
         let contents = &mut Vec::new();
         source.read_to_end(contents)?;
         record(|| {
-            format!(
-                "file write {} {mode:o} = {}",
-                path.display(),
-                String::from_utf8_lossy(contents)
-            )
+            // A backup's bytes depend on the random uids in it.
+            let text = match Backup::decode(&contents[..]) {
+                Ok(backup) => Vec::from_iter(backup.entries.into_values()).join(" "),
+                Err(_) => String::from_utf8_lossy(contents).into(),
+            };
+            format!("file write {} {mode:o} = {text}", path.display())
         });
         if self.on_machine(|machine| machine.disk_is_full) && !path.starts_with("/run") {
             return Err(io::ErrorKind::StorageFull.into());
