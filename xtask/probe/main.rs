@@ -75,7 +75,10 @@ fn put() -> Result<()> {
             if_revision: 0,
         });
     }
-    for some in writes.chunks(16) {
+    // A watch that is resumed misses the rest of its last revision, so each node gets one of its own.
+    let is_node = |write: &Write| write.key.starts_with("/registry/minions/");
+    let (nodes, others): (Vec<_>, Vec<_>) = writes.into_iter().partition(is_node);
+    for some in nodes.chunks(1).chain(others.chunks(16)) {
         if !etcd.compare_and_swap(some)? {
             return Err(format!("{} exists, or a key after it", some[0].key).into());
         }

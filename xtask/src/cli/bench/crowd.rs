@@ -74,10 +74,12 @@ pub fn add_nodes(lab: &Lab, nodes: u16, more: &str) -> Result<()> {
         format!("/charm/calico/units/{unit}"),
         format!("{CALICO_NODES}/{name}"),
     );
-    let (node, calico_node) = (
+    let (mut node, calico_node) = (
         stored(get(lab, &["node", name])?)?,
         lab.etcd().get_json(&calico_key)?,
     );
+    // The policy controller must not land on a copy.
+    node["spec"]["unschedulable"] = true.into();
     let [uid, tunnel] = [
         &node["metadata"]["uid"],
         &calico_node["spec"]["ipv4VXLANTunnelAddr"],

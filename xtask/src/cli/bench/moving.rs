@@ -27,12 +27,6 @@ const PATIENCE: Duration = Duration::from_mins(20);
 pub fn run(nodes: u16) -> Result<()> {
     let lab = &start()?;
     crowd::add_nodes(lab, nodes, "")?;
-    // The policy controller must not land on a copy. The write also shows each to the controllers,
-    // whose watch can miss some of the keys that were put at one revision.
-    let copies =
-        Vec::from_iter((lab.machines().count()..nodes.into()).map(|at| format!("node-{at}")));
-    let mut kubectl = lab.kubernetes().kubectl_command()?;
-    kubectl.arg("cordon").args(copies).read()?;
     let pods = crowd::add_pods(lab)?;
     let run = "systemd-run --quiet --property=StandardError=null --property=StandardOutput=append:";
     lab.machine(FOLLOWER).exec(&format!(
