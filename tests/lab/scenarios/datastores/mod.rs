@@ -12,7 +12,9 @@ use xtask::lab::{Config, ETCD_APPLICATION, Lab, MachineSpec, Workload};
 
 use crate::support::juju::{self, LEADER};
 use crate::support::silence::{assert_silent, finish_proofs};
-use crate::support::{CONTROL_PLANE, WORKER, configure, converge, steps, traffic, workloads};
+use crate::support::{
+    CONTROL_PLANE, WORKER, calico, configure, converge, steps, traffic, workloads,
+};
 use backups::{a_restore_after_the_crds_are_deleted, a_restore_after_the_keys_are_deleted};
 use moves::{move_to_etcd, move_to_kubernetes, remove_etcd};
 
@@ -160,13 +162,8 @@ pub fn assert_addresses_agree(lab: &Lab) -> Result<()> {
 
 /// The plugin must free its address, though it has not allocated that in this datastore.
 pub fn delete_pod(lab: &Lab, name: &str) -> Result<()> {
-    let held = || -> Result<bool> {
-        let blocks = match moves::unlocked(lab)? {
-            [true, _] => Vec::from_iter(lab.etcd().list("/calico/ipam/")?.into_values()).concat(),
-            _ => lab.kubernetes().get(&["ipamblocks"])?.to_string(),
-        };
-        Ok(blocks.contains(&format!("\"pod\":\"{name}\"")))
-    };
+    let allocation = format!("\"pod\":\"{name}\"");
+    let held = || anyhow::Ok(calico::allocations(lab)?.contains(&allocation));
     ensure!(held()?, "{name} has no allocation");
     lab.kubernetes().kubectl(&["delete", "pod", name])?;
     lab.watch_for("its address is free", || Ok((!held()?).then_some(())))

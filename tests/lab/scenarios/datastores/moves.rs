@@ -7,22 +7,11 @@ use serde_json::{Value, json};
 use xtask::lab::{ETCD_APPLICATION, Lab, Workload};
 
 use super::{assert_addresses_agree, assert_no_key, delete_pod, pods, start_more};
+use crate::support::calico::unlocked;
 use crate::support::juju::{self, LEADER};
 use crate::support::traffic::{CLIENT, SERVER};
 use crate::support::workloads::{self, PodHistory};
-use crate::support::{WORKER, configure, converge};
-
-/// Whether etcd and Kubernetes are unlocked. etcd is read before and after, so a switch between the
-/// reads cannot show both.
-pub fn unlocked(lab: &Lab) -> Result<[bool; 2]> {
-    let etcd = || anyhow::Ok(lab.etcd().datastore_ready()? == Some(true));
-    let (before, information) = (
-        etcd()?,
-        lab.kubernetes().get(&["clusterinformation", "default"]),
-    );
-    let kubernetes = information.is_ok_and(|found| found["spec"]["datastoreReady"] == true);
-    Ok([before && etcd()?, kubernetes])
-}
+use crate::support::{CONTROL_PLANE, WORKER, configure, converge};
 
 /// What calicoctl lists of each kind, by name, without what a datastore or a node's name decides.
 pub fn listed(lab: &Lab) -> Result<BTreeMap<String, Value>> {
@@ -126,7 +115,7 @@ pub fn move_to_kubernetes(lab: &Lab) -> Result<()> {
 fn move_to(lab: &Lab, datastore: &str, in_the_end: [bool; 2]) -> Result<()> {
     let old = format!("before-{datastore}");
     start_more(lab, &old)?;
-    let (resources, running, history) = (listed(lab)?, pods(lab)?, PodHistory::read(lab)?);
+    let (resources, mut running, history) = (listed(lab)?, pods(lab)?, PodHistory::read(lab)?);
     let connection = Connection::open(lab, 7000 + u16::from(in_the_end[0]))?;
 
     configure(lab, &[("datastore", datastore)])?;
@@ -155,6 +144,10 @@ fn move_to(lab: &Lab, datastore: &str, in_the_end: [bool; 2]) -> Result<()> {
         anyhow::Ok(now == in_the_end)
     };
     lab.wait_until("the datastore has switched", is_sound)?;
+    // Its node's plugin still turns to the locked datastore, so the kubelet must try again.
+    let caught = format!("{old}-{CONTROL_PLANE}");
+    lab.kubernetes().kubectl(&["delete", "pod", &caught])?;
+    running.remove(&caught);
     lab.wait_until("the move has ended", || {
         Ok(is_sound()? && lab.are_all(Workload::Active)? && workloads::are_rolled_out(lab)?)
     })?;

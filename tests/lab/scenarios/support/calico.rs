@@ -1,4 +1,4 @@
-//! Calico's resources, read from and written to etcd directly.
+//! Calico's data, read from and written to its datastore directly.
 
 use std::collections::BTreeMap;
 
@@ -33,6 +33,29 @@ pub fn revisions(lab: &Lab) -> Result<BTreeMap<String, u64>> {
         !key.starts_with(&format!("{ENDPOINTS}{PROBE_NAMESPACE}/")) && !key.starts_with(PROFILES)
     });
     Ok(revisions)
+}
+
+/// Whether etcd and Kubernetes are unlocked. etcd is read before and after, so a switch between the
+/// reads cannot show both.
+pub fn unlocked(lab: &Lab) -> Result<[bool; 2]> {
+    let etcd = || anyhow::Ok(lab.etcd().datastore_ready()? == Some(true));
+    let (before, information) = (
+        etcd()?,
+        lab.kubernetes().get(&["clusterinformation", "default"]),
+    );
+    let kubernetes = information.is_ok_and(|found| found["spec"]["datastoreReady"] == true);
+    Ok([before && etcd()?, kubernetes])
+}
+
+/// The address blocks and endpoints, as text. A datastore that a move has left is not read, since it keeps
+/// what it held at its lock.
+pub fn allocations(lab: &Lab) -> Result<String> {
+    if let [_, true] = unlocked(lab)? {
+        return Ok(lab.kubernetes().get(&["ipamblocks"])?.to_string());
+    }
+    let mut values = lab.etcd().list("/calico/ipam/")?;
+    values.extend(lab.etcd().list(ENDPOINTS)?);
+    Ok(values.into_values().collect())
 }
 
 pub fn spec(lab: &Lab, kind: &str, name: &str) -> Result<Value> {

@@ -39,7 +39,7 @@ pub fn assert_silent(lab: &Lab, action: impl FnOnce() -> Result<()>) -> Result<(
     Ok(())
 }
 
-/// Sees out the throwaway pods that earlier changes call for, since they too write to etcd.
+/// Sees out the throwaway pods that earlier changes call for, since they too write to the datastore.
 ///
 /// It runs each unit's timer twice, as the first run may have begun before the last change.
 pub fn finish_proofs(lab: &Lab) -> Result<()> {
@@ -49,9 +49,7 @@ pub fn finish_proofs(lab: &Lab) -> Result<()> {
     }
     // The kubelet frees a pod's address a moment after the pod is deleted.
     lab.wait_until("no throwaway pod has an endpoint or an address", || {
-        let mut values = lab.etcd().list("/calico/ipam/")?;
-        values.extend(lab.etcd().list(calico::ENDPOINTS)?);
-        Ok(!values.values().any(|it| it.contains(PROBE_NAMESPACE)))
+        Ok(!calico::allocations(lab)?.contains(PROBE_NAMESPACE))
     })
 }
 
