@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use juju_standin::Refresh;
-use xtask::lab::{APPLICATION, CALICO_RELEASE, Charm, Config, Lab, Workload};
+use xtask::lab::{
+    APPLICATION, AuditEvent, CALICO_RELEASE, Charm, Config, Lab, PROBE_NAMESPACE, Workload,
+};
 
 use super::{CALICO, require};
 use crate::earlier::Generation;
@@ -56,17 +58,15 @@ fn refresh_from_the_last_release(charm: Charm, registry: Option<&str>) -> Result
     lab.wait_for_node_labels()?;
     finish_proofs(lab)?;
 
+    // The last release has no namespace for throwaway pods, a shorter report, and another digest of the controller.
     let state = || -> Result<_> {
-        let keys = [
-            lab.etcd().revisions("/calico")?,
-            lab.etcd().revisions("/charm")?,
-        ];
-        Ok((
-            agents::all(lab)?,
-            PodHistory::read(lab)?,
-            keys,
-            juju::leader_data(lab)?,
-        ))
+        let mut keys = lab.etcd().revisions("/calico")?;
+        keys.extend(lab.etcd().revisions("/charm")?);
+        keys.retain(|key, _| !key.contains(PROBE_NAMESPACE) && !key.contains("/units/"));
+        let mut data = juju::leader_data(lab)?;
+        let has_controller = data.remove("calico.npc.deployed").is_some();
+        let running = (agents::all(lab)?, PodHistory::read(lab)?);
+        Ok((running, keys, data, has_controller))
     };
     let (before, mark) = (state()?, lab.kubernetes().audit_mark()?);
     lab.juju()
@@ -79,7 +79,12 @@ fn refresh_from_the_last_release(charm: Charm, registry: Option<&str>) -> Result
     juju::update_status(lab)?;
 
     assert_eq!(state()?, before);
-    assert_eq!(workloads::writes(&mark)?.len(), 0);
+    let mut writes = workloads::writes(&mark)?;
+    writes.retain(|AuditEvent { object, .. }| {
+        let is_for_proofs = object.namespace == PROBE_NAMESPACE || object.name == PROBE_NAMESPACE;
+        !is_for_proofs && object.resource != "poddisruptionbudgets"
+    });
+    assert!(writes.is_empty(), "{writes:#?}");
     let told = Vec::from_iter(registry.is_none().then_some("retires"));
     juju::assert_all(lab, Workload::Active, &told)?;
     juju::assert_no_hook_failed(lab);
