@@ -56,6 +56,18 @@ options:
     type: int
     default: 1
     description: How many nodes restart their agent at once, after the first has succeeded alone.
+  refresh-batch-percent:
+    type: string
+    default: ''
+    description: |
+      The batch as a share of all nodes, rounded up, in place of
+      refresh-batch-size. Example: 10%
+  refresh-first-nodes:
+    type: string
+    default: ''
+    description: |
+      The nodes that a rollout reaches before the others, in order: by name, by
+      unit of this application, or by label. Example: worker-3 example.com/canary=true
   prove-network:
     type: boolean
     default: true

@@ -252,6 +252,7 @@ fn objections(world: &World, parsed: &Parsed) -> Seen<Vec<Problem>> {
     all.extend(pools::new_overlaps(world, &config.network)?);
     all.extend(node::any_small_link(world, &config.network)?);
     all.extend(bgp::objections(world, &config.bgp)?);
+    all.extend(rollout::objections(world, &config.rollout.first)?);
     all.extend(felix::objections(world, config, oldest)?);
     Ok(all)
 }

@@ -5,6 +5,7 @@
 mod datastore;
 pub mod grace;
 mod images;
+pub mod label;
 mod network;
 mod proposal;
 mod reader;
@@ -14,6 +15,7 @@ pub mod yaml;
 
 pub use datastore::datastore;
 pub use images::{ImageOptions, ImageSources, Registry, image, typha_image};
+pub use label::NodeLabel;
 pub use network::PodNetwork;
 pub use proposal::{names, proposal};
 pub use reader::{Problem, Reader};

@@ -164,6 +164,15 @@ pub fn options() -> impl Strategy<Value = BTreeMap<String, Meant>> {
             "datastore",
             select(vec![Word("etcd"), Word("kubernetes")]).boxed(),
         ),
+        ("refresh-batch-percent", either(&["25%", "25 %", "25"])),
+        (
+            "refresh-first-nodes",
+            either(&[
+                "n-3 calico/1 k.io/a=B",
+                "N-3, Calico/1*, k.io/a = B",
+                "- n-3\n- calico/1\n- k.io/a=B",
+            ]),
+        ),
         ("typha", either(&["on", "ON", "true", "yes"])),
         (
             "calico-typha-image",

@@ -148,6 +148,37 @@ fn after_the_first_node_they_go_by_the_batch() {
 }
 
 #[test]
+fn the_chosen_nodes_go_first_in_their_order_and_the_rest_by_the_percentage() {
+    let model = fresh(3, 0, &[0, 1, 2, 3, 4, 5]);
+    model.settle();
+    model.label_node(2, json!({"canary": "yes"}));
+    model.configure(json!({
+        "refresh-first-nodes": "node-5 canary=yes calico/4 node-3",
+        "refresh-batch-percent": "20%",
+        "pause-after-unit-refresh": "all",
+        "release": NEW,
+    }));
+    model.assert_releases(&[OLD, OLD, OLD, OLD, OLD, NEW]);
+    for upgraded in [
+        [OLD, OLD, NEW, OLD, NEW, NEW],
+        [OLD, OLD, NEW, NEW, NEW, NEW],
+        [NEW; 6],
+    ] {
+        model.resume();
+        model.assert_releases(&upgraded);
+    }
+    model.assert_active();
+}
+
+#[test]
+fn a_first_node_that_is_not_there_holds_the_whole_change_back() {
+    let model = deployed();
+    let options = json!({"refresh-first-nodes": "node-1 nod-2", "release": NEW});
+    assert_eq!(model.writes_of(|| model.configure(options)), []);
+    model.assert_all(Blocked, &["refresh-first-nodes: no node matches nod-2"]);
+}
+
+#[test]
 fn a_node_that_is_down_is_passed_over_and_catches_up() {
     let model = deployed();
     model.edit().machine(1).up = false;

@@ -9,52 +9,13 @@ use serde::Serialize;
 
 use super::peer::{AsNumber, Peer};
 use crate::calico::capability::{Capability, Need};
-use crate::calico::is_name;
 use crate::calico::network::overlap;
 use crate::config::text::{self, quote};
 use crate::config::yaml::{self, Node};
-use crate::config::{MAX_ITEMS, PodNetwork, Problem, Reader};
+use crate::config::{MAX_ITEMS, NodeLabel, PodNetwork, Problem, Reader};
 use crate::juju::UnitName;
 
 const BGP_PORT: u16 = 179;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct NodeLabel {
-    pub key: String,
-    /// `None` for any value.
-    pub value: Option<String>,
-}
-
-impl NodeLabel {
-    fn is_valid(&self) -> bool {
-        let is_word = |word: &str| {
-            let is_edge = |c: char| c.is_ascii_alphanumeric();
-            word.len() <= 63
-                && word.starts_with(is_edge)
-                && word.ends_with(is_edge)
-                && !word.contains('/')
-        };
-        let is_key = match self.key.split_once('/') {
-            Some((prefix, name)) => is_name(prefix) && is_word(name),
-            None => is_word(&self.key),
-        };
-        is_key
-            && self
-                .value
-                .as_deref()
-                .is_none_or(|value| value.is_empty() || is_word(value))
-    }
-}
-
-/// As a Kubernetes label selector.
-impl std::fmt::Display for NodeLabel {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.key)?;
-        self.value
-            .iter()
-            .try_for_each(|value| write!(f, "={value}"))
-    }
-}
 
 /// Lists are sorted, so that equal meanings are equal. The digest of this is stored, so a new field
 /// needs `skip_serializing_if` for its default.
@@ -101,20 +62,14 @@ impl Options {
             subnet_peers: without_empty(by_subnet(reader, "subnet-bgp-peers", peers)?),
             unit_peers: without_empty(by_unit(reader, "unit-bgp-peers", peers)?),
             reflector_ids: by_unit(reader, "route-reflector-cluster-ids", reflector_id)?,
-            reflector_label: reader.read("route-reflector-label", node_label)?,
+            reflector_label: reader.read("route-reflector-label", NodeLabel::read)?,
             cluster_ips: advertised(reader, "bgp-service-cluster-ips", network)?,
             external_ips: advertised(reader, "bgp-service-external-ips", network)?,
             load_balancer_ips: advertised(reader, "bgp-service-loadbalancer-ips", network)?,
             password_secret: reader.read("bgp-password-secret", secret_uri)?,
         };
-        if let Some(label) = options
-            .reflector_label
-            .as_ref()
-            .filter(|label| !label.is_valid())
-        {
-            let text = quote(&label.to_string())
-                + " is not a label that Kubernetes takes; write [PREFIX/]NAME[=VALUE]";
-            reader.object("route-reflector-label", text);
+        if let Some(Err(cause)) = options.reflector_label.as_ref().map(NodeLabel::check) {
+            reader.object("route-reflector-label", cause);
         }
         let names_a_key = options.all_peers().any(|peer| peer.password_key.is_some());
         if names_a_key && options.password_secret.is_none() {
@@ -347,32 +302,6 @@ fn cluster_id(text: &str) -> Result<Ipv4Addr, String> {
             "{id} is not a cluster ID; write one like 224.0.0.1"
         )),
     }
-}
-
-fn node_label(text: &str) -> Result<Option<NodeLabel>, String> {
-    let text = text.trim_matches(['{', '}', '[', ']', ' ']);
-    if text.is_empty() {
-        return Ok(None);
-    }
-    let bare = |part: &str| {
-        part.trim_matches(|c: char| c.is_whitespace() || "=\"'".contains(c))
-            .to_owned()
-    };
-    let (key, value) = match text.split_once(['=', ':']) {
-        Some((key, value)) => (bare(key), Some(bare(value))),
-        None => (bare(text), None),
-    };
-    let made_of = |part: &str, extra: &str| {
-        part.chars()
-            .all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
-    };
-    if key.is_empty()
-        || !made_of(&key, "-_./")
-        || !made_of(value.as_deref().unwrap_or_default(), "-_.")
-    {
-        return Err(quote(text) + " is not one node label; write KEY or KEY=VALUE");
-    }
-    Ok(Some(NodeLabel { key, value }))
 }
 
 fn advertised(

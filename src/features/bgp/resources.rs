@@ -18,10 +18,8 @@ impl Options {
     /// `labels` are the Kubernetes node's. Calico takes a reflector out of the mesh. So while there
     /// is a mesh, one chosen by its unit is labelled too, and every node peers with it.
     pub fn write_node(&self, node: &mut Resource, unit: u32, labels: &Labels, mesh: bool) {
-        let is_selected = self.reflector_label.as_ref().is_some_and(|label| {
-            let found = labels.get(&label.key);
-            found.is_some() && (label.value.is_none() || label.value.as_ref() == found)
-        });
+        let label = self.reflector_label.as_ref();
+        let is_selected = label.is_some_and(|label| label.is_among(labels));
         let by_unit = self.reflector_ids.get(&unit).copied();
         node.manage([
             NODE_AS_NUMBER.is(self.as_number_of(unit, &node::addresses(node))),

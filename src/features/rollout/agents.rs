@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 
+use super::options::Options;
 use super::puller::Pulls;
 use crate::calico::ResourceKind;
 use crate::calico::manifests::{AGENT, POD_LABEL};
@@ -26,6 +27,8 @@ const REVISION_LABEL: &str = "controller-revision-hash";
 pub struct NodeAgent {
     pub node: String,
     pub calico_node: String,
+    /// Its place in `refresh-first-nodes`.
+    pub place: Option<usize>,
     pub is_down: bool,
     /// The node has an agent, or has had one and should.
     pub is_expected: bool,
@@ -96,7 +99,7 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
         .as_ref()
         .is_some_and(|now| *now != rollout.first_credentials);
     let pulls = Pulls::read(world, stage, stage.agent_pod_images(world.flavor()))?;
-    let unreported = unreported_nodes(world)?;
+    let (unreported, first) = (unreported_nodes(world)?, &world.options::<Options>()?.first);
     let mut agents = cluster::machines(world, |machine| {
         let wants_pod = machine.has_kubelet() && cluster::uses_daemon_set(world, stage.release);
         let (service, calico_node) = (machine.agent_service(), machine.calico_node());
@@ -128,6 +131,7 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
         Some(NodeAgent {
             node: machine.name.into(),
             calico_node: calico_node.into(),
+            place: first.iter().position(|choice| choice.picks(&machine)),
             is_down: machine.is_down,
             is_expected: has_agent
                 || machine.node.is_some_and(agent::has_label)

@@ -6,6 +6,7 @@
 mod agents;
 mod budget;
 mod check;
+mod first_nodes;
 pub mod first_record;
 mod images;
 mod options;
@@ -19,6 +20,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 pub use agents::{NodeAgent, agents, agents_are_current};
 pub use check::check_all_agents;
+pub use first_nodes::objections;
 pub use images::{choose_release, fetch_images, images_are_fetched};
 pub use options::Options;
 pub use own_restart::{claim_restart, restart_own_agent};

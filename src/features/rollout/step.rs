@@ -201,7 +201,8 @@ impl Situation<'_> {
             };
         }
         // A broken agent goes first: it has the least to lose, and is what setting an option back
-        // is meant to mend. Then come those that have had a turn for an earlier target.
+        // is meant to mend. Then come those that have had a turn for an earlier target, and then
+        // the operator's choice.
         let budget = self.budget(&next);
         due.sort_by_cached_key(|agent| {
             let is_untouched = !next.unproved.contains(&agent.node);
@@ -209,6 +210,7 @@ impl Situation<'_> {
                 !budget.has_nothing_to_lose(agent),
                 agent.is_ready,
                 is_untouched,
+                agent.place.unwrap_or(usize::MAX),
                 &agent.node,
             )
         });
@@ -295,7 +297,10 @@ impl Situation<'_> {
         } else if is_first {
             count(&|agent| self.is_left_unwell(agent) && budget.has_nothing_to_lose(agent)).max(1)
         } else {
-            self.options.batch
+            // The nodes that are to go first share no turn with the rest.
+            let last_chosen = allowed.iter().rposition(|agent| agent.place.is_some());
+            let batch = self.options.batch.of(self.agents.len());
+            last_chosen.map_or(batch, |last| batch.min(last + 1))
         }
     }
 

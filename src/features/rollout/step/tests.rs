@@ -1,10 +1,11 @@
-use super::super::options::Pause;
+use super::super::options::{Batch, Pause};
 use super::*;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const STEADY: Options = Options {
     pause: Pause::None,
-    batch: 2,
+    batch: Batch::Nodes(2),
+    first: Vec::new(),
 };
 
 /// A letter a node: `o` outdated, `b` outdated and broken, `d` outdated and down, `s` starting,
@@ -97,19 +98,20 @@ fn a_release_on_trial_never_goes_to_all_at_once() {
 fn a_pause_holds_all_but_new_credentials() {
     let pausing = Options {
         pause: Pause::First,
-        batch: 1,
+        batch: Batch::Nodes(1),
+        first: Vec::new(),
     };
     assert_eq!(
         step(
             &after_first(),
             &agents("noo"),
-            pausing,
+            pausing.clone(),
             Mode::SameStage,
             NOW
         ),
         Step::Paused
     );
-    assert_eq!(turn(&after_first(), "ncc", pausing), ["1"]);
+    assert_eq!(turn(&after_first(), "ncc", pausing.clone()), ["1"]);
     assert_eq!(
         turn(
             &Progress {
