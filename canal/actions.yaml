@@ -66,6 +66,11 @@ resume-refresh:
   additionalProperties: false
 list-images:
   description: Lists the images in use and those of the steps ahead, for mirroring. Changes nothing.
+  params:
+    release:
+      type: string
+      default: ''
+      description: Lists the way to this release, such as v3.30.7, before the option is set to it.
   additionalProperties: false
 check-connectivity:
   description: |

@@ -32,6 +32,19 @@ options:
       Unset means the registry that the cluster runs from; on a new cluster, the
       one that its control plane announces, or else ghcr.io/canonical/cdk.
       Empty means the container runtime's default registry.
+  image-registry-secret:
+    type: string
+    default: ''
+    description: |
+      The URI of a Juju secret with the registry's login, under the keys username
+      and password (Juju 3.3 or later). It is given only to the host of
+      image-registry, or to those that the secret lists under the key registry.
+  image-digests:
+    type: string
+    default: ''
+    description: |
+      Pins images by digest, as a list of NAME:RELEASE@DIGEST. If it has any, it
+      must have each image that the list-images action gives for the way ahead.
   calico-node-image:
     type: string
     default: ''
@@ -46,6 +59,14 @@ options:
     type: string
     default: etcd
     description: Where Calico keeps its data. Canal runs only on etcd, where Flannel has its leases.
+  pod-settings:
+    type: string
+    default: ''
+    description: |
+      Settings for the pods of calico-node, calico-kube-controllers and
+      calico-typha, as a YAML map by workload. Each may have resources,
+      tolerations, node-selector, affinity, priority-class-name, labels,
+      annotations and env. Example: {calico-node: {resources: {limits: {memory: 600Mi}}}}
   pause-after-unit-refresh:
     type: string
     default: none

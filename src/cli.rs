@@ -1,7 +1,7 @@
 //! From the process's name, arguments and environment to the charm, with the real world plugged in.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,7 +17,8 @@ use crate::deadline::Deadline;
 use crate::dispatch::dispatch;
 use crate::features::monitoring::endpoint;
 use crate::features::nrpe;
-use crate::host::{Host, LocalHost};
+use crate::host::runtime::Runtime;
+use crate::host::{Host, LocalHost, fetch};
 use crate::juju::{self, Context, Event, HookTools, UnitName};
 use crate::kubernetes::{ApiServer, KubeClient};
 use crate::metadata::{self, Metadata};
@@ -50,6 +51,19 @@ enum Task {
         /// A unit on this machine, such as calico/0
         unit: UnitName,
     },
+    /// Get the agent's image, where the agent is a service. The charm's systemd unit calico-image-fetch runs this.
+    FetchImage {
+        /// The path of ctr or docker
+        #[arg(value_parser = |path: &str| Runtime::at(path).ok_or("not a container runtime"))]
+        runtime: Runtime,
+        image: String,
+        /// A saved archive to look in first
+        #[arg(long)]
+        archive: Option<PathBuf>,
+        /// A folder with a config.json in Docker's format
+        #[arg(long)]
+        login: Option<PathBuf>,
+    },
     /// Be one end of a connectivity check. The pods of the check-connectivity action run this.
     #[command(subcommand)]
     Probe(Probe),
@@ -73,6 +87,12 @@ pub fn main() -> ExitCode {
                 Task::Wake { unit } => wake(&unit),
                 Task::CheckDatastore => check_datastore(),
                 Task::Metrics { unit } => serve_metrics(&unit),
+                Task::FetchImage {
+                    runtime,
+                    image,
+                    archive,
+                    login,
+                } => fetch::fetch(&runtime, &image, archive.as_deref(), login.as_deref()),
                 Task::Probe(Probe::Respond) => probe::respond(),
                 Task::Probe(Probe::Send { targets }) => probe::send(&targets),
             }

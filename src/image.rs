@@ -28,3 +28,11 @@ impl<'a> ImageName<'a> {
         first.is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost")
     }
 }
+
+/// What a registry is called in Docker's `config.json`.
+pub fn login_key(host: &str) -> &str {
+    match host {
+        "docker.io" => "https://index.docker.io/v1/",
+        other => other,
+    }
+}

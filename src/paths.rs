@@ -101,6 +101,11 @@ impl UnitFiles {
         self.0.join("proxy.env")
     }
 
+    /// A folder for the registry's login, while an image is being fetched.
+    pub fn login(&self) -> PathBuf {
+        self.0.join("registry")
+    }
+
     pub fn program(&self) -> PathBuf {
         self.0.join("calico-charm")
     }

@@ -52,6 +52,7 @@ const FEATURES: &[&[&str]] = &[
         "nrpe",
         "timer",
     ],
+    &["pod_settings", "registry"],
 ];
 
 type Module = Vec<String>;

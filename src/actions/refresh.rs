@@ -2,14 +2,15 @@
 
 use super::common::{Params, Results, perform_as_leader, results};
 use crate::calico::Release;
-use crate::calico::stage::{UpgradePath, default_release};
+use crate::calico::stage::UpgradePath;
 use crate::charm::hook;
+use crate::charm::options::Config;
 use crate::charm::verdict::Assessment;
 use crate::cluster::records::rollout_record;
 use crate::cluster::{self, Operation};
-use crate::config::ImageOptions;
+use crate::config::{self, text};
+use crate::features::report;
 use crate::features::rollout::{self, Step};
-use crate::features::{report, typha};
 use crate::juju::State;
 use crate::words::{name_some, texts};
 use crate::world::Executor;
@@ -105,30 +106,18 @@ pub fn list_versions(executor: &mut Executor, _: &Params) -> Results {
 }
 
 /// The images in use, and those of each stage ahead.
-pub fn list_images(executor: &mut Executor, _: &Params) -> Results {
+pub fn list_images(executor: &mut Executor, params: &Params) -> Results {
     let world = executor.world();
-    let options = world.options::<ImageOptions>()?;
-    // A site mirrors its images before it has a cluster to ask. This unit's principal may still
-    // know the registry.
-    let without_cluster = |_| {
-        let by_principal =
-            |_| options.sources(cluster::announced_registry(world).unwrap_or_default());
-        let release = options
-            .asked_release()
-            .unwrap_or(default_release(world.flavor()));
-        let sources = cluster::image_sources(world).unwrap_or_else(by_principal);
-        vec![sources.stage(release)]
-    };
-    let ahead = cluster::stages_ahead(world).unwrap_or_else(without_cluster);
-    let active = cluster::rollout(world).map(|rollout| rollout.active);
-    let mut images = Vec::new();
-    for stage in active.iter().chain(&ahead) {
-        let in_use = texts(stage.images_in_use(world.flavor()));
-        for image in in_use.into_iter().chain(typha::image_for(world, stage)?) {
-            if !images.contains(&image) {
-                images.push(image);
-            }
+    let mut config = world.options::<Config>()?.clone();
+    let release = config::release(&text::tidy(params.text("release")));
+    if let Some(release) = release.map_err(|cause| format!("Invalid release: {cause}"))? {
+        config.images.release = Some(release);
+        if let Ok(Some(refusal)) = rollout::validate(world, &config) {
+            return Err(format!("Invalid {}", refusal.detail).into());
         }
     }
-    Ok(results([("images", texts(images))]))
+    Ok(results([(
+        "images",
+        rollout::images_to_mirror(world, &config)?,
+    )]))
 }

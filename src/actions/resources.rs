@@ -10,7 +10,7 @@ use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::text;
 use crate::features::bgp::passwords;
-use crate::features::{agent, controller, typha};
+use crate::features::{agent, controller, registry, typha};
 use crate::kubernetes::views::Named;
 use crate::kubernetes::{APPLICATION_LABEL, Kind, Object, ObjectId, Query};
 use crate::reactive::survey;
@@ -30,6 +30,7 @@ fn select(world: &World, params: &Params) -> Result<Selection, ActionFailure> {
     let mut known = BTreeSet::from_iter(for_passwords.iter().map(|object| object.id.kind));
     let mut expected = settings::objects(&manifests);
     expected.extend(for_passwords.into_iter().filter(|_| !in_force.is_empty()));
+    expected.extend(registry::secret(world)?);
     expected.extend(agent::objects(world)?);
     expected.extend(controller::objects(world)?);
     expected.extend(controller::disruption_budget(world)?);

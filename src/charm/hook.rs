@@ -3,13 +3,14 @@
 use log::{debug, error, warn};
 
 use super::clock::Saved;
+use super::options::Config;
 use super::removal;
 use super::table::{Run, table_for};
 use super::verdict::{Assessment, Verdict};
 use crate::condition::{Condition, Reason};
 use crate::datastore::Access;
 use crate::deadline::Phase;
-use crate::features::{bgp, datastore, timer};
+use crate::features::{datastore, timer};
 use crate::juju::leader_data::PEER_ENDPOINT;
 use crate::juju::{self, RelationId, State, Status, Subject, UnitName};
 use crate::reactive::{self, Bookmark, Digest, Outcome};
@@ -179,7 +180,7 @@ pub fn report(executor: &mut Executor, run: &Run) -> juju::Result<()> {
     }
 
     let saved = executor.carry_out(|world| whole.save(world));
-    forget_unused_secret(executor);
+    forget_unused_secrets(executor);
     if let Err(failure) = saved.and(executor.save_last_hook()) {
         warn!("the timer cannot follow this unit's health: {failure}");
     }
@@ -250,11 +251,12 @@ fn set_alarm(executor: &mut Executor, pending: &[Condition]) {
 }
 
 /// Keeps passwords off the disk once the options no longer name their secret.
-fn forget_unused_secret(executor: &mut Executor) {
+fn forget_unused_secrets(executor: &mut Executor) {
     let world = executor.world();
     if world.in_force().is_ok_and(|options| options.is_current)
-        && let Ok(bgp) = world.options::<bgp::Options>()
+        && let Ok(config) = world.options::<Config>()
     {
-        executor.forget_secret_other_than(bgp.password_secret.clone().as_deref());
+        let uris = config.secret_uris();
+        executor.forget_secrets_other_than(&uris);
     }
 }

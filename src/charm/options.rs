@@ -10,8 +10,8 @@ use crate::condition::{Condition, Reason, Seen};
 use crate::config::{self, ImageOptions, PodNetwork, Problem, Reader, grace};
 use crate::datastore::DatastoreType;
 use crate::features::{
-    agent, bgp, datastore, felix, flannel, legacy, move_datastore, node, nrpe, pools, proof,
-    rollout, typha,
+    agent, bgp, datastore, felix, flannel, legacy, move_datastore, node, nrpe, pod_settings, pools,
+    proof, registry, rollout, typha,
 };
 use crate::flavor::Flavor;
 use crate::juju::Values;
@@ -32,9 +32,19 @@ pub struct Config {
     pub felix: felix::Options,
     pub flannel: flannel::Options,
     pub nrpe: nrpe::Options,
+    pub pods: pod_settings::Options,
     pub proof: proof::Options,
+    pub registry: registry::Options,
     pub rollout: rollout::Options,
     pub typha: typha::Options,
+}
+
+impl Config {
+    /// The Juju secrets that the options name.
+    pub fn secret_uris(&self) -> Vec<String> {
+        let all = self.bgp.password_secret.iter().chain(&self.registry.secret);
+        all.cloned().collect()
+    }
 }
 
 impl Sections for Config {
@@ -49,12 +59,14 @@ impl Sections for Config {
             felix,
             flannel,
             nrpe,
+            pods,
             proof,
+            registry,
             rollout,
         } = self;
         vec![
-            self, datastore, typha, network, images, agent, bgp, felix, flannel, nrpe, proof,
-            rollout,
+            self, datastore, typha, network, images, agent, bgp, felix, flannel, nrpe, pods, proof,
+            registry, rollout,
         ]
     }
 }
@@ -80,10 +92,12 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
         typha: typha::Options::read(&reader)?,
         bgp: bgp::Options::read(&reader, &network)?,
         images,
+        registry: registry::Options::read(&reader)?,
         rollout: rollout::Options::read(&reader)?,
         agent: agent::Options::read(&reader)?,
         flannel: flannel::Options::read(&reader)?,
         nrpe: nrpe::Options::read(&reader)?,
+        pods: pod_settings::Options::read(&reader)?,
         proof: proof::Options::read(&reader)?,
         network,
         felix,
@@ -204,6 +218,9 @@ pub fn validate(world: &World, parsed: &Parsed) -> Seen<Option<Condition>> {
     if let Some(refusal) = rollout::validate(world, &parsed.config)? {
         return Ok(Some(refusal));
     }
+    if let Some(problem) = rollout::unpinned_image(world, &parsed.config)? {
+        return Ok(Some(problem.into()));
+    }
     if let Some(objection) = new_objection(world, parsed)? {
         return Ok(Some(objection.into()));
     }
@@ -212,6 +229,7 @@ pub fn validate(world: &World, parsed: &Parsed) -> Seen<Option<Condition>> {
         pools::validate,
         bgp::validate,
         node::validate,
+        registry::validate,
     ];
     let mut refusals = checks.iter().map(|check| check(world, &parsed.config));
     refusals.find_map(Result::transpose).transpose()
@@ -253,6 +271,7 @@ fn objections(world: &World, parsed: &Parsed) -> Seen<Vec<Problem>> {
     all.extend(node::any_small_link(world, &config.network)?);
     all.extend(bgp::objections(world, &config.bgp)?);
     all.extend(rollout::objections(world, &config.rollout.first)?);
+    all.extend(pod_settings::objections(world, &config.pods)?);
     all.extend(felix::objections(world, config, oldest)?);
     Ok(all)
 }
@@ -288,6 +307,7 @@ pub fn remarks(world: &World) -> Seen<Vec<Condition>> {
         Vec::from_iter(node::own_small_link(world, &config.network).unwrap_or_default());
     if let Ok(oldest) = cluster::oldest_release(world, &config.images) {
         warnings.extend(unmet_needs(config, oldest).take(3));
+        warnings.extend(pod_settings::idle_settings(world, &config.pods, oldest));
         warnings.extend(felix::idle_checksum_option(config, oldest)?);
     }
     remarks.extend(warnings.iter().map(|each| Reason::ConfigWarning.with(each)));

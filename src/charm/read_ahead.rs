@@ -13,7 +13,7 @@ use crate::calico::manifests::{CONTROLLER, PULLER, ownership_selector};
 use crate::cluster;
 use crate::condition::Seen;
 use crate::datastore::DatastoreType;
-use crate::features::{bgp, proof, timer, typha};
+use crate::features::{bgp, proof, registry, timer, typha};
 use crate::kubernetes::Kind;
 use crate::world::{Until, World};
 
@@ -34,6 +34,7 @@ fn leaders_objects(world: &World) -> Seen<()> {
         cluster::daemon_set_id(),
         cluster::controller_id(),
         proof::policy_id(),
+        registry::secret_id(),
         Kind::of::<ConfigMap>().named(CONFIG_MAP),
         Kind::of::<DaemonSet>().named(PULLER),
         Kind::of::<Node>().named(&cluster::likely_node_name(world)?),

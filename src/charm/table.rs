@@ -9,7 +9,7 @@ use crate::cluster::Work::*;
 use crate::condition::Reason;
 use crate::features::{
     agent, bgp, cni, controller, datastore, felix, flannel, legacy, lock, monitoring,
-    move_datastore, node, nrpe, pools, proof, report, restore, rollout, timer, typha,
+    move_datastore, node, nrpe, pools, proof, registry, report, restore, rollout, timer, typha,
 };
 use crate::flag::Flag::*;
 use crate::reactive::{self, Need, Need::*};
@@ -123,6 +123,10 @@ pub const TABLE: &[&Handler] = &[
     &Handler {
         name: "configure-pools", plan: pools::configure, sets: Some(PoolsConfigured),
         guard: &[LEADER, DATASTORE, CONFIG, Permit(ChangeNetwork)],
+    },
+    &Handler {
+        name: "deploy-registry-login", plan: registry::deploy, sets: None,
+        guard: &[LEADER, DATASTORE, CONFIG, KUBECONFIG],
     },
     &Handler {
         name: "deploy-bgp-passwords", plan: bgp::passwords::deploy, sets: Some(PasswordsDeployed),

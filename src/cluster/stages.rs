@@ -48,11 +48,18 @@ pub fn oldest_release(world: &World, images: &ImageOptions) -> Seen<Release> {
 
 /// The stages from here to what the options ask for.
 pub fn stages_ahead(world: &World) -> Seen<Vec<Stage>> {
-    let (options, path) = (world.options::<ImageOptions>()?, upgrade_path(world)?);
-    // A pinned agent whose tag says nothing would be upgraded in name only.
-    let stays = options.node.is_some() || keeps_release_found(world)?;
+    stages_for(world, world.options()?)
+}
+
+/// The same for options that need not be in force.
+pub fn stages_for(world: &World, options: &ImageOptions) -> Seen<Vec<Stage>> {
+    let path = upgrade_path(world)?;
+    // A pinned agent whose tag says nothing would be upgraded in name only, and a release that the
+    // charm chooses would have no digests.
+    let stays =
+        options.node.is_some() || !options.digests.is_empty() || keeps_release_found(world)?;
     let goal = path.goal(options.asked_release().or(path.floor.filter(|_| stays)));
-    let images = image_sources(world)?;
+    let images = options.sources(registry_for(world, options)?);
     let stage = |release| match release == goal {
         true => images.stage(release),
         false => images.unpinned().stage(release),
@@ -72,8 +79,12 @@ fn keeps_release_found(world: &World) -> Seen<bool> {
 
 pub fn image_sources(world: &World) -> Seen<ImageSources> {
     let options = world.options::<ImageOptions>()?;
+    Ok(options.sources(registry_for(world, options)?))
+}
+
+pub fn registry_for(world: &World, options: &ImageOptions) -> Seen<Registry> {
     let chosen = options.registry.clone();
-    Ok(options.sources(chosen.map_or_else(|| default_registry(world), Ok)?))
+    chosen.map_or_else(|| default_registry(world), Ok)
 }
 
 /// A running cluster never moves by itself: it may not be able to reach another registry.

@@ -40,6 +40,8 @@ pub enum Reason {
     /// Refused on other units' reports, which they may be about to change.
     ConfigAheadOfUnits,
     SecretUnreadable,
+    LoginUnreadable,
+    BadLogin,
     TakeoverDiffers,
     HostUnfit,
     OtherCni,
@@ -211,6 +213,10 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
             MEND_CONFIG),
         SecretUnreadable => (Blocked, Retry, "Cannot read bgp-password-secret", None,
             "The secret does not exist, or is not granted: `juju grant-secret SECRET calico`. The units ask again every 10 s. The installed passwords stay."),
+        LoginUnreadable => (Blocked, Retry, "Cannot read image-registry-secret", None,
+            "The secret does not exist, or is not granted: `juju grant-secret SECRET calico`. The units ask again every 10 s. The installed login stays."),
+        BadLogin => (Blocked, Stay, "Cannot use image-registry-secret", None,
+            "The secret needs the keys `username` and `password`. Mend it with `juju update-secret`. The installed login stays."),
         TakeoverDiffers => (Blocked, Stay, "The options differ from the live network", Some("set them to match, and change them after the takeover"),
             "Taking over from the earlier charm would change what the message names, so nothing was changed. Set the options to match."),
         HostUnfit => (Blocked, Stay, "This machine cannot run the agent", None,
@@ -417,6 +423,8 @@ impl Reason {
                 | ImageUnavailable
                 | BadBgpSecret
                 | SecretUnreadable
+                | LoginUnreadable
+                | BadLogin
                 | AgentsNotReady
                 | UnitsWithoutNetwork
                 | RolloutPaused
@@ -429,6 +437,13 @@ impl Reason {
     /// Whether only a hook can tell that it has passed.
     pub fn needs_juju(self) -> bool {
         use Reason::*;
-        [JujuFailure, OutOfTime, UnitsLagging, SecretUnreadable].contains(&self)
+        [
+            JujuFailure,
+            OutOfTime,
+            UnitsLagging,
+            SecretUnreadable,
+            LoginUnreadable,
+        ]
+        .contains(&self)
     }
 }

@@ -1,11 +1,12 @@
 //! The release, and where its images come from.
 
+use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::quote;
+use super::text::{self, quote};
 use super::{Problem, Reader};
 use crate::calico::Release;
 use crate::calico::stage::{Images, Stage};
@@ -54,11 +55,29 @@ impl Registry {
         self.0.split([':', '/']).next() == Some(RETIRING_HOST)
     }
 
-    fn image(&self, name: &str, release: Release) -> String {
+    /// `HOST[:PORT]`. Docker and the kubelet take a name without one for Docker Hub's.
+    pub fn host(&self) -> &str {
+        match ImageName::parse(&format!("{}/{NODE}", self.0)).has_registry() {
+            true => self.0.split('/').next().unwrap_or_default(),
+            false => "docker.io",
+        }
+    }
+
+    fn image(&self, name: &'static str, release: Release, digests: &Digests) -> String {
         let slash = if self.0.is_empty() { "" } else { "/" };
-        format!("{}{slash}{name}:{release}", self.0)
+        let digest = digests
+            .get(&(name, release))
+            .map(|digest| format!("@{digest}"));
+        format!(
+            "{}{slash}{name}:{release}{}",
+            self.0,
+            digest.unwrap_or_default()
+        )
     }
 }
+
+/// By the image's name and release.
+type Digests = BTreeMap<(&'static str, Release), String>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ImageOptions {
@@ -68,6 +87,7 @@ pub struct ImageOptions {
     pub registry: Option<Registry>,
     pub node: Option<String>,
     pub controller: Option<String>,
+    pub digests: Digests,
 }
 
 impl ImageOptions {
@@ -77,6 +97,7 @@ impl ImageOptions {
             registry: reader.read_if_set("image-registry", str::parse)?,
             node: reader.read("calico-node-image", image)?,
             controller: reader.read("calico-policy-image", image)?,
+            digests: reader.read("image-digests", digests)?,
         };
         for (name, location) in [
             (
@@ -108,7 +129,14 @@ impl ImageOptions {
             registry,
             node: self.node.clone(),
             controller: self.controller.clone(),
+            digests: self.digests.clone(),
         }
+    }
+
+    /// Typha's image comes from where the CNI plugins' does, which no option names.
+    pub fn typha(&self, stage: &Stage) -> String {
+        let registry = Registry::of_image(&stage.images.cni).unwrap_or_default();
+        registry.image(TYPHA, stage.release, &self.digests)
     }
 }
 
@@ -118,13 +146,14 @@ pub struct ImageSources {
     registry: Registry,
     node: Option<String>,
     controller: Option<String>,
+    digests: Digests,
 }
 
 impl ImageSources {
     pub fn stage(&self, release: Release) -> Stage {
         let image = |pin: Option<&String>, name| {
             pin.cloned()
-                .unwrap_or_else(|| self.registry.image(name, release))
+                .unwrap_or_else(|| self.registry.image(name, release, &self.digests))
         };
         let images = Images {
             node: image(self.node.as_ref(), NODE),
@@ -136,9 +165,9 @@ impl ImageSources {
 
     pub fn unpinned(&self) -> Self {
         Self {
-            registry: self.registry.clone(),
             node: None,
             controller: None,
+            ..self.clone()
         }
     }
 
@@ -152,7 +181,8 @@ impl ImageSources {
     }
 }
 
-fn release(text: &str) -> Result<Option<Release>, String> {
+/// `None` for empty text.
+pub fn release(text: &str) -> Result<Option<Release>, String> {
     match text.parse::<Release>() {
         _ if text.is_empty() => Ok(None),
         Ok(release) if release.is_supported() => Ok(Some(release)),
@@ -180,7 +210,7 @@ fn release(text: &str) -> Result<Option<Release>, String> {
 fn without_scheme(text: &str) -> Result<&str, String> {
     if text.split('@').skip(1).any(|after| !is_digest(after)) {
         return Err(
-            "it has an @ that starts no digest; give credentials to the container runtime".into(),
+            "it has an @ that starts no digest; put a login into image-registry-secret".into(),
         );
     }
     Ok(text.split_once("://").map_or(text, |(_, rest)| rest))
@@ -220,11 +250,42 @@ fn is_location(text: &str) -> bool {
     text.len() <= 255 && parts.next().is_some_and(is_host) && parts.all(is_word)
 }
 
-/// Typha's image comes from where the CNI plugins' does, which no option pins.
-pub fn typha_image(stage: &Stage) -> String {
-    Registry::of_image(&stage.images.cni)
-        .unwrap_or_default()
-        .image(TYPHA, stage.release)
+/// The registry in an entry is passed over, so that the list can be pasted from where it was made.
+fn digests(text: &str) -> Result<Digests, String> {
+    let mut entries: Vec<String> = Vec::new();
+    for word in text::items(&text.to_lowercase())? {
+        match entries.last_mut() {
+            // As a YAML map, or as two columns.
+            Some(name) if is_digest(&word) => {
+                *name = format!("{}@{word}", name.trim_end_matches(':'))
+            }
+            _ if word == ":" => {}
+            _ => entries.push(word),
+        }
+    }
+    let mut all = Digests::new();
+    for (entry, place) in entries.iter().zip(1..) {
+        let image = ImageName::parse(entry);
+        let is_meant =
+            |name: &&str| format!("/{}", image.repository).ends_with(&format!("/{name}"));
+        let name = [NODE, CNI, CONTROLLER, TYPHA].into_iter().find(is_meant);
+        let release = image.tag.and_then(|tag| tag.parse::<Release>().ok());
+        let (Some(name), Some(release), Some(digest)) =
+            (name, release, image.digest.filter(|it| is_digest(it)))
+        else {
+            return Err(format!(
+                "entry {place} is not one of Calico's images with its release and digest; write one like {NODE}:{}@sha256:HEX",
+                Release::DEFAULT
+            ));
+        };
+        if all
+            .insert((name, release), digest.into())
+            .is_some_and(|other| other != digest)
+        {
+            return Err(format!("{name}:{release} has two digests; keep one"));
+        }
+    }
+    Ok(all)
 }
 
 /// An option that names an image. `None` if it is empty.

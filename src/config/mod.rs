@@ -14,7 +14,7 @@ pub mod text;
 pub mod yaml;
 
 pub use datastore::datastore;
-pub use images::{ImageOptions, ImageSources, Registry, image, typha_image};
+pub use images::{ImageOptions, ImageSources, Registry, image, release};
 pub use label::NodeLabel;
 pub use network::PodNetwork;
 pub use proposal::{names, proposal};

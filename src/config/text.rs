@@ -166,6 +166,19 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     }
 }
 
+/// One of some words, in any case and with any joiner.
+pub fn choice<'a>(text: &str, choices: &[&'a str]) -> Result<&'a str, String> {
+    let found = choices.iter().find(|choice| fold(choice) == fold(text));
+    let unknown = || {
+        format!(
+            "{} is not a choice; use one of {}",
+            quote(text),
+            choices.join(", ")
+        )
+    };
+    found.copied().ok_or_else(unknown)
+}
+
 /// Some tools read a leading zero as octal, so `010` could be 8 or 10. `007` and `08` are safe.
 fn check_not_octal(digits: &str) -> Result<(), String> {
     match (digits.parse::<u64>(), u64::from_str_radix(digits, 8)) {
@@ -217,6 +230,20 @@ pub fn as_number(text: &str) -> Result<u32, String> {
             high << 16
         )),
         (high, low) => Ok(high << 16 | low),
+    }
+}
+
+/// A Juju secret's. `None` for empty text.
+pub fn secret_uri(text: &str) -> Result<Option<String>, String> {
+    let lower = text.to_lowercase();
+    let rest = lower.strip_prefix("secret:").unwrap_or(&lower);
+    let id = rest.rsplit('/').next().unwrap_or(rest);
+    match id.len() {
+        _ if text.is_empty() => Ok(None),
+        20 if id.chars().all(|c| matches!(c, '0'..='9' | 'a'..='v')) => {
+            Ok(Some(format!("secret:{id}")))
+        }
+        _ => Err("it is not a secret's URI; use the one that juju add-secret prints".into()),
     }
 }
 

@@ -12,7 +12,7 @@ use granit_parser::{Event, Parser, ScalarStyle, Span};
 use super::MAX_OPTION_BYTES;
 use super::text::{fold, hints_at_password, is_nothing, quote};
 
-/// The deepest option, peers by subnet, has four levels.
+/// The deepest option, an affinity in `pod-settings`, has ten levels.
 const MAX_DEPTH: usize = 16;
 
 #[derive(Clone, Debug)]
@@ -262,6 +262,10 @@ impl Node {
                 format!("{{{}}}", Vec::from_iter(pairs).join(", "))
             }
         }
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.value, Value::List(_))
     }
 
     /// Nothing is an empty list, and one thing is a list of one.

@@ -2,6 +2,8 @@
 
 pub mod archive;
 mod command;
+mod cri;
+pub mod fetch;
 mod local;
 mod ping;
 mod read_only;

@@ -3,6 +3,9 @@
 use super::{Command, ReadOnly};
 use crate::image::ImageName;
 
+pub const CTR: [&str; 2] = ["/usr/bin/ctr", "/usr/local/bin/ctr"];
+pub const DOCKER: &str = "/usr/bin/docker";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Runtime {
     /// With the path of `ctr`.
@@ -19,7 +22,16 @@ impl Runtime {
         }
     }
 
-    fn program(&self) -> &str {
+    /// The one whose command line is at this path.
+    pub fn at(path: &str) -> Option<Self> {
+        let mut all = CTR
+            .map(Self::Containerd)
+            .into_iter()
+            .chain([Self::Docker(DOCKER)]);
+        all.find(|runtime| runtime.program() == path)
+    }
+
+    pub fn program(&self) -> &str {
         let (Self::Containerd(program) | Self::Docker(program)) = self;
         program
     }
@@ -107,27 +119,10 @@ impl Runtime {
         }
         command
     }
-
-    /// Loads `archive` if there is one, and pulls the image if that did not bring it. The script is
-    /// fixed, and everything else reaches it as an argument.
-    pub fn fetch(&self, image: &str, archive: Option<&str>) -> Command {
-        let (script, image) = match self {
-            Self::Containerd(_) => (
-                r#"[ -z "$2" ] || gzip -dcf "$2" | "$0" images import -; "$0" images list --quiet | grep -qxF "$1" || "$0" images pull "$1" >/dev/null"#,
-                qualified(image),
-            ),
-            Self::Docker(_) => (
-                r#"[ -z "$2" ] || "$0" load --input "$2"; "$0" images --quiet "$1" | grep -q . || "$0" pull "$1" >/dev/null"#,
-                image.into(),
-            ),
-        };
-        let archive = archive.unwrap_or_default();
-        Command::new("/bin/sh", ["-c", script, self.program(), &image, archive])
-    }
 }
 
 /// `ctr` takes no short names, where Docker and the kubelet fill in this registry.
-fn qualified(image: &str) -> String {
+pub(super) fn qualified(image: &str) -> String {
     if ImageName::parse(image).has_registry() {
         image.into()
     } else {

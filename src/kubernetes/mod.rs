@@ -14,7 +14,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use client::KubeClient;
-pub use object::{APPLICATION_LABEL, Kind, Object, ObjectId, adoption, field_manager};
+pub use object::{
+    APPLICATION_LABEL, Kind, Object, ObjectId, adoption, field_manager, lasting_tolerations,
+};
 
 use crate::cache::Cache;
 use crate::remote::Fault;

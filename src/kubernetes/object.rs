@@ -18,6 +18,9 @@ pub const APPLICATION_LABEL: &str = "juju.io/application";
 const DIGEST_ANNOTATION: &str = "calico.charm/digest";
 /// On an object that the charm did not make, and has taken over.
 const ADOPTED_ANNOTATION: &str = "calico.charm/adopted";
+/// On a workload: the tolerations that an option has added, and that go when it no longer has them.
+const TOLERATIONS_ANNOTATION: &str = "calico.charm/tolerations";
+const TOLERATIONS: &str = "/spec/template/spec/tolerations";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -101,6 +104,28 @@ impl Object {
         Self { id, body }
     }
 
+    /// With a change to its body, and the digest to match.
+    pub fn edited(mut self, edit: impl FnOnce(&mut Value)) -> Self {
+        edit(&mut self.body);
+        Self::marked(self.id, self.body)
+    }
+
+    /// Adds tolerations to a workload's pods, for as long as they are asked for.
+    pub fn with_tolerations(self, more: &[impl Serialize]) -> Self {
+        self.edited(|body| {
+            let Some(Value::Array(all)) = body.pointer_mut(TOLERATIONS) else {
+                return;
+            };
+            let mut added = Vec::from_iter(more.iter().map(|each| json!(each)));
+            added.retain(|each| !all.contains(each));
+            all.extend(added.clone());
+            if !added.is_empty() {
+                body["metadata"]["annotations"][TOLERATIONS_ANNOTATION] =
+                    json!(added).to_string().into();
+            }
+        })
+    }
+
     /// Notes its fields as `kubectl apply` does, so that a later one removes those that it lacks.
     pub fn replaceable_by_kubectl(mut self) -> Self {
         self.body["metadata"]["annotations"][LAST_APPLIED] = self.body.to_string().into();
@@ -145,22 +170,40 @@ impl Object {
     /// Whether applying this over `live` would replace a workload's pods.
     pub fn has_other_pods_than(&self, live: &Value) -> bool {
         let template = &self.body["spec"]["template"];
-        !covers("", &live["spec"]["template"], template)
+        let live = &live["spec"]["template"];
+        // Each of the charm's annotations there stands for fields that would go with it.
+        let is_dropped = |name: &String| {
+            name.starts_with("calico.charm/") && template["metadata"]["annotations"][name].is_null()
+        };
+        let annotations = live["metadata"]["annotations"].as_object();
+        !covers("", live, template) || annotations.is_some_and(|all| all.keys().any(is_dropped))
     }
 
     /// The API server replaces tolerations whole, so those that others added are carried over.
     pub fn keeping_additions_of(mut self, live: &Value) -> Self {
-        const TOLERATIONS: &str = "/spec/template/spec/tolerations";
-        let theirs = live.pointer(TOLERATIONS).and_then(Value::as_array);
         if let Some(Value::Array(ours)) = self.body.pointer_mut(TOLERATIONS) {
-            for toleration in theirs.into_iter().flatten() {
-                if !ours.contains(toleration) {
-                    ours.push(toleration.clone());
+            for toleration in lasting_tolerations(live) {
+                if !ours.contains(&toleration) {
+                    ours.push(toleration);
                 }
             }
         }
         self
     }
+}
+
+/// A workload's tolerations, but for those from `Object::with_tolerations`.
+pub fn lasting_tolerations(live: &Value) -> Vec<Value> {
+    let added = live["metadata"]["annotations"][TOLERATIONS_ANNOTATION].as_str();
+    let added: Vec<Value> = added
+        .and_then(|list| serde_json::from_str(list).ok())
+        .unwrap_or_default();
+    let all = live
+        .pointer(TOLERATIONS)
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten();
+    all.filter(|each| !added.contains(each)).cloned().collect()
 }
 
 /// The patch that hands the fields of the reactive charms' `kubectl apply` to `manager`. The next

@@ -65,8 +65,10 @@ struct NodeSpec {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Taint {
-    key: String,
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -112,6 +114,10 @@ impl Node {
             (&*condition.r#type, &*condition.status, &*condition.reason)
                 == ("NetworkUnavailable", "True", "CalicoIsDown")
         })
+    }
+
+    pub fn taints(&self) -> &[Taint] {
+        &self.spec.taints
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

@@ -202,9 +202,12 @@ impl Executor {
         Ok(())
     }
 
-    /// Leaves a secret's contents out of the last hook's answers, unless it is the one at `uri`.
-    pub fn forget_secret_other_than(&mut self, uri: Option<&str>) {
-        self.world.juju.answers_mut().forget_secret_other_than(uri);
+    /// Leaves other secrets' contents out of the last hook's answers.
+    pub fn forget_secrets_other_than(&mut self, uris: &[String]) {
+        self.world
+            .juju
+            .answers_mut()
+            .forget_secrets_other_than(uris);
     }
 
     pub fn save_last_hook(&mut self) -> Seen<()> {

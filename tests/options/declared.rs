@@ -120,7 +120,9 @@ fn the_reference_has_every_option_with_its_type_and_default() {
         };
         [format!("`{name}`"), it.r#type, default]
     });
-    assert_eq!(documented, Vec::from_iter(expected));
+    let mut expected = Vec::from_iter(expected);
+    expected.sort();
+    assert_eq!(documented, expected);
 }
 
 #[test]

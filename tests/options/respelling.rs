@@ -173,6 +173,24 @@ pub fn options() -> impl Strategy<Value = BTreeMap<String, Meant>> {
                 "- n-3\n- calico/1\n- k.io/a=B",
             ]),
         ),
+        (
+            "pod-settings",
+            either(&[
+                "{calico-node: {resources: {limits: {memory: 1Gi}}, env: {A: '1'}}, calico-typha: {tolerations: [{key: a}]}}",
+                "Calico_Node:\n  env: [{name: A, value: 1}]\n  resources: {Limits: {memory: 1024 MiB}}\ntypha:\n  tolerations: {key: a, operator: equal}",
+            ]),
+        ),
+        (
+            "image-registry-secret",
+            either(&["secret:cs9tq0nmp25c77uq0mb0", "CS9TQ0NMP25C77UQ0MB0"]),
+        ),
+        (
+            "image-digests",
+            either(&[
+                "calico/cni:v3.28.1@sha256:abababababababababababababababababababababababababababababababab",
+                "quay.io/calico/cni:3.28.1: SHA256:ABABABABABABABABABABABABABABABABABABABABABABABABABABABABABABABAB",
+            ]),
+        ),
         ("typha", either(&["on", "ON", "true", "yes"])),
         (
             "calico-typha-image",

@@ -18,6 +18,14 @@ fn bad_options_change_nothing_not_even_the_good_ones_beside_them() {
             json!("[{peerIP: 10.0.0.1, asNumber: 65000}]"),
         ),
         ("felix-settings", json!("{logSeverityScreen: Loud}")),
+        ("refresh-batch-percent", json!("120%")),
+        ("refresh-first-nodes", json!("kubernetes-worker/1")),
+        (
+            "pod-settings",
+            json!("{calico-node: {resources: {limits: {memory: 600m}}}}"),
+        ),
+        ("image-registry-secret", json!("admin:hunter2")),
+        ("image-digests", json!("calico/node:v3.29.3@sha256:abc")),
     ] {
         let model = deployed();
         let options = json!({option: value, "nat-outgoing": false, "global-as-number": 65001});

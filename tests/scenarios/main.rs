@@ -12,6 +12,7 @@ mod proof;
 mod sweep;
 
 mod actions;
+mod air_gap;
 mod bad_options;
 mod bgp;
 mod bgp_passwords;
@@ -45,6 +46,7 @@ mod paths;
 mod pinned;
 mod placement;
 mod plan;
+mod pod_settings;
 mod pools;
 mod registry;
 mod release_changes;

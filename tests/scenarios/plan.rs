@@ -12,7 +12,7 @@ use crate::operator::{PULLER, deployed, deployed_as};
 
 const ROUTER: &str = "[{address: 10.0.0.1, as-number: 65000}]";
 
-fn plan(model: &Model, unit: Unit, options: &str) -> ActionResult {
+pub fn plan(model: &Model, unit: Unit, options: &str) -> ActionResult {
     let start = model.state().journal.len();
     let result = model.action(unit, "plan", json!({"options": options}));
     assert!(model.state().journal[start..].is_empty());
@@ -64,7 +64,7 @@ fn outcome_of(start: &Model, options: &Value) -> BTreeSet<(&'static str, String,
 }
 
 #[track_caller]
-fn assert_foretold(start: &Model, options: Value) {
+pub fn assert_foretold(start: &Model, options: Value) {
     let done = outcome_of(start, &options);
     assert!(!done.is_empty());
     for unit in [0, 1] {

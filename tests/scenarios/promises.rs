@@ -9,7 +9,7 @@ use crate::model::datastore::{CUSTOM, RECORD, Store};
 use crate::model::effect::{BETWEEN_HOOKS, Effect, Record};
 use crate::model::{Outcome, State, Unit, api, etcd};
 
-/// Every BGP password in the scenarios begins with this.
+/// Every BGP and registry password in the scenarios begins with this.
 pub const PASSWORD_MARK: &str = "bgp-password-value";
 const SECRETS: [&str; 4] = [
     PASSWORD_MARK,

@@ -108,13 +108,14 @@ fn describe(world: &World, effect: &Effect) -> Seen<String> {
         _ => return Ok(effect.to_string()),
     };
     // The charm's digests and labels only follow the rest.
-    differences.retain(|change| !change.path.split('.').any(|part| part == "metadata"));
-    Ok(
-        match join(differences, ", ").replace("spec.template.spec.", "") {
-            values if values.is_empty() => subject,
-            values => format!("{subject}: {values}"),
-        },
-    )
+    differences.retain(|change| {
+        !change.path.starts_with("metadata") && !change.path.contains("calico.charm/")
+    });
+    let values = join(differences, ", ").replace("spec.template.spec.", "");
+    Ok(match values.replace("spec.template.metadata.", "") {
+        values if values.is_empty() => subject,
+        values => format!("{subject}: {values}"),
+    })
 }
 
 /// What the handlers put off until it is safe.

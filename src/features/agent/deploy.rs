@@ -6,7 +6,7 @@ use super::daemon_set::{self, Extras, NODE_LABEL, NODE_LABEL_VALUE};
 use crate::calico::{Fields, field};
 use crate::cluster;
 use crate::condition::Seen;
-use crate::features::{datastore, felix, typha};
+use crate::features::{datastore, felix, pod_settings, registry, typha};
 use crate::kubernetes::Object;
 use crate::kubernetes::views::{Node, Pod};
 use crate::world::{Effect, Plan, World};
@@ -18,7 +18,8 @@ pub fn objects(world: &World) -> Seen<Vec<Object>> {
         bpf: felix.get(field::BPF_ENABLED) == Some(true),
         typha: typha::is_for_agents(world)?,
     };
-    Ok(daemon_set::objects(&manifests, extras))
+    let objects = daemon_set::objects(&manifests, extras);
+    pod_settings::apply(world, registry::with_login(world, objects)?)
 }
 
 pub fn deploy(world: &World) -> Seen<Plan> {

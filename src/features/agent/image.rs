@@ -6,9 +6,12 @@ use crate::calico::stage::Stage;
 use crate::cluster;
 use crate::cluster::records::Fetch;
 use crate::condition::{Reason, Seen};
-use crate::host::ReadOnly;
+use crate::features::registry::{self, Login};
+use crate::host::fetch::LOGIN_FILE;
 use crate::host::systemd::{command_line, quoted};
+use crate::host::{Command, ReadOnly};
 use crate::secret::Secret;
+use crate::words::texts;
 use crate::world::systemd::{self, SystemdUnit};
 use crate::world::{Effect, Plan, World};
 
@@ -28,10 +31,20 @@ pub fn fetch_image(world: &World) -> Seen<Plan> {
     if !is_needed {
         return Ok(Plan::of(remove_fetch(world)?));
     }
-    let archive = archive.as_ref().map(|(path, _)| path.to_string_lossy());
-    let fetch = command_line(&runtime(world)?.fetch(&stage.images.node, archive.as_deref()));
+    let (files, login) = (world.files(), registry::in_force(world)?);
+    let mut args = texts(["fetch-image", runtime(world)?.program(), &stage.images.node]);
+    args.extend(archive.map(|(path, _)| format!("--archive={}", path.display())));
+    args.extend(login.map(|_| format!("--login={}", files.login().display())));
+    let fetch = command_line(&Command::new(&files.program().to_string_lossy(), args));
+    let write_login = |login: &Login| {
+        world.ensure_file(
+            files.login().join(LOGIN_FILE),
+            login.docker_config().expose(),
+            0o600,
+        )
+    };
     // The proxy is in a file of its own, as it can hold a password.
-    let proxy_file = world.files().proxy();
+    let proxy_file = files.proxy();
     let line = |(name, url): &(String, Secret)| format!("{name}={}\n", quoted(url.expose()));
     let proxy = String::from_iter(world.context.proxy.iter().map(line));
     let unit = format!(
@@ -41,6 +54,7 @@ pub fn fetch_image(world: &World) -> Seen<Plan> {
         proxy_file.display()
     );
     let plan = Plan::of(world.ensure_file(proxy_file, proxy, 0o600)?)
+        .repair(login.map(write_login).transpose()?.flatten())
         .repair(FETCH_UNIT.install(world, &unit)?);
     let must_start = !plan.repairs.is_empty() || !FETCH_UNIT.is_started(world)?;
     let start = must_start.then(|| FETCH_UNIT.reload_and(&["restart"]));
@@ -53,7 +67,11 @@ pub fn remove_fetch(world: &World) -> Seen<Vec<Effect>> {
         return Ok(Vec::new());
     }
     let stop = FETCH_UNIT.systemctl("stop").optional();
-    let files = systemd::remove([world.files().proxy(), FETCH_UNIT.path()]);
+    let files = systemd::remove([
+        world.files().proxy(),
+        world.files().login(),
+        FETCH_UNIT.path(),
+    ]);
     Ok([vec![stop, FETCH_UNIT.forget_failure()], files].concat())
 }
 
@@ -78,5 +96,6 @@ pub fn preparation(world: &World, stage: &Stage) -> Seen<Fetch> {
     for (_, proxy) in &world.context.proxy {
         cause = cause.replace(proxy.expose(), "the proxy");
     }
-    Ok(Fetch::Failed(format!("{image}: {}", cause.trim())))
+    let cause = cause.trim().trim_start_matches("error: ");
+    Ok(Fetch::Failed(format!("{image}: {cause}")))
 }

@@ -11,7 +11,7 @@ use crate::config::PodNetwork;
 use crate::datastore::Access;
 use crate::features::bgp;
 use crate::host::ReadOnly;
-use crate::host::runtime::Runtime;
+use crate::host::runtime::{CTR, DOCKER, Runtime};
 use crate::world::World;
 
 pub fn needs_service(world: &World, stage: &Stage) -> Seen<bool> {
@@ -49,10 +49,10 @@ pub fn find_runtime(world: &World) -> Seen<Option<Runtime>> {
         "/etc/systemd/system/multi-user.target.wants/docker.service",
         "/var/run/docker.sock",
     ];
-    if world.first_file(&in_use)?.is_some() && world.has_file("/usr/bin/docker")? {
-        return Ok(Some(Runtime::Docker("/usr/bin/docker")));
+    if world.first_file(&in_use)?.is_some() && world.has_file(DOCKER)? {
+        return Ok(Some(Runtime::Docker(DOCKER)));
     }
-    let ctr = world.first_file(&["/usr/bin/ctr", "/usr/local/bin/ctr"])?;
+    let ctr = world.first_file(&CTR)?;
     Ok(ctr.map(Runtime::Containerd))
 }
 

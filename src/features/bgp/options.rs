@@ -66,7 +66,7 @@ impl Options {
             cluster_ips: advertised(reader, "bgp-service-cluster-ips", network)?,
             external_ips: advertised(reader, "bgp-service-external-ips", network)?,
             load_balancer_ips: advertised(reader, "bgp-service-loadbalancer-ips", network)?,
-            password_secret: reader.read("bgp-password-secret", secret_uri)?,
+            password_secret: reader.read("bgp-password-secret", text::secret_uri)?,
         };
         if let Some(Err(cause)) = options.reflector_label.as_ref().map(NodeLabel::check) {
             reader.object("route-reflector-label", cause);
@@ -275,19 +275,6 @@ fn secret_key(text: &str) -> Result<String, String> {
     valid
         .then_some(key)
         .ok_or_else(|| "this is not a key's name; name a key of the Juju secret".into())
-}
-
-fn secret_uri(text: &str) -> Result<Option<String>, String> {
-    let lower = text.to_lowercase();
-    let rest = lower.strip_prefix("secret:").unwrap_or(&lower);
-    let id = rest.rsplit('/').next().unwrap_or(rest);
-    match id.len() {
-        _ if text.is_empty() => Ok(None),
-        20 if id.chars().all(|c| matches!(c, '0'..='9' | 'a'..='v')) => {
-            Ok(Some(format!("secret:{id}")))
-        }
-        _ => Err("it is not a secret's URI; use the one that juju add-secret prints".into()),
-    }
 }
 
 /// Routers also take a cluster ID as one number.

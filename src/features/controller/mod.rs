@@ -13,6 +13,7 @@ use crate::cluster;
 use crate::cluster::pods::explain;
 use crate::condition::{Condition, Reason, Seen};
 use crate::datastore::DatastoreType;
+use crate::features::{pod_settings, registry};
 use crate::kubernetes::views::{Named, Node, Pod, PodFault, Workload};
 use crate::kubernetes::{Kind, NAMESPACE, Object, Query};
 use crate::world::{Plan, World};
@@ -28,7 +29,8 @@ fn inputs(world: &World) -> Seen<Manifests<'_>> {
 }
 
 pub fn objects(world: &World) -> Seen<Vec<Object>> {
-    Ok(manifests::objects(&inputs(world)?))
+    let objects = manifests::objects(&inputs(world)?);
+    pod_settings::apply(world, registry::with_login(world, objects)?)
 }
 
 pub fn deploy(world: &World) -> Seen<Plan> {

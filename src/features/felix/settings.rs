@@ -139,14 +139,9 @@ fn read_value(node: &Node, kind: &Type) -> Result<Value, String> {
             .map(Value::from),
         Type::MarkMask => node.read(mark_mask).map(Value::from),
         Type::Duration => node.read(duration).map(Value::from),
-        Type::OneOf(choices) => node.read(|text| {
-            let choice = choices.iter().find(|choice| fold(choice) == fold(text));
-            choice.map(|choice| json!(choice)).ok_or(format!(
-                "{} is not a choice; use one of {}",
-                quote(text),
-                choices.join(", ")
-            ))
-        }),
+        Type::OneOf(choices) => node
+            .read(|text| text::choice(text, choices))
+            .map(Value::from),
         Type::Address => node.read(|text| match text::address(text)? {
             address if address.is_ipv4() => Ok(json!(address)),
             address => Err(format!("{address} is IPv6; give an IPv4 address")),

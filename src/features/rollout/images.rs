@@ -11,7 +11,7 @@ use crate::calico::stage::Stage;
 use crate::cluster::records::{Fetch, Fetching, rollout_record};
 use crate::cluster::{self, Operation};
 use crate::condition::{Condition, Reason, Seen};
-use crate::features::{backup, typha};
+use crate::features::{backup, registry, typha};
 use crate::kubernetes::Kind;
 use crate::words::name_some;
 use crate::world::{Plan, World};
@@ -121,10 +121,8 @@ pub fn fetch_images(world: &World) -> Seen<Plan> {
     let secrets = Deserialize::deserialize(&live.unwrap_or_default()["imagePullSecrets"]);
     let images = stage.pod_images(world.flavor());
     let puller = puller::daemon_set(&manifests, name, secrets.unwrap_or_default(), &images);
-    let objects = lacks_account
-        .then_some(&account)
-        .into_iter()
-        .chain([&puller]);
+    let puller = registry::with_login(world, vec![puller])?;
+    let objects = lacks_account.then_some(&account).into_iter().chain(&puller);
     let progress = match is_migrating {
         true => condition(stage, &fetches(world, stage)?),
         false => None,

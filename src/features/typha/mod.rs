@@ -23,8 +23,8 @@ use crate::cluster;
 use crate::cluster::pods::explain;
 use crate::cluster::records::{Fetch, current_move, typha_record};
 use crate::condition::{Condition, Reason, Seen};
-use crate::config::typha_image;
 use crate::datastore::DatastoreType;
+use crate::features::{pod_settings, registry};
 use crate::kubernetes::views::{Pod, Workload};
 use crate::kubernetes::{Kind, NAMESPACE, Object, ObjectId};
 use crate::secret;
@@ -121,15 +121,9 @@ pub fn is_awaited(world: &World) -> Seen<bool> {
 }
 
 fn image_at(world: &World, stage: &Stage) -> Seen<String> {
-    let pinned = world.options::<Options>()?.image.clone();
-    Ok(pinned.unwrap_or_else(|| typha_image(stage)))
-}
-
-/// The image that this stage takes, if Typha runs or is to.
-pub fn image_for(world: &World, stage: &Stage) -> Seen<Option<String>> {
-    let is_asked = world.options::<Options>()?.is_forced == Some(true);
-    let is_used = is_asked || is_wanted(world).unwrap_or_default();
-    is_used.then(|| image_at(world, stage)).transpose()
+    Ok(world
+        .options::<Options>()?
+        .image_at(stage, world.options()?))
 }
 
 /// How Typha stands with the image of a stage that is to come. Where it does not run it needs none.
@@ -169,14 +163,15 @@ fn objects(world: &World, image: &str) -> Seen<Vec<Object>> {
         issue(tls::SERVER, SERVER_SECRET)?,
         issue(tls::CLIENT, CLIENT_SECRET)?,
     );
-    Ok(vec![
+    let objects = vec![
         manifests::secret(&inputs, AUTHORITY_SECRET, &authority),
         manifests::secret(&inputs, SERVER_SECRET, &server),
         manifests::secret(&inputs, CLIENT_SECRET, &client),
         manifests::service(&inputs),
         pod::disruption_budget(&inputs, TYPHA, world.kubernetes_minor()?),
         manifests::deployment(&inputs, image, &server.certificate, nodes(world)?),
-    ])
+    ];
+    pod_settings::apply(world, registry::with_login(world, objects)?)
 }
 
 pub fn deploy(world: &World) -> Seen<Plan> {

@@ -1,6 +1,7 @@
 //! Whether to run Typha, and from which image.
 
-use crate::config::{self, Problem, Reader, text};
+use crate::calico::stage::Stage;
+use crate::config::{self, ImageOptions, Problem, Reader, text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
@@ -21,5 +22,9 @@ impl Options {
             is_forced: reader.read("typha", choice)?,
             image: reader.read("calico-typha-image", config::image)?,
         })
+    }
+
+    pub fn image_at(&self, stage: &Stage, images: &ImageOptions) -> String {
+        self.image.clone().unwrap_or_else(|| images.typha(stage))
     }
 }

@@ -9,6 +9,7 @@ use crate::calico::manifests::{TYPHA, pod};
 use crate::cluster;
 use crate::cluster::records::{FailedPull, Fetch, typha_record};
 use crate::condition::{Reason, Seen};
+use crate::features::registry;
 use crate::kubernetes::views::Pod;
 use crate::kubernetes::{Kind, ObjectId};
 use crate::reactive::Digest;
@@ -103,8 +104,11 @@ pub fn pull(world: &World, image: Option<&str>, is_needed: bool) -> Seen<Plan> {
             None if is_there || !is_due => plan.repair(removal).note(fetching),
             None => {
                 let puller = manifests::puller(&cluster::manifests(world)?, image);
-                plan.repair(cluster::apply(world, [&puller])?)
-                    .note(fetching)
+                plan.repair(cluster::apply(
+                    world,
+                    &registry::with_login(world, vec![puller])?,
+                )?)
+                .note(fetching)
             }
         },
     )

@@ -14,6 +14,9 @@ use super::{
 };
 use crate::secret::Secret;
 
+/// A secret's, or why Juju did not give them.
+type Contents = std::result::Result<Bag, String>;
+
 /// Answers as Juju last did, and takes no writes. It holds etcd's key, and so has no `Debug`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -26,8 +29,10 @@ pub struct Answers {
     goal_endpoints: Option<BTreeSet<String>>,
     application_units: Option<Vec<UnitName>>,
     bindings: BTreeMap<String, Vec<Address>>,
-    /// The last one that was asked for, by URI.
-    secret: Option<(String, std::result::Result<Bag, String>)>,
+    /// The first of the secrets, by URI. The format had room for only one at first.
+    secret: Option<(String, Contents)>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    more_secrets: BTreeMap<String, Contents>,
     /// Only the failures: the path of a resource that was fetched is in the flag store.
     resource_failures: BTreeMap<String, String>,
 }
@@ -54,10 +59,14 @@ impl Answers {
             .for_each(|relation| relation.bags.clear());
     }
 
-    /// Drops the secret's contents, unless it is the one at `uri`.
-    pub fn forget_secret_other_than(&mut self, uri: Option<&str>) {
-        self.secret
-            .take_if(|(known, _)| Some(known.as_str()) != uri);
+    pub fn forget_secrets_other_than(&mut self, uris: &[String]) {
+        self.edit_secrets(|all| all.retain(|uri, _| uris.contains(uri)));
+    }
+
+    fn edit_secrets(&mut self, edit: impl FnOnce(&mut BTreeMap<String, Contents>)) {
+        self.more_secrets.extend(self.secret.take());
+        edit(&mut self.more_secrets);
+        self.secret = self.more_secrets.pop_first();
     }
 
     fn relation(&self, id: &RelationId) -> Option<&Relation> {
@@ -155,10 +164,11 @@ impl Juju for Answers {
 
     fn secret_get(&self, uri: &str) -> Result<BTreeMap<String, Secret>> {
         let tool = "secret-get";
-        let known = self.secret.as_ref().filter(|(known, _)| known == uri);
-        let contents = recall(tool, known)?
-            .1
-            .map_err(|cause| Error { tool, cause })?;
+        let first = self.secret.as_ref().filter(|(known, _)| known == uri);
+        let known = first
+            .map(|(_, contents)| contents)
+            .or(self.more_secrets.get(uri));
+        let contents = recall(tool, known)?.map_err(|cause| Error { tool, cause })?;
         Ok(contents
             .into_iter()
             .map(|(key, value)| (key, Secret::new(value)))

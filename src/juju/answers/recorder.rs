@@ -212,8 +212,10 @@ impl Juju for Recorder {
         let kept = answer
             .as_ref()
             .map(|contents| contents.iter().map(exposed).collect());
-        self.answers.borrow_mut().secret =
-            Some((uri.into(), kept.map_err(|error| error.cause.clone())));
+        let kept = kept.map_err(|error| error.cause.clone());
+        self.answers
+            .borrow_mut()
+            .edit_secrets(|all| drop(all.insert(uri.into(), kept)));
         answer
     }
 

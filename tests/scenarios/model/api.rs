@@ -152,6 +152,14 @@ impl Server {
     }
 
     pub fn admit_pod(&self, path: &str, pod: &Value) -> Result<(), Fault> {
+        if let Some(class) = pod["spec"]["priorityClassName"].as_str()
+            && !class.starts_with("system-")
+            && self.get(&format!("PriorityClass/{class}")).is_none()
+        {
+            return Err(Fault::Refused(format!(
+                "no PriorityClass with name {class} was found"
+            )));
+        }
         match pod["spec"]["serviceAccountName"].as_str() {
             Some(name) if self.get(&format!("ServiceAccount/{name}")).is_none() => {
                 Err(Fault::Refused(format!("serviceaccount {name:?} not found")))

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use super::api::ready_condition;
@@ -34,8 +35,27 @@ impl State {
         }
     }
 
-    pub(super) fn can_pull(&self, machine: Unit, image: &str) -> bool {
-        self.machines[&machine].reaches_registry && !names_any(&self.pods.missing_images, image)
+    /// `logins` are in the format of Docker's `config.json`.
+    pub(super) fn can_pull(&self, machine: Unit, image: &str, logins: &[String]) -> bool {
+        let host = image.split('/').next().unwrap_or_default();
+        let is_let_in = self.pods.logins.get(host).is_none_or(|wanted| {
+            let mut configs = logins
+                .iter()
+                .flat_map(|text| serde_json::from_str::<Value>(text));
+            configs.any(|config| {
+                config["auths"][host]["auth"] == json!(ByteString(wanted.clone().into()))
+            })
+        });
+        is_let_in
+            && self.machines[&machine].reaches_registry
+            && !names_any(&self.pods.missing_images, image)
+    }
+
+    pub(super) fn logins_of(&self, pod: &Pod) -> Vec<String> {
+        let names = pod.pull_secrets.iter();
+        names
+            .filter_map(|name| self.api.secret(name, ".dockerconfigjson"))
+            .collect()
     }
 
     pub(super) fn crashes(&self, pod: &Pod) -> bool {
@@ -80,8 +100,8 @@ impl State {
             let mut listed = Vec::new();
             for container in items(&pod.template["spec"][list]) {
                 let image = text(&container["image"]);
-                let may_pull = pod.has_pull_secret || !self.pods.needs_pull_secret;
-                if !is_held && may_pull && self.can_pull(pod.machine, image) {
+                let may_pull = !pod.pull_secrets.is_empty() || !self.pods.needs_pull_secret;
+                if !is_held && may_pull && self.can_pull(pod.machine, image, &self.logins_of(pod)) {
                     self.machine(pod.machine).pod_images.insert(image.into());
                 }
                 let lacks_map = items(&container["envFrom"]).any(|source| {

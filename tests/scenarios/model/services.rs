@@ -270,17 +270,21 @@ impl State {
         moved
     }
 
-    /// Plays the charm's script that gets an image, from an archive or the registry. An archive here
+    /// Plays the charm's command that gets an image, from an archive or the registry. An archive here
     /// holds the name of its image.
     fn run_scripts(&mut self, unit: Unit) -> bool {
         let mut moved = false;
         for name in self.machine(unit).active_services.clone() {
             let text = self.machine(unit).load(&name).unwrap_or_default();
             let words = commands(&text, "ExecStart").next().unwrap_or_default();
-            let ["/bin/sh", .., image, archive] = words[..] else {
+            let [_, "fetch-image", _, image, ref flags @ ..] = words[..] else {
                 continue;
             };
-            let can_pull = self.can_pull(unit, image);
+            let flag = |name| flags.iter().find_map(|flag| flag.strip_prefix(name));
+            let login = flag("--login=")
+                .and_then(|folder| self.machines[&unit].text(format!("{folder}/config.json")));
+            let can_pull = self.can_pull(unit, image, login.as_slice());
+            let archive = flag("--archive=").unwrap_or_default();
             let machine = self.machine(unit);
             if can_pull || machine.text(archive).as_deref() == Some(image) {
                 machine.services.images.insert(image.into());

@@ -22,8 +22,8 @@ pub struct Pod {
     /// Fixed as it starts: a pod does not notice a later change of its ConfigMap.
     pub env: Option<BTreeMap<String, String>>,
     pub certificate: String,
-    /// Its own, or one that its account had when it was made.
-    pub has_pull_secret: bool,
+    /// Its own, or else those that its account had when it was made.
+    pub pull_secrets: Vec<String>,
     pub ready: bool,
 }
 
@@ -46,6 +46,8 @@ pub struct Pods {
     pub translated: BTreeSet<(usize, String)>,
     /// Whether the registry serves only pods that have a pull secret.
     pub needs_pull_secret: bool,
+    /// The registries that want a login, each with that as `USER:PASSWORD`.
+    pub logins: BTreeMap<&'static str, String>,
     /// The machines whose kubelets take no more pods.
     pub full_nodes: BTreeSet<Unit>,
 }
@@ -59,7 +61,7 @@ impl Pod {
             template: template.clone().into(),
             env: None,
             certificate: String::new(),
-            has_pull_secret: false,
+            pull_secrets: Vec::new(),
             ready: false,
         }
     }
@@ -131,7 +133,9 @@ impl State {
         };
         let spec = &agent.template["spec"];
         let mut containers = items(&spec["initContainers"]).chain(items(&spec["containers"]));
-        let is_at_hand = |image| machine.pod_images.contains(image) || self.can_pull(unit, image);
+        let is_at_hand = |image| {
+            machine.pod_images.contains(image) || self.can_pull(unit, image, &self.logins_of(agent))
+        };
         agent.workload != HOST && !containers.all(|at| is_at_hand(text(&at["image"])))
     }
 
@@ -304,9 +308,13 @@ impl State {
             text(&template["spec"]["serviceAccountName"])
         );
         let account = self.api.get(&account).unwrap_or_default();
-        pod.has_pull_secret = [&template["spec"], &account]
-            .iter()
-            .any(|at| at["imagePullSecrets"].is_array());
+        let lists = [&template["spec"], &account].map(|owner| &owner["imagePullSecrets"]);
+        let secrets = lists.into_iter().find(|list| items(list).next().is_some());
+        pod.pull_secrets = secrets
+            .into_iter()
+            .flat_map(items)
+            .map(|it| text(&it["name"]).into())
+            .collect();
         self.pods.running.insert(name, pod);
     }
 
