@@ -104,6 +104,14 @@ ipam-report:
     Shows the use of each pool, addresses that belong to no pod, pods whose
     address is not allocated, and addresses in use twice. Changes nothing.
   additionalProperties: false
+bgp-sessions:
+  description: Lists this node's BGP sessions, each with its peer, state, age and count of prefixes. Changes nothing.
+  params:
+    peer:
+      type: string
+      default: ""
+      description: Only the session with this address, and the prefixes received from it and advertised to it.
+  additionalProperties: false
 diagnose:
   description: Runs every check on this unit, and lists them worst first, each with its evidence and cure. Changes nothing.
   additionalProperties: false

@@ -12,7 +12,8 @@ options:
     default: ""
     description: |
       More pools, as a YAML list. Each has a name and a cidr, and may have
-      block-size, node-selector, ipip, vxlan and nat-outgoing. Example:
+      block-size, node-selector, ipip, vxlan, nat-outgoing, disable-bgp-export
+      and allowed-uses. Example:
       [{name: edge, cidr: 10.60.0.0/16, node-selector: "zone == 'edge'"}]
   manage-pools:
     type: boolean
@@ -37,6 +38,12 @@ options:
     type: boolean
     default: true
     description: Whether traffic from pods to outside the pools takes the node's address.
+  disable-bgp-export:
+    type: boolean
+    default: false
+    description: |
+      Keeps the pools' routes out of BGP, as when routers are to learn only
+      services' addresses. It needs vxlan, by which the nodes then learn them.
   veth-mtu:
     type: int
     description: |
@@ -76,7 +83,8 @@ options:
     default: "[]"
     description: |
       Routers that every node peers with, as a YAML list. Each has an address
-      and an as-number, and may have a password-key. Example:
+      and an as-number, and may have a port, a node-selector, filters,
+      keep-original-next-hop and a password-key. Example:
       [{address: 10.0.0.254, as-number: 65010}]
   subnet-bgp-peers:
     type: string
@@ -91,6 +99,19 @@ options:
     description: |
       Routers for single units, as a YAML map of lists like global-bgp-peers.
       Example: {3: [{address: 10.0.3.254, as-number: 65013}]}
+  bgp-filters:
+    type: string
+    default: ""
+    description: |
+      Filters for peers to name, as a YAML map from name to the lists export and
+      import. The first rule that applies to a route decides. A rule has an
+      action, and may have cidr, match, min-length, max-length, source and interface.
+  bgp-communities:
+    type: string
+    default: ""
+    description: |
+      Communities for the routes in a range, as a YAML map. Example:
+      {192.168.0.0/16: [65000:100, no-export]}
   bgp-password-secret:
     type: string
     default: ""

@@ -74,6 +74,9 @@ config.yaml:
     subnet-bgp-peers: null
     unit-bgp-peers: null
     bgp-password-secret: null
+    bgp-filters: null
+    bgp-communities: null
+    disable-bgp-export: null
     node-to-node-mesh: null
     route-reflector-cluster-ids: null
     route-reflector-label: null
@@ -83,6 +86,7 @@ config.yaml:
 
 actions.yaml:
   move-datastore: null
+  bgp-sessions: null
   change-cidr:
     description: |
       Confirms a change of the cidr option on a running cluster, and lists the pods

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use strum::IntoEnumIterator;
 
-use super::common::{ActionFailure, Params, Results, perform_as_leader, results};
+use super::common::{ActionFailure, Params, Results, at_most, perform_as_leader, results};
 use crate::calico::key::Key;
 use crate::calico::{Readiness, transfer};
 use crate::charm::hook;
@@ -20,7 +20,7 @@ use crate::juju::Bag;
 use crate::words::{minute, texts};
 use crate::world::{Executor, World};
 
-/// The most lines in one result. Juju takes results as arguments, whose size is limited.
+/// The most lines in one result.
 const LISTED: usize = 200;
 /// How long `restore` stays with the work. The leader's hooks finish whatever is left.
 const STAY: Duration = Duration::from_secs(180);
@@ -150,10 +150,5 @@ fn differences(Restored { writes, notes }: Restored) -> Bag {
         ),
         ("notes", notes),
     ];
-    results(lists.map(|(key, mut lines)| {
-        let more = lines.len().saturating_sub(LISTED);
-        lines.truncate(LISTED);
-        lines.extend((more > 0).then(|| format!("and {more} more")));
-        (key, lines)
-    }))
+    results(lists.map(|(key, lines)| (key, at_most(LISTED, lines))))
 }

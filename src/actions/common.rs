@@ -48,6 +48,14 @@ pub fn results<K: ToString>(lists: impl IntoIterator<Item = (K, Vec<String>)>) -
         .collect()
 }
 
+/// Juju takes results as arguments, whose size is limited.
+pub fn at_most(limit: usize, mut lines: Vec<String>) -> Vec<String> {
+    let more = lines.len().saturating_sub(limit);
+    lines.truncate(limit);
+    lines.extend((more > 0).then(|| format!("and {more} more")));
+    lines
+}
+
 /// The results that say what `juju status` does.
 pub fn statuses(assessment: &Assessment) -> [(&'static str, Vec<String>); 2] {
     let application = assessment.application.as_ref().map(Verdict::status);

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod backup;
+mod bgp_sessions;
 mod change_cidr;
 mod common;
 mod connectivity;
@@ -55,6 +56,7 @@ const ACTIONS: &[Action] = &[
     Action { time: LONG, ..action("create-backup", backup::create) },
     Action { time: LONG, ..action("check-connectivity", connectivity::run) },
     Action { time: LONG, ..action("ipam-report", addresses::run) },
+    Action { only_of: Some(Flavor::Calico), ..action("bgp-sessions", bgp_sessions::run) },
     action("pre-refresh-check", refresh::check),
     action("list-images", refresh::list_images),
     action("list-versions", refresh::list_versions),

@@ -1,5 +1,6 @@
 //! The fields of Calico's resources that the charm reads or writes, each with its type.
 
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -7,7 +8,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::network::TunnelMode;
+use super::network::{AllowedUse, TunnelMode};
 
 pub struct Field<T> {
     /// Dotted, from `spec` down.
@@ -44,7 +45,9 @@ pub const IPIP_MODE: Field<TunnelMode> = Field::new("ipipMode");
 pub const VXLAN_MODE: Field<TunnelMode> = Field::new("vxlanMode");
 pub const NAT_OUTGOING: Field<bool> = Field::new("natOutgoing");
 pub const DISABLED: Field<bool> = Field::new("disabled");
-pub const ALLOWED_USES: Field<Vec<String>> = Field::new("allowedUses");
+pub const DISABLE_BGP_EXPORT: Field<bool> = Field::new("disableBGPExport");
+pub const ALLOWED_USES: Field<BTreeSet<AllowedUse>> = Field::new("allowedUses");
+pub const ASSIGNMENT_MODE: Field<String> = Field::new("assignmentMode");
 /// A BGPPeer has this field too.
 pub const NODE_SELECTOR: Field<String> = Field::new("nodeSelector");
 
@@ -68,6 +71,7 @@ pub const MESH_MAX_RESTART_TIME: Field<String> = Field::new("nodeMeshMaxRestartT
 pub const SERVICE_CLUSTER_IPS: Field<Vec<Value>> = Field::new("serviceClusterIPs");
 pub const SERVICE_EXTERNAL_IPS: Field<Vec<Value>> = Field::new("serviceExternalIPs");
 pub const SERVICE_LOAD_BALANCER_IPS: Field<Vec<Value>> = Field::new("serviceLoadBalancerIPs");
+pub const PREFIX_ADVERTISEMENTS: Field<Vec<Value>> = Field::new("prefixAdvertisements");
 
 // BGPPeer
 pub const PEER_NODE: Field<String> = Field::new("node");
@@ -75,6 +79,11 @@ pub const PEER_NODE: Field<String> = Field::new("node");
 pub const PEER_IP: Field<String> = Field::new("peerIP");
 pub const PEER_SELECTOR: Field<String> = Field::new("peerSelector");
 pub const PEER_PASSWORD: Field<Value> = Field::new("password");
+pub const PEER_FILTERS: Field<Vec<String>> = Field::new("filters");
+pub const KEEP_NEXT_HOP: Field<bool> = Field::new("keepOriginalNextHop");
+
+// KubeControllersConfiguration
+pub const ASSIGN_IPS: Field<String> = Field::new("controllers.loadBalancer.assignIPs");
 
 // FelixConfiguration
 pub const BPF_ENABLED: Field<bool> = Field::new("bpfEnabled");

@@ -1,12 +1,13 @@
 //! An IP pool, and what Calico allows in one.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::Serialize;
 
 use super::field;
-use super::network::{Encapsulation, Family, TunnelMode, overlap};
+use super::network::{AllowedUse, Encapsulation, Family, TunnelMode, overlap};
 use super::resource::Resource;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -19,6 +20,12 @@ pub struct Pool {
     pub block_size: Option<u8>,
     /// `None` leaves an existing pool's as it is, and has a new one select every node.
     pub node_selector: Option<String>,
+    /// False leaves an existing pool's as it is.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub disable_bgp_export: bool,
+    /// Empty leaves an existing pool's as they are, and gives a new one to pods and tunnels.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub uses: BTreeSet<AllowedUse>,
 }
 
 impl Pool {
@@ -34,11 +41,26 @@ impl Pool {
             nat_outgoing: resource.get(field::NAT_OUTGOING).unwrap_or_default(),
             block_size: resource.get(field::BLOCK_SIZE).filter(|size| *size != 0),
             node_selector: resource.get(field::NODE_SELECTOR),
+            disable_bgp_export: resource.get(field::DISABLE_BGP_EXPORT).unwrap_or_default(),
+            uses: resource.get(field::ALLOWED_USES).unwrap_or_default(),
         })
     }
 
     pub fn family(&self) -> Family {
         Family::of(self.cidr.addr())
+    }
+
+    pub fn is_for_pods(&self) -> bool {
+        self.uses.is_empty() || self.uses.contains(&AllowedUse::Workload)
+    }
+
+    pub fn is_for_load_balancers(&self) -> bool {
+        self.uses.contains(&AllowedUse::LoadBalancer)
+    }
+
+    /// Whether other nodes learn the way to its pods by BGP.
+    pub fn needs_bgp(&self) -> bool {
+        self.encapsulation.needs_bgp() && !self.is_for_load_balancers()
     }
 
     /// By default a block has 64 addresses.
@@ -60,6 +82,13 @@ impl Pool {
         let link_local = ["169.254.0.0/16", "fe80::/10"]
             .into_iter()
             .flat_map(str::parse::<IpNet>);
+        let is_plain = self.uses.len() == 1
+            && self.encapsulation == Encapsulation::default()
+            && self
+                .node_selector
+                .as_deref()
+                .is_none_or(|selector| selector == "all()")
+            && !self.disable_bgp_export;
         if cidr != whole {
             Err(format!(
                 "{cidr} has host bits set; if you mean {whole}, write that"
@@ -80,6 +109,8 @@ impl Pool {
             Err("ipip and vxlan cannot both be on; set one to Never".into())
         } else if self.family() == Family::V6 && self.encapsulation.ipip != TunnelMode::Never {
             Err("IP-in-IP does not exist for IPv6; set ipip to Never".into())
+        } else if self.is_for_load_balancers() && !is_plain {
+            Err("a pool for load balancers can have no other use, tunnel or selector, and must be exported; remove that".into())
         } else {
             Ok(())
         }

@@ -24,12 +24,15 @@ const MANAGED_ANNOTATION: &str = "calico.charm/managed";
 pub enum ResourceKind {
     #[strum(to_string = "BGPConfiguration")]
     BgpConfiguration,
+    #[strum(to_string = "BGPFilter")]
+    BgpFilter,
     #[strum(to_string = "BGPPeer")]
     BgpPeer,
     ClusterInformation,
     FelixConfiguration,
     #[strum(to_string = "IPPool")]
     IpPool,
+    KubeControllersConfiguration,
     Node,
 }
 

@@ -4,7 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::field::*;
-use super::network::{Family, TunnelMode};
+use super::network::Family;
 use super::node;
 use super::pool::Pool;
 use super::resource::{Resource, ResourceKind as Kind, is_set};
@@ -26,7 +26,10 @@ pub fn check(resource: &Resource) -> Result<(), String> {
         Kind::BgpPeer => peer(resource),
         Kind::BgpConfiguration => bgp_configuration(resource),
         Kind::Node => node(resource),
-        Kind::ClusterInformation | Kind::FelixConfiguration => Ok(()),
+        Kind::BgpFilter
+        | Kind::ClusterInformation
+        | Kind::FelixConfiguration
+        | Kind::KubeControllersConfiguration => Ok(()),
     }
 }
 
@@ -42,15 +45,7 @@ pub fn is_name(name: &str) -> bool {
 }
 
 fn pool(resource: &Resource) -> Result<(), String> {
-    let pool = Pool::of(resource).ok_or("it has no valid cidr")?;
-    pool.check()?;
-    let uses = resource.get(ALLOWED_USES).unwrap_or_default();
-    let tunnels = pool.encapsulation.ipip != TunnelMode::Never
-        || pool.encapsulation.vxlan != TunnelMode::Never;
-    if uses.iter().any(|usage| usage == "LoadBalancer") && (uses.len() > 1 || tunnels) {
-        return Err("a pool for load balancers can have no other use and no tunnel".into());
-    }
-    Ok(())
+    Pool::of(resource).ok_or("it has no valid cidr")?.check()
 }
 
 fn peer(resource: &Resource) -> Result<(), String> {

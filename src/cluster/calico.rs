@@ -59,7 +59,7 @@ pub fn pool_use(world: &World) -> Seen<Vec<PoolUse>> {
 
 pub fn usage_of(world: &World, range: &IpNet) -> Seen<Usage> {
     let mut usage = Usage::default();
-    for prefix in [key::BLOCKS, key::AFFINITIES] {
+    for prefix in [key::BLOCKS, key::AFFINITIES, key::VIRTUAL_AFFINITIES] {
         world.scan(prefix, |entry| usage.add(range, &entry))?;
     }
     Ok(usage)

@@ -9,7 +9,7 @@ pub mod label;
 mod network;
 mod proposal;
 mod reader;
-mod selector;
+pub mod selector;
 pub mod text;
 pub mod yaml;
 

@@ -7,7 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use super::text::{self, fold, quote};
 use super::{MAX_ITEMS, Problem, Reader, selector, yaml};
 use crate::calico::capability::{Capability, Need};
-use crate::calico::network::{Encapsulation, Family, TunnelMode, overlap};
+use crate::calico::network::{AllowedUse, Encapsulation, Family, TunnelMode, overlap};
 use crate::calico::{Pool, is_name};
 use crate::flavor::Networking;
 use crate::words::join;
@@ -67,17 +67,28 @@ impl PodNetwork {
         let only_ipv6 = !self.families().contains(&Family::V4);
         let mut needs = Vec::from_iter(only_ipv6.then(|| Need::of("cidr", Capability::OnlyIpv6)));
         for pool in self.managed_pools() {
-            let capability = match (pool.encapsulation.vxlan, pool.family()) {
-                (TunnelMode::Never, _) => continue,
-                (_, Family::V6) => Capability::VxlanOverIpv6,
-                (TunnelMode::CrossSubnet, _) => Capability::VxlanCrossSubnet,
-                (TunnelMode::Always, _) => Capability::Vxlan,
+            let tunnel = match (pool.encapsulation.vxlan, pool.family()) {
+                (TunnelMode::Never, _) => None,
+                (_, Family::V6) => Some(Capability::VxlanOverIpv6),
+                (TunnelMode::CrossSubnet, _) => Some(Capability::VxlanCrossSubnet),
+                (TunnelMode::Always, _) => Some(Capability::Vxlan),
             };
+            let uses = match pool.is_for_load_balancers() {
+                true => Some(Capability::LoadBalancerPool),
+                false => pool.uses.first().map(|_| Capability::AllowedUses),
+            };
+            let export = pool
+                .disable_bgp_export
+                .then_some(Capability::DisableBgpExport);
             let is_main = self.main_pools.contains(&pool);
-            needs.push(Need::of(
-                if is_main { "vxlan" } else { "extra-pools" },
-                capability,
-            ));
+            for (option, capability) in [
+                ("vxlan", tunnel),
+                ("disable-bgp-export", export),
+                ("extra-pools", uses),
+            ] {
+                let option = if is_main { option } else { "extra-pools" };
+                needs.extend(capability.map(|capability| Need::of(option, capability)));
+            }
         }
         needs
     }
@@ -102,6 +113,7 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
         return Err(Problem::new("ipip", text));
     }
     let nat_outgoing = reader.switch("nat-outgoing", true)?;
+    let disable_bgp_export = reader.switch("disable-bgp-export", false)?;
     let like_main = |cidr: IpNet| {
         let family = Family::of(cidr.addr());
         let name = match reader.flavor.networking() {
@@ -115,6 +127,8 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
             nat_outgoing,
             block_size: None,
             node_selector: None,
+            disable_bgp_export,
+            uses: BTreeSet::new(),
         }
     };
     let main_pools = match reader.flavor.networking() {
@@ -134,6 +148,9 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
     {
         let text = "IP-in-IP does not exist for IPv6, so that pool is routed natively";
         reader.warn("ipip", text);
+    }
+    if let Some(Err(cause)) = main_pools.first().map(check_export) {
+        return Err(Problem::new("disable-bgp-export", cause));
     }
     let manage_pools = reader.switch("manage-pools", true)?;
     let mut network = PodNetwork {
@@ -224,6 +241,8 @@ fn extra_pool(
         ipip,
         vxlan,
         nat_outgoing,
+        disable_bgp_export,
+        uses,
     ] = entry.record([
         "name",
         "cidr",
@@ -232,6 +251,8 @@ fn extra_pool(
         "ipip",
         "vxlan",
         "nat-outgoing",
+        "disable-bgp-export",
+        "allowed-uses",
     ])?;
     let (Some(name), Some(cidr)) = (name, cidr) else {
         return Err(entry.fault("this pool lacks its name or its cidr; give both"));
@@ -242,7 +263,20 @@ fn extra_pool(
         _ => Err(quote(name) + " is not a name; use up to 63 letters, digits and hyphens"),
     })?;
     let size = |text: &str| text::number(text.trim_start_matches('/'), 0..=128);
-    pool.block_size = block_size.map(|node| node.read(size)).transpose()?;
+    pool.uses = uses.map_or(Ok(BTreeSet::new()), allowed_uses)?;
+    if pool.is_for_load_balancers() {
+        // The options for pods are not for it, and such a range is often smaller than a block.
+        (
+            pool.encapsulation,
+            pool.nat_outgoing,
+            pool.disable_bgp_export,
+        ) = Default::default();
+        pool.block_size =
+            Some(pool.cidr.prefix_len()).filter(|size| *size > pool.effective_block_size());
+    }
+    if let Some(node) = block_size {
+        pool.block_size = Some(node.read(size)?);
+    }
     pool.node_selector = node_selector
         .map(|node| node.read(selector::canonical))
         .transpose()?;
@@ -260,11 +294,35 @@ fn extra_pool(
     if let Some(node) = nat_outgoing {
         pool.nat_outgoing = node.read(text::boolean)?;
     }
+    if let Some(node) = disable_bgp_export {
+        pool.disable_bgp_export = node.read(text::boolean)?;
+    }
     Ok(pool)
 }
 
+fn allowed_uses(list: &yaml::Node) -> Result<BTreeSet<AllowedUse>, String> {
+    let read = |word: &String| match text::choice(word, &["Workload", "Tunnel", "LoadBalancer"])? {
+        "Workload" => Ok(AllowedUse::Workload),
+        "Tunnel" => Ok(AllowedUse::Tunnel),
+        _ => Ok(AllowedUse::LoadBalancer),
+    };
+    let uses: Result<_, String> = text::items(&list.to_text())?.iter().map(read).collect();
+    uses.map_err(|cause| list.fault(cause))
+}
+
+/// Calico then keeps the pool's routes from the cluster's own nodes as well.
+fn check_export(pool: &Pool) -> Result<(), String> {
+    match pool.disable_bgp_export && pool.needs_bgp() {
+        true => Err(format!(
+            "without BGP no node would learn the routes of {}; turn vxlan on, or keep them from the routers with bgp-filters",
+            pool.cidr
+        )),
+        false => Ok(()),
+    }
+}
+
 fn check_beside(pool: &Pool, network: &PodNetwork) -> Result<(), String> {
-    pool.check()?;
+    pool.check().and(check_export(pool))?;
     let (cidr, family) = (pool.cidr, pool.family());
     let mut ranges = network.pools().map(|other| other.cidr);
     if network.extra_pools.len() == MAX_ITEMS {

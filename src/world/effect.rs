@@ -49,7 +49,7 @@ pub enum Effect {
     Delete(Resource),
     /// Writes one of the charm's own keys, or of Flannel's.
     Record(Scope, Write),
-    /// Writes any keys of either datastore, in any order, for a move or a restore.
+    /// Writes any keys of either datastore, in any order, as a move or a restore does.
     WriteTo(DatastoreType, Vec<Write>),
     /// Deletes this node's own Flannel lease.
     ReleaseLease(Write),

@@ -197,13 +197,13 @@ impl World {
         }
     }
 
-    /// What BIRD says of its sessions on this control socket. `None` if none listens there.
-    pub fn bird_protocols(&self, socket: &str) -> Seen<Option<String>> {
+    /// BIRD's answer to `show WHAT` on this control socket. `None` if none listens there.
+    pub fn bird_shows(&self, socket: &str, what: &str) -> Seen<Option<String>> {
         // An answer ends with the code for success, or with one of BIRD's error codes.
         let is_last = |line: &str| line.starts_with("0000") || line.starts_with(['8', '9']);
         let answer = self
             .host
-            .ask(Path::new(socket), "show protocols\n", is_last);
+            .ask(Path::new(socket), &format!("show {what}\n"), is_last);
         match answer.as_ref().err().and_then(Timeout::in_error) {
             Some(Timeout::OutOfTime) => Err(Reason::OutOfTime.with("BIRD")),
             Some(silence) => {

@@ -44,11 +44,11 @@ pub fn unit(config: &Config, number: u32, address: IpAddr) -> (Resource, Vec<Res
         .write_node(&mut node, number, &Default::default(), config.bgp.mesh);
     let peers = config
         .bgp
-        .peers_of(number, &addresses)
+        .peers_of(number, &addresses, &Default::default())
         .into_iter()
         .map(|peer| {
             let mut resource = Resource::new(Kind::BgpPeer, &peer.name(&unit), None);
-            peer.write_into(&mut resource, &node.name, &passwords(config));
+            peer.write_into(&mut resource, "calico", &node.name, &passwords(config));
             resource
         });
     let peers = peers.collect();

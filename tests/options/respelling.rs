@@ -191,6 +191,21 @@ pub fn options() -> impl Strategy<Value = BTreeMap<String, Meant>> {
                 "quay.io/calico/cni:3.28.1: SHA256:ABABABABABABABABABABABABABABABABABABABABABABABABABABABABABABABAB",
             ]),
         ),
+        (
+            "bgp-filters",
+            either(&[
+                "{rack: {import: [{action: reject, cidr: 10.9.0.0/16, match: NotIn}]}}",
+                "Rack:\n  import:\n    Match: not-in\n    action: REJECT\n    cidr: 10.9.0.0/255.255.0.0",
+            ]),
+        ),
+        (
+            "bgp-communities",
+            either(&[
+                "{10.9.0.0/16: [65000:1, no-export]}",
+                "10.9.0.0/16: 65535:65281 65000:1",
+            ]),
+        ),
+        ("disable-bgp-export", Just(OFF).boxed()),
         ("typha", either(&["on", "ON", "true", "yes"])),
         (
             "calico-typha-image",

@@ -18,6 +18,24 @@ fn bad_options_change_nothing_not_even_the_good_ones_beside_them() {
             json!("[{peerIP: 10.0.0.1, asNumber: 65000}]"),
         ),
         ("felix-settings", json!("{logSeverityScreen: Loud}")),
+        ("bgp-filters", json!("{rack: {export: [{action: drop}]}}")),
+        ("bgp-communities", json!("{192.168.0.0/16: 70000:1}")),
+        (
+            "global-bgp-peers",
+            json!("[{address: 10.0.0.1, as-number: 1, filters: none-such}]"),
+        ),
+        (
+            "global-bgp-peers",
+            json!("[{address: 10.0.0.1, as-number: 1, node-selector: rack = 1}]"),
+        ),
+        (
+            "global-bgp-peers",
+            json!("[{address: '10.0.0.1:180', as-number: 1, port: 181}]"),
+        ),
+        (
+            "extra-pools",
+            json!("[{name: a, cidr: 10.61.0.0/24, allowed-uses: pods}]"),
+        ),
         ("refresh-batch-percent", json!("120%")),
         ("refresh-first-nodes", json!("kubernetes-worker/1")),
         (

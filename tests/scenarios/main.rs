@@ -48,6 +48,7 @@ mod placement;
 mod plan;
 mod pod_settings;
 mod pools;
+mod racks;
 mod registry;
 mod release_changes;
 mod released;

@@ -233,7 +233,7 @@ fn messages_name_what_they_count() {
     model.assert_status(
         0,
         Active,
-        &["1 pod is still on 192.168.0.0/16 (default/web)"],
+        &["1 pod is still on 192.168.0.0/16: default/web (gone)"],
     );
     model.configure(json!({"pause-after-unit-refresh": "first", "veth-mtu": 1400}));
     model.assert_status(0, Maintenance, &["1 of 3 nodes have the change (node-0)"]);

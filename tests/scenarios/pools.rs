@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::model::Model;
 use crate::model::effect::{Interruption, Record};
-use crate::operator::{UNITS, deployed, fresh};
+use crate::operator::{UNITS, deployed, deployed_on_kubernetes, fresh};
 use crate::promises::{is_write, trace};
 
 const OLD: &str = "192.168.0.0/16";
@@ -78,7 +78,6 @@ fn on_a_running_cluster_an_overlap_is_only_a_warning() {
 #[test]
 fn the_range_changes_under_pods_and_the_old_pool_goes_once_empty() {
     let model = deployed();
-    model.attach_program("calico", "calicoctl");
     let pods = [1, 2].map(|unit| model.edit().network_a_pod(unit).unwrap());
     model.assert_no_restart(|| model.configure(json!({"cidr": NEW})));
     assert_eq!(model.pool(OLD)["disabled"], true);
@@ -91,6 +90,14 @@ fn the_range_changes_under_pods_and_the_old_pool_goes_once_empty() {
             .starts_with("10.42.")
     );
     assert!(model.leader_says("2 pods"), "{}", trace(&model.state()));
+    let report = model.action(1, "ipam-report", json!({}));
+    let holders = Vec::from_iter(
+        report
+            .lines("old-pools")
+            .iter()
+            .map(|line| line.split(' ').next()?.parse().ok()),
+    );
+    assert_eq!(holders, pods.map(Some));
     assert!(
         UNITS
             .iter()
@@ -109,19 +116,92 @@ fn the_range_changes_under_pods_and_the_old_pool_goes_once_empty() {
 }
 
 #[test]
-fn without_calicoctl_a_pool_that_has_blocks_stays_disabled() {
-    let model = deployed();
-    let unused = model.fork();
-    let pod = model.edit().network_a_pod(1).unwrap();
-    model.edit().etcds[0].release_address(pod);
-    for model in [&model, &unused] {
+fn the_old_pool_goes_with_its_blocks_and_the_claims_to_them_on_either_datastore() {
+    for model in [deployed(), deployed_on_kubernetes()] {
+        let pod = model.edit().network_a_pod(1).unwrap();
+        let of_old_range = || {
+            model
+                .state()
+                .live()
+                .entries
+                .keys()
+                .filter(|key| key.contains("/block/192.168."))
+                .count()
+        };
+        model.edit_calico(|calico| calico.release_address(pod));
+        assert_eq!(of_old_range(), 2);
         model.configure(json!({"cidr": NEW}));
         model.wait_minutes(5);
+        assert_eq!((model.pool(OLD), of_old_range()), (Value::Null, 0));
         model.assert_settled();
     }
-    assert_eq!(model.pool(OLD)["disabled"], true);
-    assert!(model.leader_says("calico resource"));
-    assert_eq!(unused.pool(OLD), Value::Null);
+}
+
+#[test]
+fn a_pool_can_be_kept_out_of_bgp_only_with_vxlan() {
+    let model = deployed();
+    assert_eq!(
+        model.writes_of(|| model.configure(json!({"disable-bgp-export": true}))),
+        []
+    );
+    model.assert_all(Blocked, &["disable-bgp-export", "turn vxlan on"]);
+    let tunnels =
+        "[{name: ends, cidr: 10.61.0.0/24, allowed-uses: tunnel, disable-bgp-export: false}]";
+    model.configure(json!({"vxlan": "Always", "extra-pools": tunnels}));
+    model.assert_settled();
+    assert_eq!(model.pool(OLD)["disableBGPExport"], true);
+    let ends = model.pool("10.61.0.0/24");
+    assert_eq!(
+        (&ends["allowedUses"], &ends["disableBGPExport"]),
+        (&json!(["Tunnel"]), &Value::Null)
+    );
+    model.configure(json!({"disable-bgp-export": false}));
+    assert_eq!(model.pool(OLD)["disableBGPExport"], Value::Null);
+}
+
+#[test]
+fn a_pool_for_load_balancers_needs_its_release_and_takes_nothing_from_the_pods() {
+    const RANGE: &str = "203.0.113.0/28";
+    let model = deployed();
+    model.configure(json!({"vxlan": "Always", "node-to-node-mesh": false}));
+    model.calicoctl(
+        "KubeControllersConfiguration",
+        "default",
+        json!({"healthChecks": "Enabled"}),
+    );
+    let pool = |more: &str| json!({"extra-pools": format!("{{name: lb, cidr: {RANGE}, {more}}}")});
+    assert_eq!(
+        model.writes_of(|| model.configure(pool("allowed-uses: load-balancer"))),
+        []
+    );
+    model.assert_all(Blocked, &["extra-pools", "needs Calico v3.30.0"]);
+    model.configure(json!({"extra-pools": "", "release": "v3.30.7"}));
+    model.configure(pool("allowed-uses: [LoadBalancer]"));
+    model.assert_all(Active, &["bgp-service-loadbalancer-ips", "not advertised"]);
+    model.configure(json!({"bgp-service-loadbalancer-ips": RANGE}));
+    assert_eq!(model.status(0).message, "Ready");
+    let spec = json!({
+        "cidr": RANGE, "blockSize": 28, "allowedUses": ["LoadBalancer"], "assignmentMode": "Automatic",
+        "ipipMode": "Never", "vxlanMode": "Never", "nodeSelector": "all()",
+    });
+    assert_eq!(model.pool(RANGE), spec);
+    let settings = model.spec("KubeControllersConfiguration", "default");
+    assert_eq!(
+        settings["controllers"]["loadBalancer"]["assignIPs"],
+        "AllServices"
+    );
+
+    for (more, words) in [
+        ("allowed-uses: [load-balancer, workload]", "no other use"),
+        ("allowed-uses: load-balancer, vxlan: Always", "no other use"),
+        (
+            "block-size: 28",
+            "cannot change between pods and load balancers",
+        ),
+    ] {
+        assert_eq!(model.writes_of(|| model.configure(pool(more))), []);
+        model.assert_all(Blocked, &["extra-pools", words]);
+    }
 }
 
 #[test]

@@ -122,6 +122,24 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
     }
 }
 
+/// Whether this is a block with no address in use, in a pool that is disabled, or a claim to one.
+fn is_spent(state: &State, store: Store, name: &str) -> bool {
+    if !name.starts_with("/calico/ipam/") && !name.starts_with("CalicoIPAM") {
+        return false;
+    }
+    let (calico, dashed) = (state.calico(store), name.replace(['.', ':'], "-"));
+    let mut pools = calico.resources("IPPool").into_values();
+    pools.any(|pool| {
+        let range = range_of(&pool["spec"]["cidr"]).filter(|_| pool["spec"]["disabled"] == true);
+        let blocks = range
+            .into_iter()
+            .flat_map(|range| range.subnets(range.max_prefix_len() - 6).unwrap().take(64));
+        let mut named = blocks
+            .filter(|block| dashed.ends_with(&block.to_string().replace(['.', ':', '/'], "-")));
+        named.any(|block| calico.addresses_in(block) == 0)
+    })
+}
+
 /// Called just before the effect happens.
 pub fn check_effect(state: &State, record: &Record, leads: bool, late_reasons: &[&str]) {
     let fail = |why: &str| panic!("{why} in {}: {record:?}\n{}", record.event, trace(state));
@@ -141,6 +159,8 @@ pub fn check_effect(state: &State, record: &Record, leads: bool, late_reasons: &
                 fail(&format!("active although {why}"));
             }
         }
+        Effect::EtcdDelete(key) if is_spent(state, Store::Etcd(0), key) => {}
+        Effect::Delete(path) if is_spent(state, Store::Kubernetes, path) => {}
         Effect::EtcdPut(key) | Effect::EtcdDelete(key)
             if key.starts_with("/calico/ipam/") && !may_write_addresses(state, Store::Etcd(0)) =>
         {

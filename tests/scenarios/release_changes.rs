@@ -112,19 +112,6 @@ fn a_node_that_is_back_on_a_service_is_schedulable_again() {
 }
 
 #[test]
-fn calicoctl_gets_the_flags_that_it_knows_whatever_the_cluster_runs() {
-    for release in ["v3.10.1", "v3.21.4"] {
-        let model = deployed();
-        model.edit().juju.attach("calico", &plugins_of(release));
-        let address = model.edit().network_a_pod(1).unwrap();
-        model.edit().etcds[0].release_address(address);
-        model.configure(json!({"cidr": "10.42.0.0/16"}));
-        model.wait_minutes(1);
-        assert_eq!(model.names("IPPool"), ["ipv4-10-42-0-0-16"], "{release}");
-    }
-}
-
-#[test]
 fn canal_says_when_its_plugin_is_left_behind() {
     let model = deployed_with(Flavor::Canal, 3, 0, &[0, 1]);
     model.edit().juju.attach("calico", &plugins_of("v3.10.1"));

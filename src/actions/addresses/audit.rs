@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::Deserialize;
 
 use crate::calico::ipam::{Allocation, Holder};
@@ -30,6 +31,26 @@ impl From<views::Pod> for Pod {
             is_being_deleted: pod.is_being_deleted(),
         }
     }
+}
+
+/// Who has each address of these ranges. Early releases kept no record of that, so the pods come first.
+pub fn holders_in(
+    ranges: &[IpNet],
+    allocations: &[Allocation],
+    pods: &[Pod],
+) -> BTreeSet<(IpAddr, String)> {
+    let users = pods
+        .iter()
+        .flat_map(|pod| pod.addresses.iter().map(move |address| (address, pod)));
+    let users = BTreeMap::from_iter(users);
+    let line = |Allocation { address, holder }: &Allocation| match (users.get(address), holder) {
+        (Some(pod), _) => (*address, format!("{} on {}", pod.name, pod.node)),
+        (None, Holder::Pod(name)) => (*address, format!("{name}, which does not have it")),
+        (None, Holder::Other(kind)) => (*address, kind.clone()),
+        (None, Holder::Unknown) => (*address, "no pod".into()),
+    };
+    let is_inside = |taken: &&Allocation| ranges.iter().any(|range| range.contains(&taken.address));
+    allocations.iter().filter(is_inside).map(line).collect()
 }
 
 /// Where allocations and pods disagree: a line for the operator, by address.

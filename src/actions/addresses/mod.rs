@@ -9,13 +9,14 @@ use std::time::Duration;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
-use super::common::{Params, Results, results};
+use super::common::{Params, Results, at_most, results};
 use crate::calico::ipam::{self, Allocation, Holder, PoolUse};
 use crate::calico::key;
 use crate::calico::{Resource, ResourceKind, field};
 use crate::cluster;
 use crate::condition::Seen;
 use crate::features::flannel::{self, ALLOCATIONS};
+use crate::features::pools;
 use crate::flavor::Networking;
 use crate::kubernetes::{Kind, Query};
 use crate::world::{Executor, World};
@@ -28,6 +29,8 @@ const MAX_LINES: usize = 500;
 struct Comparison {
     pools: Vec<String>,
     findings: Findings,
+    /// The addresses that hold up the deletion of a pool.
+    in_old_pools: BTreeSet<(IpAddr, String)>,
     /// What could not be compared.
     unchecked: Vec<String>,
 }
@@ -48,6 +51,7 @@ pub fn run(executor: &mut Executor, _: &Params) -> Results {
     Ok(results([
         ("result", vec![summary(&findings, &release)]),
         ("pools", first.pools),
+        ("old-pools", lines(&first.in_old_pools)),
         ("leaked", lines(&findings.leaked)),
         ("unallocated", lines(&findings.unallocated)),
         ("duplicated", lines(&findings.duplicated)),
@@ -76,12 +80,10 @@ fn summary(findings: &Findings, release: &str) -> String {
 }
 
 fn lines(found: &BTreeSet<(IpAddr, String)>) -> Vec<String> {
-    let shown = found.iter().take(MAX_LINES);
-    let rest = (found.len() > MAX_LINES).then(|| format!("and {} more", found.len() - MAX_LINES));
-    shown
-        .map(|(address, text)| format!("{address} {text}"))
-        .chain(rest)
-        .collect()
+    let lines = found
+        .iter()
+        .map(|(address, text)| format!("{address} {text}"));
+    at_most(MAX_LINES, lines.collect())
 }
 
 fn pods(world: &World) -> Seen<Vec<Pod>> {
@@ -105,9 +107,13 @@ fn calico(world: &World) -> Seen<Comparison> {
         }
     }
     let is_unknown = |_: &Pod, address| unreadable.iter().any(|block| block.contains(&address));
+    let (pods, mut old) = (pods(world)?, cluster::pool_resources(world)?);
+    old.retain(pools::changes::is_retired);
+    let old = Vec::from_iter(old.iter().filter_map(|pool| pool.get(field::CIDR)));
     Ok(Comparison {
         pools: cluster::pool_use(world)?.iter().map(describe).collect(),
-        findings: Findings::of(&allocations, &pods(world)?, is_unknown),
+        in_old_pools: audit::holders_in(&old, &allocations, &pods),
+        findings: Findings::of(&allocations, &pods, is_unknown),
         unchecked: unreadable
             .iter()
             .map(|block| format!("block {block} cannot be read"))
@@ -157,6 +163,7 @@ fn flannel(world: &World) -> Seen<Comparison> {
     };
     Ok(Comparison {
         pools: subnets.iter().map(describe).collect(),
+        in_old_pools: BTreeSet::new(),
         findings: Findings::of(&allocations, &pods, is_unknown),
         unchecked: vec![
             "other nodes keep their allocations on their own disks; run this on their units".into(),

@@ -15,13 +15,8 @@ use crate::world::World;
 
 pub const PORT: u16 = 179;
 
-/// A BIRD that does not run has none.
 fn sessions(world: &World) -> Seen<Vec<Session>> {
-    let mut answers = String::new();
-    for socket in bird::SOCKETS {
-        answers.extend(world.bird_protocols(socket)?);
-    }
-    Ok(bird::sessions(&answers))
+    Ok(bird::sessions(&bird::ask_both(world, "protocols")?))
 }
 
 /// Whether each family that needs BGP has an established session that is not the mesh's.

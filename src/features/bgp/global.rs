@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use super::options::Options;
-use super::{mesh, passwords, peer};
+use super::{filters, mesh, passwords, peer};
 use crate::calico::{Readiness, ResourceKind};
 use crate::cluster;
 use crate::condition::{Reason, Seen};
@@ -42,13 +42,17 @@ pub fn configure(world: &World) -> Seen<Plan> {
     }
     let warnings = unmatched_entries(world, options)?.into_iter();
     // New sessions are added before old ones go.
-    Ok(Plan::for_inputs(&(options, mesh, &passwords))
-        .repair(add)
-        .repair(Effect::save(global)?)
-        .repair(remove)
-        .note(reason_to_stay.map(|why| Reason::MeshStillOn.with(why)))
-        .note(lingering.map(|why| Reason::BgpChanging.with(why)))
-        .note(warnings.map(|problem| Reason::ConfigWarning.with(problem))))
+    let inputs = Digest::of(&(options, mesh, &passwords));
+    Ok(Plan {
+        inputs,
+        ..filters::configure(world, options)?
+    }
+    .repair(add)
+    .repair(Effect::save(global)?)
+    .repair(remove)
+    .note(reason_to_stay.map(|why| Reason::MeshStillOn.with(why)))
+    .note(lingering.map(|why| Reason::BgpChanging.with(why)))
+    .note(warnings.map(|problem| Reason::ConfigWarning.with(problem))))
 }
 
 fn reason_to_keep_mesh(world: &World, options: &Options) -> Seen<Option<String>> {
@@ -116,6 +120,20 @@ fn unmatched_entries(world: &World, options: &Options) -> Seen<Vec<Problem>> {
     }
     if options.reflector_label.is_some() && mesh::labelled_reflector(world)?.is_none() {
         unmatched.push(("route-reflector-label", texts(&options.reflector_label)));
+    }
+    let mut selective = Vec::from_iter(
+        options
+            .peers
+            .iter()
+            .filter(|peer| peer.node_selector.is_some()),
+    );
+    if !selective.is_empty() {
+        let nodes = cluster::nodes(world)?;
+        selective.retain(|peer| !nodes.iter().any(|node| peer.is_for(&node.metadata.labels)));
+        unmatched.push((
+            "global-bgp-peers",
+            texts(selective.iter().flat_map(|peer| &peer.node_selector)),
+        ));
     }
     unmatched.retain(|(_, keys)| !keys.is_empty());
     let problem =

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 
 use super::options::Options;
-use super::peer::{self, Labels, Peering};
+use super::peer::{self, Labels, Peer, Peering};
 use crate::calico::network::Family;
 use crate::calico::{Pool, Resource, ResourceKind, field};
 use crate::cluster::{self, Member};
@@ -59,19 +59,38 @@ pub fn labelled_reflector(world: &World) -> Seen<Option<String>> {
     Ok(nodes.find_map(|(name, labels)| peer::is_labelled_reflector(&labels).then_some(name)))
 }
 
-/// The families whose routes between nodes come by BGP.
-pub fn bgp_families(world: &World, network: &PodNetwork) -> Seen<BTreeSet<Family>> {
+/// The pools whose routes between nodes come by BGP.
+fn bgp_pools(world: &World, network: &PodNetwork) -> Seen<Vec<Pool>> {
     let (managed, mut pools) = (network.managed_pools(), cluster::pools(world)?);
     pools.retain(|pool| managed.iter().all(|ours| ours.cidr != pool.cidr));
     pools.extend(managed);
     if pools.is_empty() {
         pools.extend(network.pools().cloned());
     }
-    pools.retain(|pool| pool.encapsulation.needs_bgp());
-    Ok(pools.iter().map(Pool::family).collect())
+    pools.retain(Pool::needs_bgp);
+    Ok(pools)
 }
 
-/// The members that, without the mesh, would have no BGP session in a family that needs one.
+pub fn bgp_families(world: &World, network: &PodNetwork) -> Seen<BTreeSet<Family>> {
+    Ok(bgp_pools(world, network)?
+        .iter()
+        .map(Pool::family)
+        .collect())
+}
+
+/// The peers that these options give a member.
+pub fn peers_of(world: &World, options: &Options, member: &Member) -> Seen<Vec<Peer>> {
+    let node = match options.all_peers().any(|peer| peer.node_selector.is_some()) {
+        true => cluster::node_of(world, member)?,
+        false => None,
+    };
+    let labels = node
+        .map(|node| node.metadata.labels.clone())
+        .unwrap_or_default();
+    Ok(options.peers_of(member.unit.number, &member.addresses, &labels))
+}
+
+/// The members that, without the mesh, would have no BGP session for some pool of a family.
 /// Labelled reflectors are left aside.
 pub fn without_peers<'a>(
     world: &World,
@@ -80,19 +99,25 @@ pub fn without_peers<'a>(
     members: &'a [Member],
 ) -> Seen<Vec<(&'a Member, Family)>> {
     let named = BTreeSet::<IpAddr>::from_iter(options.all_peers().map(|peer| peer.address));
-    let has_configured_peer = |member: &Member, family| {
-        let peers = options.peers_of(member.unit.number, &member.addresses);
-        // Calico makes the far end of a peering with one of its own nodes by itself.
-        let own = member.addresses.iter().map(IpNet::addr);
-        let as_far_end = own.filter(|address| named.contains(address));
-        let mut ends = peers.iter().map(|peer| peer.address).chain(as_far_end);
-        ends.any(|address| Family::of(address) == family)
-    };
-    let (families, mut lacking) = (bgp_families(world, network)?, Vec::new());
+    let (pools, mut lacking) = (bgp_pools(world, network)?, Vec::new());
     for member in members {
-        lacking.extend(families.iter().map(|family| (member, *family)));
+        let peers = peers_of(world, options, member)?;
+        let is_served = |pool: &&Pool| {
+            // Calico makes the far end of a peering with one of its own nodes by itself.
+            let own = member.addresses.iter().map(IpNet::addr);
+            let as_far_end = own.filter(|address| named.contains(address));
+            let carriers = peers.iter().filter(|peer| options.exchanges(peer, pool));
+            let mut ends = carriers.map(|peer| peer.address).chain(as_far_end);
+            ends.any(|address| Family::of(address) == pool.family())
+        };
+        let families = BTreeSet::from_iter(
+            pools
+                .iter()
+                .filter(|pool| !is_served(pool))
+                .map(Pool::family),
+        );
+        lacking.extend(families.into_iter().map(|family| (member, family)));
     }
-    lacking.retain(|(member, family)| !has_configured_peer(member, *family));
     if !lacking.is_empty() {
         let is_charms = |peer: &Resource| peer::is_charms_peer(peer, world.application());
         let by_hand = |peer: Resource| Peering::of(&peer).filter(|_| !is_charms(&peer));
@@ -129,6 +154,16 @@ pub fn isolated_nodes(
     };
     lacking.retain(|(_, lacked)| *lacked == family);
     let units = name_some(lacking.iter().map(|(member, _)| &member.unit));
+    let unfiltered = Options {
+        filters: BTreeMap::new(),
+        ..options.clone()
+    };
+    if without_peers(world, &unfiltered, network, &members)?.is_empty() {
+        let text = format!(
+            "with the mesh off, they would keep the pods' routes from {units} or from the routers; let those pass"
+        );
+        return Ok(Some(Problem::new("bgp-filters", text)));
+    }
     let text = format!(
         "without the mesh {units} would learn no routes; add {family} BGP peers or route reflectors, or set vxlan=Always"
     );

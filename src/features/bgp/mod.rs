@@ -3,13 +3,17 @@
 mod advertised;
 mod bird;
 mod check;
+mod filter;
+mod filters;
 mod global;
 mod mesh;
 mod options;
 pub mod passwords;
 mod peer;
+mod peer_list;
 mod peers;
 mod resources;
+mod sessions;
 
 pub use advertised::objections;
 pub use check::{Outage, PORT, check_sessions, has_sessions_outside_mesh, is_needed, outage};
@@ -18,6 +22,7 @@ pub use mesh::mesh_is_on;
 pub use options::Options;
 pub use peer::{Labels, PASSWORD_SECRET, reflector_peer_name};
 pub use peers::{configure_peers, has_marked_peers, peer_changes, peers_made_for, set_node_fields};
+pub use sessions::{describe_sessions, prefixes};
 
 use crate::condition::{Condition, Seen};
 use crate::config::Problem;

@@ -7,15 +7,17 @@ use ipnet::IpNet;
 
 use serde::Serialize;
 
-use super::peer::{AsNumber, Peer};
+use super::filter::{self, Filter};
+use super::peer::{AsNumber, Labels, Peer};
+use super::peer_list;
+use crate::calico::Pool;
 use crate::calico::capability::{Capability, Need};
 use crate::calico::network::overlap;
 use crate::config::text::{self, quote};
 use crate::config::yaml::{self, Node};
-use crate::config::{MAX_ITEMS, NodeLabel, PodNetwork, Problem, Reader};
+use crate::config::{NodeLabel, PodNetwork, Problem, Reader};
 use crate::juju::UnitName;
-
-const BGP_PORT: u16 = 179;
+use crate::words::join;
 
 /// Lists are sorted, so that equal meanings are equal. The digest of this is stored, so a new field
 /// needs `skip_serializing_if` for its default.
@@ -35,6 +37,11 @@ pub struct Options {
     pub load_balancer_ips: BTreeSet<IpNet>,
     /// The URI of a Juju secret.
     pub password_secret: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub filters: BTreeMap<String, Filter>,
+    /// For the routes in each range.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub communities: BTreeMap<IpNet, BTreeSet<String>>,
 }
 
 /// The entries whose subnet holds one of the addresses, the narrowest last.
@@ -53,6 +60,7 @@ impl Options {
     pub fn read(reader: &Reader<'_>, network: &PodNetwork) -> Result<Self, Problem> {
         let as_number = |node: &Node| node.read(text::as_number);
         let reflector_id = |node: &Node| node.read(cluster_id);
+        let peers = peer_list::read;
         let options = Self {
             as_number: reader.read_or("global-as-number", "64512", text::as_number)?,
             subnet_as_numbers: by_subnet(reader, "subnet-as-numbers", as_number)?,
@@ -67,6 +75,10 @@ impl Options {
             external_ips: advertised(reader, "bgp-service-external-ips", network)?,
             load_balancer_ips: advertised(reader, "bgp-service-loadbalancer-ips", network)?,
             password_secret: reader.read("bgp-password-secret", text::secret_uri)?,
+            filters: reader.read("bgp-filters", filter::read)?,
+            communities: reader.read("bgp-communities", |text| {
+                map(text, text::range_or_address, communities)
+            })?,
         };
         if let Some(Err(cause)) = options.reflector_label.as_ref().map(NodeLabel::check) {
             reader.object("route-reflector-label", cause);
@@ -76,7 +88,58 @@ impl Options {
             let text = "it is empty, and a peer has a password-key; set it to the secret's URI";
             return Err(Problem::new("bgp-password-secret", text));
         }
+        options.check_filters(reader)?;
+        for pool in network.pools().filter(|pool| pool.is_for_load_balancers()) {
+            if !options
+                .load_balancer_ips
+                .iter()
+                .any(|range| overlap(range, &pool.cidr))
+            {
+                let text = format!(
+                    "the pool {} is not advertised; add {}",
+                    pool.name, pool.cidr
+                );
+                reader.warn("bgp-service-loadbalancer-ips", text);
+            }
+        }
         Ok(options)
+    }
+
+    fn check_filters(&self, reader: &Reader<'_>) -> Result<(), Problem> {
+        for (option, peer) in self.peers_by_option() {
+            if let Some(name) = peer
+                .filters
+                .iter()
+                .find(|name| !self.filters.contains_key(*name))
+            {
+                let text = format!(
+                    "peer {} names the filter {name}; add that to bgp-filters",
+                    peer.address
+                );
+                return Err(Problem::new(option, text));
+            }
+        }
+        for (name, filter) in &self.filters {
+            if !self.all_peers().any(|peer| peer.filters.contains(name)) {
+                reader.warn(
+                    "bgp-filters",
+                    format!("no peer names {name}, so it has no effect"),
+                );
+            }
+            // Calico adds communities only to what no rule has decided on.
+            let mut accepted = filter.export.iter().filter(|rule| rule.accepts);
+            if accepted.any(|rule| {
+                self.communities
+                    .keys()
+                    .any(|range| overlap(range, &rule.cidr))
+            }) {
+                let text = format!(
+                    "what {name} accepts is exported without its communities; reject the rest instead, with match: not-in"
+                );
+                reader.warn("bgp-filters", text);
+            }
+        }
+        Ok(())
     }
 
     pub fn advertises_services(&self) -> bool {
@@ -85,10 +148,7 @@ impl Options {
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {
         use Capability::*;
-        fn has_port<'a>(lists: impl IntoIterator<Item = &'a Vec<Peer>>) -> bool {
-            lists.into_iter().flatten().any(|peer| peer.port.is_some())
-        }
-        let uses = [
+        let mut uses = vec![
             (
                 "bgp-service-cluster-ips",
                 ServiceIps,
@@ -104,18 +164,21 @@ impl Options {
                 LoadBalancerIps,
                 !self.load_balancer_ips.is_empty(),
             ),
-            ("global-bgp-peers", PeerPort, has_port([&self.peers])),
-            (
-                "subnet-bgp-peers",
-                PeerPort,
-                has_port(self.subnet_peers.values()),
-            ),
-            (
-                "unit-bgp-peers",
-                PeerPort,
-                has_port(self.unit_peers.values()),
-            ),
+            ("bgp-communities", Communities, !self.communities.is_empty()),
         ];
+        uses.extend(
+            self.filters
+                .values()
+                .map(|filter| ("bgp-filters", filter.capability(), true)),
+        );
+        for (option, peer) in self.peers_by_option() {
+            let own = [
+                (option, PeerPort, peer.port.is_some()),
+                (option, KeepNextHop, peer.keeps_next_hop),
+            ];
+            let new = Vec::from_iter(own.into_iter().filter(|each| !uses.contains(each)));
+            uses.extend(new);
+        }
         let used = uses.into_iter().filter(|(.., is_used)| *is_used);
         used.map(|(option, capability, _)| Need::of(option, capability))
     }
@@ -126,13 +189,15 @@ impl Options {
         self.unit_as_numbers.get(&unit).or_else(by_subnet).copied()
     }
 
-    /// A router named at several levels gets one session, as the narrowest level says.
-    pub fn peers_of(&self, unit: u32, addresses: &[IpNet]) -> Vec<Peer> {
+    /// A router named at several levels gets one session, as the narrowest level says. Within
+    /// a level, an entry with a selector wins over one without.
+    pub fn peers_of(&self, unit: u32, addresses: &[IpNet], labels: &Labels) -> Vec<Peer> {
         let levels = std::iter::once(&self.peers)
             .chain(for_subnets(&self.subnet_peers, addresses))
             .chain(self.unit_peers.get(&unit));
         let others = levels
             .flatten()
+            .filter(|peer| peer.is_for(labels))
             .filter(|peer| addresses.iter().all(|own| own.addr() != peer.address));
         let by_router: BTreeMap<_, _> = others
             .map(|peer| ((peer.address, peer.port), peer))
@@ -140,9 +205,39 @@ impl Options {
         by_router.into_values().cloned().collect()
     }
 
+    fn peers_by_option(&self) -> impl Iterator<Item = (&'static str, &Peer)> {
+        let global = self.peers.iter().map(|peer| ("global-bgp-peers", peer));
+        let by_subnet = self
+            .subnet_peers
+            .values()
+            .flatten()
+            .map(|peer| ("subnet-bgp-peers", peer));
+        let by_unit = self
+            .unit_peers
+            .values()
+            .flatten()
+            .map(|peer| ("unit-bgp-peers", peer));
+        global.chain(by_subnet).chain(by_unit)
+    }
+
     pub fn all_peers(&self) -> impl Iterator<Item = &Peer> {
-        let narrower = self.subnet_peers.values().chain(self.unit_peers.values());
-        self.peers.iter().chain(narrower.flatten())
+        self.peers_by_option().map(|(_, peer)| peer)
+    }
+
+    /// Whether routes of this pool go to the peer, and whether it may send back a way to them.
+    pub fn exchanges(&self, peer: &Peer, pool: &Pool) -> bool {
+        let filters = || {
+            peer.filters
+                .iter()
+                .filter_map(|name| self.filters.get(name))
+        };
+        let block = pool.block_of(pool.cidr.addr()).unwrap_or(pool.cidr);
+        let default_route = IpNet::new(pool.cidr.addr(), 0).map_or(pool.cidr, |all| all.trunc());
+        let is_imported = |route| filter::passes(filters().flat_map(|it| &it.import), route, true);
+        filter::passes(filters().flat_map(|it| &it.export), block, false)
+            && [block, pool.cidr, default_route]
+                .into_iter()
+                .any(is_imported)
     }
 }
 
@@ -208,73 +303,45 @@ fn by_unit<V: PartialEq>(
     reader.read(name, |text| map(text, unit, read_value))
 }
 
-fn peers(list: &Node) -> Result<Vec<Peer>, String> {
-    if let Some(entry) = list.items().get(MAX_ITEMS) {
-        return Err(entry.fault(format!("there are more than {MAX_ITEMS} peers; use fewer")));
-    }
-    let mut by_router = BTreeMap::new();
-    for entry in list.items() {
-        let peer = peer(entry)?;
-        let earlier = by_router.insert((peer.address, peer.port), peer.clone());
-        if earlier.is_some_and(|earlier| earlier != peer) {
-            let address = peer.address;
-            return Err(entry.fault(format!("{address} is given twice, differently; keep one")));
+fn communities(list: &Node) -> Result<BTreeSet<String>, String> {
+    let all = text::items(&list.to_text())?
+        .into_iter()
+        .map(|word| community(&word));
+    match all
+        .collect::<Result<BTreeSet<_>, _>>()
+        .map_err(|cause| list.fault(cause))?
+    {
+        all if all.is_empty() => {
+            Err(list.fault("this range has no community; add one, or remove it"))
         }
+        all => Ok(all),
     }
-    Ok(by_router.into_values().collect())
 }
 
-fn peer(entry: &Node) -> Result<Peer, String> {
-    let [address, as_number, password_key] =
-        entry.record(["address", "as-number", "password-key"])?;
-    let missing = |key| entry.fault(format!("this peer has no {key}; add one"));
-    let (address, port) = address.ok_or_else(|| missing("address"))?.read(endpoint)?;
-    Ok(Peer {
-        address,
-        port,
-        as_number: as_number
-            .ok_or_else(|| missing("as-number"))?
-            .read(text::as_number)?,
-        password_key: password_key.map(|node| node.read(secret_key)).transpose()?,
-    })
-}
-
-fn endpoint(text: &str) -> Result<(IpAddr, Option<u16>), String> {
-    let (address, port) = match text.rsplit_once(':') {
-        _ if text.contains('/') => match text::range(text)? {
-            range if range.prefix_len() == range.max_prefix_len() => (range.addr(), None),
-            range => {
-                return Err(format!(
-                    "{range} is a range; give the router's address alone"
-                ));
-            }
-        },
-        Some((host, port))
-            if !text.contains('@') && (host.ends_with(']') || !host.contains(':')) =>
-        {
-            let address = text::address(host)?;
-            (address, Some(text::number(port, 1..=u16::MAX)?))
-        }
-        _ => (text::address(text)?, None),
+/// A standard one has two halves of 16 bits, and a large one three parts of 32.
+fn community(text: &str) -> Result<String, String> {
+    let parts = match text::fold(text).as_str() {
+        "noexport" => vec!["65535", "65281"],
+        "noadvertise" => vec!["65535", "65282"],
+        _ => text.split(':').collect(),
     };
-    if address.is_unspecified() || address.is_multicast() || address == Ipv4Addr::BROADCAST {
-        return Err(format!(
-            "{address} is no router's address; give the router's own"
-        ));
-    }
-    Ok((address, port.filter(|port| *port != BGP_PORT)))
-}
-
-/// The text is not quoted in errors, in case somebody has put a password where its name belongs.
-fn secret_key(text: &str) -> Result<String, String> {
-    let key = text.to_lowercase();
-    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric());
-    let valid = (3..=253).contains(&key.len())
-        && key.starts_with(|c: char| c.is_ascii_lowercase())
-        && key.split('-').all(is_word);
-    valid
-        .then_some(key)
-        .ok_or_else(|| "this is not a key's name; name a key of the Juju secret".into())
+    let most = match parts.len() {
+        2 => u16::MAX.into(),
+        3 => u32::MAX,
+        _ => {
+            return Err(
+                quote(text) + " is not a community; write one like 65000:100 or 4200000000:1:100"
+            );
+        }
+    };
+    let numbers: Result<Vec<u32>, String> = parts
+        .iter()
+        .map(|part| text::number(part, 0..=most))
+        .collect();
+    Ok(join(
+        numbers.map_err(|cause| format!("in {}, {cause}", quote(text)))?,
+        ":",
+    ))
 }
 
 /// Routers also take a cluster ID as one number.
@@ -298,7 +365,10 @@ fn advertised(
 ) -> Result<BTreeSet<IpNet>, Problem> {
     let read_item = |item: &String| {
         let range = text::range_or_address(item)?;
-        if let Some(pool) = network.pools().find(|pool| overlap(&pool.cidr, &range)) {
+        if let Some(pool) = network
+            .pools()
+            .find(|pool| overlap(&pool.cidr, &range) && !pool.is_for_load_balancers())
+        {
             reader.warn(
                 name,
                 format!("{range} overlaps the pod range {}", pool.cidr),

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::calico::Resource;
 use crate::calico::field::{
-    AS_NUMBER, NODE_SELECTOR, PEER_IP, PEER_NODE, PEER_PASSWORD, PEER_SELECTOR,
+    AS_NUMBER, KEEP_NEXT_HOP, NODE_SELECTOR, PEER_FILTERS, PEER_IP, PEER_NODE, PEER_PASSWORD,
+    PEER_SELECTOR,
 };
 use crate::calico::network::Family;
 use crate::calico::selector::Selector;
@@ -37,6 +38,14 @@ pub struct Peer {
     pub port: Option<u16>,
     pub as_number: AsNumber,
     pub password_key: Option<String>,
+    /// Over the labels of Kubernetes' nodes. Only those that match get this peer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_next_hop: bool,
+    /// Names in `bgp-filters`, in the order that they apply.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<String>,
 }
 
 /// The reference to one key of the Secret, if the Secret has that key.
@@ -54,7 +63,18 @@ impl Peer {
             port: with_port.map(|both| both.port()),
             as_number: resource.get(AS_NUMBER)?,
             password_key: None,
+            node_selector: None,
+            keeps_next_hop: false,
+            filters: Vec::new(),
         })
+    }
+
+    pub fn is_for(&self, labels: &Labels) -> bool {
+        let selector = self
+            .node_selector
+            .as_deref()
+            .and_then(|text| text.parse::<Selector>().ok());
+        selector.is_none_or(|selector| selector.matches(labels))
     }
 
     /// What tells one BGP session from another.
@@ -73,7 +93,13 @@ impl Peer {
         peer_name(unit, &self.endpoint(), self.as_number)
     }
 
-    pub fn write_into(&self, resource: &mut Resource, node: &str, passwords: &BTreeSet<String>) {
+    pub fn write_into(
+        &self,
+        resource: &mut Resource,
+        application: &str,
+        node: &str,
+        passwords: &BTreeSet<String>,
+    ) {
         if Self::of(resource).is_none_or(|stored| stored.session() != self.session()) {
             resource.set(PEER_IP, Some(self.endpoint()));
             resource.set(AS_NUMBER, Some(self.as_number));
@@ -81,8 +107,22 @@ impl Peer {
         resource.set(PEER_NODE, Some(node.into()));
         resource.set_annotation(MARK, Some("true"));
         let key = self.password_key.as_deref().unwrap_or(DEFAULT_PASSWORD);
-        resource.manage([PEER_PASSWORD.is(password(key, passwords))]);
+        let filters = Vec::from_iter(
+            self.filters
+                .iter()
+                .map(|name| filter_name(application, name)),
+        );
+        resource.manage([
+            PEER_PASSWORD.is(password(key, passwords)),
+            KEEP_NEXT_HOP.is(self.keeps_next_hop.then_some(true)),
+            PEER_FILTERS.is(Some(filters).filter(|names| !names.is_empty())),
+        ]);
     }
+}
+
+/// That of the BGPFilter for a name in `bgp-filters`.
+pub fn filter_name(application: &str, name: &str) -> String {
+    format!("{application}-{name}")
 }
 
 fn peer_name(unit: &UnitName, endpoint: &str, as_number: AsNumber) -> String {

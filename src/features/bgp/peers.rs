@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::options::Options;
 use super::peer::{self, Labels, Peer};
-use super::{mesh, passwords};
+use super::{filters, mesh, passwords};
 use crate::calico::{Resource, ResourceKind, field};
 use crate::cluster::records::report_record;
 use crate::cluster::{self, Member, Operation};
@@ -18,19 +18,17 @@ const MARKED_MEMO: &str = "has-marked-peers";
 
 pub fn configure_peers(world: &World) -> Seen<Plan> {
     let member = cluster::member(world)?;
-    let peers = peers_of(world, &member)?;
+    let peers = mesh::peers_of(world, world.options()?, &member)?;
     let (mut plan, changes) = (Plan::for_inputs(&peers), peer_changes(world, &member)?);
     if peers.is_empty() && !changes.is_empty() && mesh::awaits_replacement(world)? {
         let why = "this node keeps its peers until their replacement is there";
         return Ok(plan.hold(Reason::BgpChanging.with(why)));
     }
+    if !changes.is_empty() && filters::are_awaited(world, &peers)? {
+        return Ok(plan.hold(Reason::BgpChanging.with("this node's peers wait for their filters")));
+    }
     plan.is_update = !changes.is_empty() && !has_reported_marks(world, &member.unit)?;
     Ok(plan.repair(changes))
-}
-
-fn peers_of(world: &World, member: &Member) -> Seen<Vec<Peer>> {
-    let options = world.options::<Options>()?;
-    Ok(options.peers_of(member.unit.number, &member.addresses))
 }
 
 /// New peers come before old ones go, so that the node is never without.
@@ -50,7 +48,7 @@ pub fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
         let session = Peer::of(&resource).map(|peer| peer.session());
         by_session.entry(session).or_default().push_back(resource);
     }
-    let (peers, mut changes) = (peers_of(world, member)?, Vec::new());
+    let (peers, mut changes) = (mesh::peers_of(world, world.options()?, member)?, Vec::new());
     let keys = match peers.is_empty() {
         true => BTreeSet::new(),
         false => passwords::installed_keys(world)?,
@@ -61,7 +59,12 @@ pub fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
             Some(resource) => resource,
             None => world.calico(ResourceKind::BgpPeer, &peer.name(&member.unit))?,
         };
-        peer.write_into(&mut resource, &member.calico_node, &keys);
+        peer.write_into(
+            &mut resource,
+            world.application(),
+            &member.calico_node,
+            &keys,
+        );
         changes.extend(Effect::save(resource)?);
     }
     let unwanted = by_session.into_values().flatten();

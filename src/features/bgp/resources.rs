@@ -35,7 +35,12 @@ impl Options {
             let entries = ranges.iter().map(|cidr| json!({"cidr": cidr}));
             (!ranges.is_empty()).then(|| entries.collect())
         };
+        let tagged = self
+            .communities
+            .iter()
+            .map(|(cidr, all)| json!({"cidr": cidr, "communities": all}));
         global.manage([
+            PREFIX_ADVERTISEMENTS.is((!self.communities.is_empty()).then(|| tagged.collect())),
             AS_NUMBER.is(Some(self.as_number)),
             MESH_ENABLED.is(Some(mesh)),
             MESH_PASSWORD.is(password(NODES_PASSWORD, passwords).filter(|_| mesh)),

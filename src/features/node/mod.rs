@@ -56,13 +56,10 @@ pub fn configure(world: &World) -> Seen<Plan> {
 
 /// What these units would do to their own peers and Nodes.
 pub fn changes_of(world: &World, members: &[Member]) -> Seen<Vec<Effect>> {
-    let (reports, mut effects) = (cluster::reports(world)?, Vec::new());
+    let mut effects = Vec::new();
     for member in members {
         effects.extend(bgp::peer_changes(world, member)?);
-        let report = reports.iter().find(|report| report.unit == member.unit);
-        let name = report.and_then(|report| report.kubernetes_node.as_deref());
-        let mut nodes = cluster::nodes(world)?.iter();
-        let labels = labels_of(nodes.find(|node| Some(node.name()) == name));
+        let labels = labels_of(cluster::node_of(world, member)?);
         let mut resource = world.calico(ResourceKind::Node, &member.calico_node)?;
         if resource.exists() {
             bgp::set_node_fields(world, &mut resource, &member.unit, &labels)?;

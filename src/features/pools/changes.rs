@@ -22,21 +22,27 @@ fn write_into(pool: &Pool, resource: &mut Resource) {
         IPIP_MODE.is(Some(pool.encapsulation.ipip)),
         VXLAN_MODE.is(Some(pool.encapsulation.vxlan)),
         NODE_SELECTOR.is(pool.node_selector.clone()),
+        DISABLE_BGP_EXPORT.is(pool.disable_bgp_export.then_some(true)),
+        ALLOWED_USES.is(Some(pool.uses.clone()).filter(|uses| !uses.is_empty())),
     ]);
+    // The controller of load balancers takes it for granted that calicoctl has filled this in.
+    if pool.is_for_load_balancers() && !resource.has(ASSIGNMENT_MODE) {
+        resource.set(ASSIGNMENT_MODE, Some("Automatic".into()));
+    }
     // Calico stores false as absent, and a missing selector as this one.
     resource.set(NAT_OUTGOING, pool.nat_outgoing.then_some(true));
     if !resource.has(NODE_SELECTOR) {
         resource.set(NODE_SELECTOR, Some(EVERY_NODE.into()));
     }
     // Only our own disabling is undone. An operator's stands.
-    if resource.annotation(RETIRED_ANNOTATION).is_some() {
+    if is_retired(resource) {
         resource.set_annotation(RETIRED_ANNOTATION, None);
         resource.set(DISABLED, None);
     }
 }
 
 fn is_ours(pool: &Resource) -> bool {
-    !pool.managed_fields().is_empty() || pool.annotation(RETIRED_ANNOTATION).is_some()
+    !pool.managed_fields().is_empty() || is_retired(pool)
 }
 
 fn is_in_the_way(pool: &Pool, wanted: &[Pool]) -> bool {
@@ -65,6 +71,10 @@ pub fn inherit(networking: Networking, wanted: &[Pool], resource: &mut Resource)
 fn is_unwanted(pool: &Resource, wanted: &[Pool]) -> bool {
     let is_wanted = |pool: Pool| wanted.iter().any(|other| other.cidr == pool.cidr);
     is_ours(pool) && !Pool::of(pool).is_none_or(is_wanted)
+}
+
+pub fn is_retired(pool: &Resource) -> bool {
+    pool.annotation(RETIRED_ANNOTATION).is_some()
 }
 
 pub fn is_disabled(pool: &Resource) -> bool {
@@ -105,8 +115,7 @@ pub fn kept(wanted: &[Pool], existing: &[Resource]) -> Result<Vec<Resource>, Con
             Some(resource) => resource.clone(),
             None => Resource::new(ResourceKind::IpPool, &free_name(pool, &names), None),
         };
-        let by_operator =
-            is_disabled(&resource) && resource.annotation(RETIRED_ANNOTATION).is_none();
+        let by_operator = is_disabled(&resource) && !is_retired(&resource);
         let is_given_up = |old: &Resource| !is_disabled(old) && is_unwanted(old, wanted);
         if by_operator && existing.iter().any(is_given_up) {
             let cause = format!(
@@ -146,6 +155,11 @@ fn counterpart<'a>(
     if wanted.block_size.is_some_and(|wanted| wanted != size) {
         return Err(format!(
             "pool {name} has /{size} blocks, which cannot change; {detour}"
+        ));
+    }
+    if wanted.is_for_load_balancers() != found.is_for_load_balancers() {
+        return Err(format!(
+            "pool {name} cannot change between pods and load balancers; {detour}"
         ));
     }
     Ok(Some(resource))

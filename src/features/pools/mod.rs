@@ -1,26 +1,20 @@
 //! IP pools: the new one first, the old one disabled, and that deleted only when it is empty.
 
 pub mod changes;
+mod retirement;
 mod validate;
-
-use jiff::SignedDuration;
 
 pub use validate::{local_overlap, new_overlaps, overlap_anywhere, validate};
 
-use crate::calico::Resource;
 use crate::calico::ipam::PoolUse;
+use crate::calico::{Pool, Resource, ResourceKind, field};
 use crate::cluster::{self, Operation};
 use crate::condition::{Reason, Seen};
 use crate::config::{PodNetwork, Problem};
-use crate::features::{datastore, rollout};
-use crate::host::{Command, ReadOnly};
-use crate::paths::CALICOCTL;
+use crate::features::rollout;
 use crate::words::name_some;
 use crate::world::{Effect, Plan, World};
-use changes::OldPool;
 
-/// A CNI plugin that read a pool just before it was disabled may still be taking an address.
-const COOLING_OFF: SignedDuration = SignedDuration::from_secs(30);
 const NEARLY_FULL: f64 = 0.9;
 
 /// The pools that there are. During a takeover, those of the earlier charm read as ours.
@@ -66,6 +60,9 @@ pub fn configure(world: &World) -> Seen<Plan> {
         pool.revision = world.calico(pool.kind, &pool.name)?.revision;
         plan = plan.repair(Effect::save(pool)?);
     }
+    if wanted.iter().any(Pool::is_for_load_balancers) {
+        plan = plan.repair(enable_load_balancers(world)?);
+    }
     for old in changes::old_pools(&wanted, &existing, world.now()) {
         let family = old.pool.family();
         let is_last_of_family = !network.families().contains(&family);
@@ -76,49 +73,20 @@ pub fn configure(world: &World) -> Seen<Plan> {
                 plan.note([Reason::PoolRetiring.with(why)])
             }
             Some(disable) => plan.repair([disable]),
-            None => delete_once_empty(world, old, plan)?,
+            None => retirement::delete_once_empty(world, old, plan)?,
         };
     }
     Ok(plan)
 }
 
-fn delete_once_empty(world: &World, old: OldPool, plan: Plan) -> Seen<Plan> {
-    let cidr = old.pool.cidr;
-    let usage = cluster::usage_of(world, &cidr)?;
-    let (pods, others) = (usage.pods, usage.others);
-    let note = if pods > 0 {
-        let are = if pods == 1 { "pod is" } else { "pods are" };
-        let names = match usage.some_pods.join(", ") {
-            names if names.is_empty() => names,
-            names if pods > usage.some_pods.len() => format!(", {names} among them"),
-            names => format!(" ({names})"),
-        };
-        Reason::PoolInUse.with(format!(
-            "{pods} {are} still on {cidr}{names}; recreate them"
-        ))
-    } else if others > 0 {
-        let why = format!("nodes still hold {others} of the addresses of {cidr}");
-        Reason::PoolRetiring.with(why)
-    } else if world.age_of(old.since) < COOLING_OFF {
-        Reason::PoolRetiring.with(format!("{cidr} is empty"))
-    } else if usage.keys == 0 {
-        return Ok(plan.repair([Effect::Delete(old.resource)]));
-    } else if world.has_file(CALICOCTL)? {
-        // Releasing blocks takes a protocol across keys, which is left to Calico's own code.
-        // calicoctl from v3.20 needs this flag unless it is of the cluster's very release. Earlier
-        // ones refuse it.
-        const FLAG: &str = "--allow-version-mismatch";
-        let usage = world.query(&ReadOnly::about(CALICOCTL, "--help"))?;
-        let usage = usage.map_err(|failure| Reason::HostFailure.with(failure))?;
-        let flag = usage.contains(FLAG).then_some(FLAG);
-        let args = flag.into_iter().chain(["delete", "ippool", &old.pool.name]);
-        let delete = Command::new(CALICOCTL, args).with_only_env(datastore::calicoctl_env(world)?);
-        return Ok(plan.repair([Effect::RunOnDatastore(delete)]));
-    } else {
-        let cure = "attach the calico resource to have it deleted";
-        Reason::PoolInUse.with(format!("{cidr} is empty and disabled; {cure}"))
-    };
-    Ok(plan.note([note]))
+/// v3.30.4's controller gives load balancers no address unless its settings say to, and those that
+/// an earlier release made do not.
+fn enable_load_balancers(world: &World) -> Seen<Option<Effect>> {
+    let mut settings = world.calico_global(ResourceKind::KubeControllersConfiguration)?;
+    if settings.exists() && !settings.has(field::ASSIGN_IPS) {
+        settings.set(field::ASSIGN_IPS, Some("AllServices".into()));
+    }
+    Effect::save(settings)
 }
 
 /// How full the pools are. It takes reading every block, so it is left to the leader.

@@ -22,7 +22,7 @@ pub fn check_pools(world: &World) -> Seen<String> {
     let pools = resources
         .iter()
         .filter_map(|pool| Some((Pool::of(pool)?, pool.get(field::DISABLED) == Some(true))));
-    let pools = Vec::from_iter(pools);
+    let pools = Vec::from_iter(pools.filter(|(pool, _)| pool.is_for_pods()));
     let families = world.options::<PodNetwork>()?.families();
     for &family in &families {
         let of_family = || pools.iter().filter(|(pool, _)| pool.family() == family);

@@ -1,4 +1,4 @@
-//! What `calico-upgrade`, `calicoctl` and the agent's start-up do to the lock and to the data.
+//! What `calico-upgrade` and the agent's start-up do to the lock and to the data.
 
 use serde_json::{Value, json};
 
@@ -108,42 +108,6 @@ pub fn complete_lifts_any_lock_and_always_writes(cluster: &dyn Cluster) {
         let flag = cluster.entry(&key("ClusterInformation", "default"));
         assert_eq!(flag.unwrap().version, writes);
     }
-}
-
-pub fn calicoctl_deletes_a_pool_with_its_empty_blocks(cluster: &dyn Cluster) {
-    const DELETE: &str = "calicoctl --allow-version-mismatch delete ippool old";
-    clear(cluster);
-    let spec = json!({"calicoVersion": "v3.21.4", "datastoreReady": true});
-    store(cluster, "ClusterInformation", "default", spec);
-    store(
-        cluster,
-        "IPPool",
-        "old",
-        json!({"cidr": RANGE, "blockSize": 26}),
-    );
-    let block = json!({
-        "cidr": "192.168.0.0/26",
-        "affinity": "host:a",
-        "allocations": vec![Value::Null; 64],
-        "unallocated": Vec::from_iter(0..64),
-        "attributes": [],
-    });
-    let tail = "ipv4/block/192.168.0.0-26";
-    cluster.put(
-        &format!("/calico/ipam/v2/assignment/{tail}"),
-        &block.to_string(),
-    );
-    cluster.put(
-        &format!("/calico/ipam/v2/host/a/{tail}"),
-        r#"{"state":"confirmed"}"#,
-    );
-
-    run(cluster, "calicoctl delete ippool old").expect_err("the versions differ");
-    run(cluster, DELETE).unwrap();
-    assert_eq!(cluster.entry(&key("IPPool", "old")), None);
-    assert_eq!(cluster.entries("/calico/ipam/"), []);
-    run(cluster, DELETE).expect_err("it is gone");
-    run(cluster, &format!("{DELETE} --skip-not-exists")).unwrap();
 }
 
 /// Runs the agent as the charm's service does, until it has started up.

@@ -29,7 +29,7 @@ impl InProcess {
         for (path, key) in credential_files() {
             machine.put(path, bag[key].as_bytes(), 0o600);
         }
-        for program in ["calicoctl", "calico-upgrade", "flanneld"] {
+        for program in ["calico-upgrade", "flanneld"] {
             machine.put(format!("{FOLDER}/{program}"), b"", 0o755);
         }
         drop(state);

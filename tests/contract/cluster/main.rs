@@ -59,7 +59,6 @@ fn assert_all_pass(cluster: &dyn Cluster) {
         daemon_set::an_image_that_cannot_be_pulled_has_no_id,
         calico::calico_upgrade_locks_at_start_and_unlocks_at_complete,
         calico::complete_lifts_any_lock_and_always_writes,
-        calico::calicoctl_deletes_a_pool_with_its_empty_blocks,
         calico::the_first_agent_makes_the_datastore_ready,
         calico::an_agent_leaves_a_lock_and_its_nodes_address,
         flannel::flanneld_keeps_its_subnet_and_ends_cleanly_without_its_lease,

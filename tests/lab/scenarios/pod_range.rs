@@ -1,4 +1,4 @@
-//! The pod range changes under running pods, first without calicoctl and then with it.
+//! The pod range changes under running pods, and the change ends without calicoctl.
 
 use std::fs;
 
@@ -11,7 +11,6 @@ use crate::support::{CONTROL_PLANE, WORKER, calico, deployed, juju, steps};
 
 const FIRST: &str = "192.168.0.0/16";
 const SECOND: &str = "10.42.0.0/16";
-const THIRD: &str = "10.43.0.0/16";
 const BY_HAND: &str = "10.77.0.0/16";
 
 #[test]
@@ -24,10 +23,9 @@ fn no_pod_loses_its_pool() -> Result<()> {
         &lab,
         [
             an_overlapping_range_blocks,
-            without_calicoctl_the_old_pool_stays_disabled,
+            the_old_pool_goes_once_it_is_empty,
             calicoctl_is_installed_with_its_wrapper,
             a_corrupt_resource_leaves_calicoctl_in_place,
-            with_calicoctl_the_old_pool_goes_once_it_is_empty,
         ]
     );
     assert_eq!(calico::pool(&lab, BY_HAND)?, Some(by_hand));
@@ -45,15 +43,22 @@ fn an_overlapping_range_blocks(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn without_calicoctl_the_old_pool_stays_disabled(lab: &Lab) -> Result<()> {
+fn the_old_pool_goes_once_it_is_empty(lab: &Lab) -> Result<()> {
     move_range(lab, (FIRST, "first"), (SECOND, "second"))?;
+    let report = juju::run(lab, juju::LEADER, "ipam-report", json!(null))?;
+    assert!(
+        report["old-pools"]
+            .to_string()
+            .contains("default/first on "),
+        "{report:?}"
+    );
+
     lab.kubernetes().kubectl(&["delete", "pod", "first"])?;
-    lab.wait_until("the leader asks for calicoctl", || {
-        lab.juju().update_status(&lab.unit(CONTROL_PLANE)?)?;
-        Ok(juju::leader_message(lab)?.contains("attach the calico resource"))
-    })?;
-    juju::repeat_hooks(lab)?;
-    assert_disabled(lab, FIRST)
+    wait_until_deleted(lab, FIRST)?;
+    let keys = lab.etcd().list("/calico/ipam/v2/")?;
+    let is_left = |key: &&String| key.contains("/block/192.168.");
+    assert_eq!(keys.keys().find(is_left), None);
+    lab.wait_until_all(Workload::Active)
 }
 
 fn calicoctl_is_installed_with_its_wrapper(lab: &Lab) -> Result<()> {
@@ -78,19 +83,6 @@ fn a_corrupt_resource_leaves_calicoctl_in_place(lab: &Lab) -> Result<()> {
     assert!(message.contains("resource"), "{message}");
     lab.machine(CONTROL_PLANE).exec("calicoctl get ippool")?;
     juju::attach_calicoctl(lab)
-}
-
-fn with_calicoctl_the_old_pool_goes_once_it_is_empty(lab: &Lab) -> Result<()> {
-    move_range(lab, (SECOND, "second"), (THIRD, "third"))?;
-    assert_eq!(calico::pool(lab, FIRST)?, None);
-    assert_disabled(lab, SECOND)?;
-
-    lab.kubernetes().kubectl(&["delete", "pod", "second"])?;
-    wait_until_deleted(lab, SECOND)?;
-    let blocks = lab.etcd().list("/calico/ipam/v2/assignment/")?;
-    let in_third = |key: &String| key.contains("/10.43.");
-    assert!(blocks.keys().all(in_third), "{:?}", blocks.keys());
-    lab.wait_until_all(Workload::Active)
 }
 
 /// Each side is a range and a pod in it. The old pod is running, and the new one is started.

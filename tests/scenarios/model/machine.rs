@@ -317,7 +317,9 @@ impl Host for Run {
             _ => return Err(io::ErrorKind::NotFound.into()),
         };
         self.wait("bird", self.delay_of("bird"))?;
-        assert_eq!(question, "show protocols\n", "the stand-in lacks this");
+        // Its sessions have no details, so `all` adds nothing.
+        let is_known = ["show protocols\n", "show protocols all\n"].contains(&question);
+        assert!(is_known, "the stand-in lacks {question}");
         let answer = self.model.state().show_protocols(self.unit, ipv6);
         let answer = answer.ok_or(io::ErrorKind::ConnectionRefused)?;
         let lines = answer.split_inclusive('\n');

@@ -1,4 +1,4 @@
-//! Stand-ins for the programs on a machine: calicoctl and calico-upgrade, and the way to the rest.
+//! Stand-ins for the programs on a machine: calico-upgrade, and the way to the rest.
 
 use std::path::Path;
 
@@ -6,7 +6,6 @@ use calico_charm::calico::Release;
 use calico_charm::host::{Command, Failure};
 use serde_json::{Value, json};
 
-use super::datastore::Store;
 use super::effect::{Effect, Run};
 use super::flannel::DEVICE;
 use super::network::Traffic;
@@ -97,7 +96,6 @@ impl Run {
                 Ok(String::new())
             },
             Some("calico") if is_installed => State::plugin_version,
-            Some("calicoctl") if is_installed => State::calicoctl,
             Some("calico-upgrade") if is_installed => State::calico_upgrade,
             _ => return Err(failure(None, "No such file or directory (os error 2)")),
         };
@@ -208,44 +206,6 @@ impl State {
         assert_eq!(command.args, ["-v"], "the stand-in lacks this");
         let release = self.release_of(unit, &command.program);
         Ok(release.map_or("dev\n".into(), |release| format!("{release}\n")))
-    }
-
-    /// Its version never matches the cluster's, so from v3.20 it needs `--allow-version-mismatch`.
-    fn calicoctl(&mut self, unit: Unit, command: &Command) -> Exit {
-        const FLAG: &str = "--allow-version-mismatch";
-        let release = self.release_of(unit, &command.program);
-        let knows_flag = release.is_none_or(|release| release.minor >= 20);
-        if has_flag(command, "--help") {
-            return Ok(format!("Options:\n{}", FLAG.repeat(knows_flag.into())));
-        }
-        match (knows_flag, has_flag(command, FLAG)) {
-            (true, false) => return Err(format!("Version mismatch.\nUse {FLAG} to override.")),
-            (false, true) => return Err("Invalid option".into()),
-            _ => {}
-        }
-        let is_kubernetes = command
-            .env
-            .iter()
-            .flatten()
-            .any(|(name, value)| name == "DATASTORE_TYPE" && value == "kubernetes");
-        let store = match is_kubernetes {
-            true => self
-                .kubernetes_store()
-                .ok_or("the server could not find the requested resource")?,
-            false => Store::Etcd(self.etcd_from_env(unit, command)?),
-        };
-        let ["delete", kind, name] = words(command)[..] else {
-            panic!("the stand-in lacks {command}");
-        };
-        assert_eq!(kind.to_lowercase(), "ippool", "the stand-in lacks this");
-        match self
-            .edit_calico(store, |calico| calico.delete_pool(name))
-            .is_some()
-            || has_flag(command, "--skip-not-exists")
-        {
-            true => Ok("Successfully deleted 1 'IPPool' resource(s)\n".into()),
-            false => Err(format!("resource does not exist: IPPool({name})")),
-        }
     }
 
     /// `complete` checks no precondition: it lifts any lock.
