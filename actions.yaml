@@ -115,6 +115,23 @@ bgp-sessions:
 diagnose:
   description: Runs every check on this unit, and lists them worst first, each with its evidence and cure. Changes nothing.
   additionalProperties: false
+support-bundle:
+  description: |
+    Writes a tar on this unit with its diagnosis, state, options, Calico's
+    resources, routes, BGP sessions, logs and events, and gives its path. It holds
+    no secret, and has what there is to have while etcd or the API server is down.
+  additionalProperties: false
+uninstall:
+  description: |
+    Removes all of Calico from the cluster and its machines, so that another CNI
+    can follow. Every pod loses its network. Without confirm it only lists what
+    would go, and gives the word to confirm with. Run it on the leader.
+  params:
+    confirm:
+      type: string
+      default: ""
+      description: The word that the action gives without it. A backup is taken first.
+  additionalProperties: false
 move-datastore:
   description: |
     Moves the cluster to the datastore that the datastore option names, or undoes

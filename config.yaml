@@ -149,13 +149,26 @@ options:
     type: string
     default: ""
     description: Ranges of load balancers' IPs to advertise by BGP, parted by spaces or commas.
+  wireguard:
+    type: boolean
+    default: false
+    description: |
+      Encrypts pods' traffic between nodes. It is refused unless every node's
+      kernel has WireGuard, goes node by node, and lowers the MTU of new pods. A
+      unit whose node does not encrypt is never active.
+  nftables:
+    type: boolean
+    default: false
+    description: |
+      Has Felix use nftables in place of iptables, from Calico v3.29. It is refused
+      unless every node has Linux 5.13 and kube-proxy in that mode, and goes node by node.
   felix-settings:
     type: string
     default: ""
     description: |
       Settings for Felix on every node, as a YAML map. Each is checked before it
       is written, and a change goes node by node.
-      Example: {logSeverityScreen: Warning, wireguardEnabled: true}
+      Example: {logSeverityScreen: Warning, prometheusMetricsEnabled: true}
   release:
     type: string
     description: |

@@ -19,7 +19,7 @@ options:
     description: |
       Settings for Felix on every node, as a YAML map. Each is checked before it
       is written, and a change goes node by node.
-      Example: {logSeverityScreen: Warning, wireguardEnabled: true}
+      Example: {logSeverityScreen: Warning, prometheusMetricsEnabled: true}
   release:
     type: string
     description: |

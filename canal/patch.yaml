@@ -74,6 +74,8 @@ config.yaml:
     subnet-bgp-peers: null
     unit-bgp-peers: null
     bgp-password-secret: null
+    wireguard: null
+    nftables: null
     bgp-filters: null
     bgp-communities: null
     disable-bgp-export: null

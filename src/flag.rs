@@ -38,6 +38,7 @@ pub enum Flag {
     #[strum(to_string = "calico.agent.started")] AgentStarted,
     #[strum(to_string = "calico.cni.installed")] CniInstalled,
     #[strum(to_string = "calico.cni.intact")] CniIntact,
+    #[strum(to_string = "calico.old-rules.cleared")] OldRulesCleared,
     #[strum(to_string = "calico.version-published")] VersionPublished,
     #[strum(to_string = "calico.monitoring.configured")] MonitoringConfigured,
     #[strum(to_string = "calico.binaries.installed")] CalicoctlInstalled,
@@ -70,7 +71,7 @@ impl reactive::Flag for Flag {
             TimerInstalled | CniConfigured | CredentialsInstalled | PeersConfigured
             | NodeConfigured | ImagePulled | AgentStarted | CniInstalled | VersionPublished
             | MonitoringConfigured | CalicoctlInstalled | FlanneldUnpacked | FlannelStarted
-            | CanalCniConfigured | NrpeConfigured | CniIntact => FlagKind::Unit,
+            | CanalCniConfigured | NrpeConfigured | CniIntact | OldRulesCleared => FlagKind::Unit,
             NetworkConfigured | PoolsConfigured | FelixConfigured | PasswordsDeployed
             | BgpConfigured | SettingsDeployed | AgentDeployed | NpcDeployed
             | DatastoreAnnounced | RolloutAnnounced => FlagKind::Leader,

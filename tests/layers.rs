@@ -37,10 +37,10 @@ const MODULES: &[&[&str]] = &[
 
 /// The folders of `src/features/`, by the same rule.
 const FEATURES: &[&[&str]] = &[
-    &["legacy"],
+    &["legacy", "uninstall"],
     &["move_datastore", "pools", "proof", "report"],
     &["cni", "flannel", "rollout"],
-    &["agent", "monitoring", "node", "restore"],
+    &["agent", "dataplane", "monitoring", "node", "restore"],
     &[
         "bgp",
         "controller",

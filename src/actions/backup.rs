@@ -25,7 +25,8 @@ const LISTED: usize = 200;
 /// How long `restore` stays with the work. The leader's hooks finish whatever is left.
 const STAY: Duration = Duration::from_secs(180);
 
-pub fn create(executor: &mut Executor, _: &Params) -> Results {
+/// Takes a whole backup, and reads it back.
+pub fn write_backup(executor: &mut Executor) -> Result<(Backup, PathBuf), ActionFailure> {
     if executor.world().datastore_type()? == DatastoreType::Kubernetes {
         datastore::require_crds(executor.world())?;
     }
@@ -34,6 +35,11 @@ pub fn create(executor: &mut Executor, _: &Params) -> Results {
     if read(executor.world(), &path)? != backup {
         return Err(format!("{} does not read back as it was written", path.display()).into());
     }
+    Ok((backup, path))
+}
+
+pub fn create(executor: &mut Executor, _: &Params) -> Results {
+    let (backup, path) = write_backup(executor)?;
     let contents = transfer::counts(backup.entries.keys());
     Ok(results([
         ("path", texts([path.display()])),

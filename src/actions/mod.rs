@@ -12,12 +12,15 @@ mod plan;
 mod refresh;
 mod resources;
 mod show_state;
+mod support_bundle;
+mod uninstall;
 mod upgrade_complete;
 
 use std::time::Duration;
 
 pub use connectivity::probe;
 
+use crate::features::uninstall::condition as removal;
 use crate::flavor::Flavor;
 use crate::juju;
 use crate::world::Executor;
@@ -29,6 +32,8 @@ struct Action {
     needs_leader: bool,
     /// `None` if both charms have it.
     only_of: Option<Flavor>,
+    /// Whether it may run once a full removal has begun.
+    outlasts_calico: bool,
     /// Its deadline, in place of a hook's.
     time: Duration,
 }
@@ -39,6 +44,7 @@ const fn action(name: &'static str, run: fn(&mut Executor, &Params) -> Results) 
         run,
         needs_leader: false,
         only_of: None,
+        outlasts_calico: false,
         time: Duration::from_secs(60),
     }
 }
@@ -53,6 +59,8 @@ const ACTIONS: &[Action] = &[
     Action { needs_leader: true, only_of: Some(Flavor::Canal), ..action("change-cidr", change_cidr::run) },
     Action { needs_leader: true, only_of: Some(Flavor::Calico), ..action("move-datastore", move_datastore::run) },
     Action { needs_leader: true, time: LONG, ..action("restore", backup::restore) },
+    Action { needs_leader: true, time: LONG, outlasts_calico: true, ..action("uninstall", uninstall::run) },
+    Action { time: Duration::from_secs(120), outlasts_calico: true, ..action("support-bundle", support_bundle::run) },
     Action { time: LONG, ..action("create-backup", backup::create) },
     Action { time: LONG, ..action("check-connectivity", connectivity::run) },
     Action { time: LONG, ..action("ipam-report", addresses::run) },
@@ -60,8 +68,8 @@ const ACTIONS: &[Action] = &[
     action("pre-refresh-check", refresh::check),
     action("list-images", refresh::list_images),
     action("list-versions", refresh::list_versions),
-    action("diagnose", diagnose::run),
-    action("show-state", show_state::run),
+    Action { outlasts_calico: true, ..action("diagnose", diagnose::run) },
+    Action { outlasts_calico: true, ..action("show-state", show_state::run) },
     action("plan", plan::run),
     action("list-resources", resources::list),
     // These two need the leader only if they find something to change.
@@ -84,6 +92,9 @@ fn attempt(name: &str, executor: &mut Executor, params: &Params) -> Results {
     let action = action.filter(|action| action.only_of.is_none_or(|only| only == flavor));
     let action = action.ok_or(format!("This charm has no action {name}"))?;
     executor.world().deadline.allow(action.time);
+    if let Some(begun) = removal(executor.world()).filter(|_| !action.outlasts_calico) {
+        return Err(begun.into());
+    }
     if action.needs_leader {
         require_leader(executor.world())?;
     }

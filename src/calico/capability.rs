@@ -27,6 +27,7 @@ pub enum Capability {
     #[strum(to_string = "a BGP filter by prefix length")] FilterByLength,
     #[strum(to_string = "the nftables dataplane")] Nftables,
     #[strum(to_string = "a pool for load balancers")] LoadBalancerPool,
+    #[strum(to_string = "clearing its own rules after a change to or from nftables")] ClearsOtherDataplane,
     #[strum(to_string = "renaming stored policies")] PolicyMigration,
 }
 
@@ -51,6 +52,7 @@ impl Capability {
             FilterBySource => (27, 0),
             FilterByLength | Nftables => (29, 0),
             LoadBalancerPool => (30, 0),
+            ClearsOtherDataplane => (31, 0),
             PolicyMigration => (32, 0),
         };
         Release::v3(minor, patch)

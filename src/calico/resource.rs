@@ -110,6 +110,10 @@ impl Resource {
         is_set(self.value_at(field.path))
     }
 
+    pub fn has_status(&self, name: &str) -> bool {
+        is_set(&self.stored["status"][name])
+    }
+
     /// A field of the spec as edited, whatever its type. Null if it is absent.
     pub fn value_at(&self, path: &str) -> &Value {
         spec_at(&self.edited, path)

@@ -2,7 +2,7 @@
 
 use crate::condition::{Condition, Reason, Seen};
 use crate::features::{
-    agent, bgp, cni, controller, datastore, flannel, lock, node, pools, proof, typha,
+    agent, bgp, cni, controller, dataplane, datastore, flannel, lock, node, pools, proof, typha,
 };
 use crate::flavor::Networking;
 use crate::juju::State;
@@ -38,6 +38,7 @@ const OUTCOME: &[Check] = &[
 const CALICO: &[Check] = &[("bgp", bgp::check_sessions), ("pools", pools::check)];
 const FLANNEL: &[Check] = &[("stranded-pods", flannel::check_pods)];
 const FURTHER: &[Check] = &[
+    ("encryption", dataplane::check_encryption),
     ("pod-addresses", proof::check_addresses),
     ("pod-mtus", cni::check_mtus),
     ("node-address", node::check_address),

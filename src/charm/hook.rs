@@ -10,7 +10,7 @@ use super::verdict::{Assessment, Verdict};
 use crate::condition::{Condition, Reason};
 use crate::datastore::Access;
 use crate::deadline::Phase;
-use crate::features::{datastore, timer};
+use crate::features::{datastore, timer, uninstall};
 use crate::juju::leader_data::PEER_ENDPOINT;
 use crate::juju::{self, RelationId, State, Status, Subject, UnitName};
 use crate::reactive::{self, Bookmark, Digest, Outcome};
@@ -149,7 +149,9 @@ pub fn report(executor: &mut Executor, run: &Run) -> juju::Result<()> {
     unit.add_unsaved(executor.save_leader_data().err());
     unit.add_unsaved(executor.save_store().err());
     deadline.enter(Phase::Check);
-    unit.add_unsaved(executor.carry_out(datastore::save_restore).err());
+    if uninstall::phase(executor.world()).is_none() {
+        unit.add_unsaved(executor.carry_out(datastore::save_restore).err());
+    }
     // A status is soon replaced. The log keeps what needed a person.
     for condition in unit.ranked() {
         if unit.state_of(condition) == State::Blocked || condition.reason == Reason::ConfigWarning {

@@ -10,8 +10,8 @@ use crate::condition::{Condition, Reason, Seen};
 use crate::config::{self, ImageOptions, PodNetwork, Problem, Reader, grace};
 use crate::datastore::DatastoreType;
 use crate::features::{
-    agent, bgp, datastore, felix, flannel, legacy, move_datastore, node, nrpe, pod_settings, pools,
-    proof, registry, rollout, typha,
+    agent, bgp, dataplane, datastore, felix, flannel, legacy, move_datastore, node, nrpe,
+    pod_settings, pools, proof, registry, rollout, typha,
 };
 use crate::flavor::Flavor;
 use crate::juju::Values;
@@ -29,6 +29,7 @@ pub struct Config {
     pub images: ImageOptions,
     pub agent: agent::Options,
     pub bgp: bgp::Options,
+    pub dataplane: dataplane::Options,
     pub felix: felix::Options,
     pub flannel: flannel::Options,
     pub nrpe: nrpe::Options,
@@ -56,6 +57,7 @@ impl Sections for Config {
             images,
             agent,
             bgp,
+            dataplane,
             felix,
             flannel,
             nrpe,
@@ -65,8 +67,8 @@ impl Sections for Config {
             rollout,
         } = self;
         vec![
-            self, datastore, typha, network, images, agent, bgp, felix, flannel, nrpe, pods, proof,
-            registry, rollout,
+            self, datastore, typha, network, images, agent, bgp, dataplane, felix, flannel, nrpe,
+            pods, proof, registry, rollout,
         ]
     }
 }
@@ -85,8 +87,11 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
     reader.check_sizes()?;
     grace::read(&reader)?;
     let images = ImageOptions::read(&reader)?;
-    let felix = felix::Options::read(&reader)?;
-    let network = PodNetwork::read(&reader, felix.encryption_overhead())?;
+    let mut felix = felix::Options::read(&reader)?;
+    let mut network = PodNetwork::read(&reader)?;
+    let dataplane = dataplane::Options::read(&reader, &network)?;
+    dataplane.add_to(&mut felix.settings)?;
+    network.read_mtus(&reader, felix.encryption_overhead())?;
     let config = Config {
         datastore: config::datastore(&reader)?,
         typha: typha::Options::read(&reader)?,
@@ -100,6 +105,7 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
         pods: pod_settings::Options::read(&reader)?,
         proof: proof::Options::read(&reader)?,
         network,
+        dataplane,
         felix,
     };
     let (warnings, objections) = reader.into_findings();
@@ -198,16 +204,9 @@ fn validate_change(
 
 /// Until then nothing is in force, and a unit that reports late can still show an overlap.
 fn awaits_first_pool(world: &World, config: &Config) -> Seen<bool> {
-    let has_run = || {
-        Seen::Ok(
-            rollout_record(world)?
-                .contents
-                .is_some_and(|it| it.finished.is_some()),
-        )
-    };
     Ok(config.network.manage_pools
         && cluster::pools(world)?.is_empty()
-        && !has_run()?
+        && !cluster::has_run(world)?
         && !migration::has_calico_2(world)?)
 }
 
@@ -272,13 +271,17 @@ fn objections(world: &World, parsed: &Parsed) -> Seen<Vec<Problem>> {
     all.extend(bgp::objections(world, &config.bgp)?);
     all.extend(rollout::objections(world, &config.rollout.first)?);
     all.extend(pod_settings::objections(world, &config.pods)?);
+    all.extend(dataplane::objections(world, &config.dataplane, oldest)?);
     all.extend(felix::objections(world, config, oldest)?);
     Ok(all)
 }
 
 fn unmet_needs(config: &Config, oldest: Release) -> impl Iterator<Item = Problem> {
     let needs = config.network.needs().into_iter();
-    let needs = needs.chain(config.bgp.needs()).chain(config.felix.needs());
+    let needs = needs
+        .chain(config.bgp.needs())
+        .chain(config.dataplane.needs());
+    let needs = needs.chain(config.felix.needs());
     needs.filter(move |need| oldest < need.since).map(
         move |Need {
                   option,

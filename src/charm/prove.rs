@@ -8,9 +8,9 @@ use super::checks;
 use crate::calico::Readiness;
 use crate::cluster;
 use crate::condition::{Reason, Seen};
-use crate::features::cni;
 use crate::features::proof::trial::{self, Step};
 use crate::features::proof::{self, Evidence};
+use crate::features::{cni, uninstall};
 use crate::world::Executor;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -23,6 +23,9 @@ const TIME: Duration = Duration::from_secs(25);
 /// Says whether it has waited, so that what the executor has read is no longer fresh.
 pub fn gather_evidence(executor: &mut Executor) -> bool {
     let (world, deadline) = (executor.world(), executor.world().deadline.clone());
+    if uninstall::phase(world).is_some() {
+        return false;
+    }
     cluster::read_ahead(world);
     // Nothing may hold up the end of a lock, or the news of one.
     if cluster::readiness(world) == Ok(Readiness::Ready) && cni::other_owner(world).is_none() {

@@ -1,15 +1,13 @@
 //! A departing unit takes away what is its own, and nothing that is shared or the principal's.
 
-use std::path::{Path, PathBuf};
-
 use log::{info, warn};
 
-use crate::calico::cni::conf_file;
 use crate::condition::Seen;
 use crate::deadline::Phase;
-use crate::features::{agent, cni, datastore, flannel, monitoring, nrpe, proof, report, timer};
+use crate::features::{
+    agent, cni, datastore, flannel, monitoring, nrpe, proof, report, timer, uninstall,
+};
 use crate::flavor::Flavor;
-use crate::paths::*;
 use crate::world::{Effect, Executor, World};
 
 /// One feature's part of a removal.
@@ -27,7 +25,11 @@ pub fn leave(executor: &mut Executor, is_last_chance: bool) {
 /// Takes away all but the timer and the unit's own folder. Says whether those can go too.
 pub fn leave_machine(executor: &mut Executor, is_last_chance: bool) -> bool {
     try_all(executor, &[monitoring::uninstall]);
-    if cni::other_owner(executor.world()).is_some() {
+    // After a full removal, whatever has Calico's names here is its successor's.
+    if uninstall::phase(executor.world()) > Some(uninstall::Phase::Machines) {
+        try_all(executor, &[nrpe::uninstall]);
+        return true;
+    } else if cni::other_owner(executor.world()).is_some() {
         return true;
     }
     let has_left_cluster = try_all(
@@ -44,7 +46,7 @@ pub fn leave_machine(executor: &mut Executor, is_last_chance: bool) -> bool {
     // Until the unit has left the cluster, etcd's key is kept for another try.
     let is_done = has_left_cluster || is_last_chance;
     if is_done {
-        try_all(executor, &[files]);
+        try_all(executor, &[datastore::remove_files, cni::remove_files]);
     }
     is_done
 }
@@ -65,23 +67,4 @@ fn try_all(executor: &mut Executor, steps: &[Part]) -> bool {
         is_whole &= failures.is_empty();
     }
     is_whole
-}
-
-fn files(world: &World) -> Seen<Vec<Effect>> {
-    let ours = [
-        ETCD_KEY,
-        ETCD_CERT,
-        ETCD_CA,
-        CALICOCTL_ENV,
-        CALICOCTL,
-        CALICO_UPGRADE_DIR,
-    ];
-    let mut all = Vec::from(ours.map(PathBuf::from));
-    // What the agent's installer wrote. The plugin binaries stay, as they lie among the principal's.
-    let conflist = conf_file(world.networking());
-    let installed = [conflist, "calico-kubeconfig", "calico-tls"];
-    all.extend(installed.map(|name| Path::new(CNI_CONFIG_DIR).join(name)));
-    all.extend(datastore::has_own_wrapper(world)?.then(|| CALICOCTL_WRAPPER.into()));
-    all.retain(|path| world.has_file(path) != Ok(false));
-    Ok(all.into_iter().map(Effect::RemoveFile).collect())
 }

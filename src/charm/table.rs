@@ -8,8 +8,9 @@ use super::read_ahead::read_ahead;
 use crate::cluster::Work::*;
 use crate::condition::Reason;
 use crate::features::{
-    agent, bgp, cni, controller, datastore, felix, flannel, legacy, lock, monitoring,
+    agent, bgp, cni, controller, dataplane, datastore, felix, flannel, legacy, lock, monitoring,
     move_datastore, node, nrpe, pools, proof, registry, report, restore, rollout, timer, typha,
+    uninstall,
 };
 use crate::flag::Flag::*;
 use crate::reactive::{self, Need, Need::*};
@@ -50,8 +51,18 @@ pub const INSTALL_TIMER: &Handler = &Handler {
     guard: &[],
 };
 
+#[rustfmt::skip]
+const UNINSTALL: &[&Handler] = &[
+    INSTALL_TIMER,
+    &Handler { name: "clear-machine", plan: uninstall::clear_machine, sets: None, guard: &[] },
+    &Handler { name: "remove-shared", plan: uninstall::remove_shared, sets: None, guard: &[LEADER] },
+];
+
 /// Beside another charm's Calico only the timer is installed, which tells when that has gone.
 pub fn table_for(world: &World) -> &'static [&'static Handler] {
+    if uninstall::phase(world).is_some() {
+        return UNINSTALL;
+    }
     read_ahead(world);
     match cni::other_owner(world) {
         Some(_) => &[INSTALL_TIMER],
@@ -220,6 +231,10 @@ pub const TABLE: &[&Handler] = &[
     &Handler {
         name: "write-cni-file", plan: flannel::write_cni_file, sets: Some(CanalCniConfigured),
         guard: &[CANAL, Set(CredentialsInstalled)],
+    },
+    &Handler {
+        name: "clear-old-rules", plan: dataplane::clear_old_rules, sets: Some(OldRulesCleared),
+        guard: &[Set(AgentStarted)],
     },
     &Handler {
         name: "claim-restart", plan: proof::claim_restart, sets: None,

@@ -12,7 +12,7 @@ use super::table::{Run, table_for, warning_for};
 use crate::cluster::{self, records::conditions_record};
 use crate::condition::{Condition, Reason, Seen};
 use crate::deadline::Phase;
-use crate::features::{agent, legacy, report, rollout};
+use crate::features::{agent, dataplane, legacy, report, rollout, uninstall};
 use crate::juju::{State, Status};
 use crate::reactive::{Digest, Outcome, survey_after};
 use crate::words::minute;
@@ -77,15 +77,21 @@ impl Verdict {
     pub fn of(world: &World, run: &Run) -> Self {
         let was_cut_short = world.deadline.has_passed();
         world.deadline.enter(Phase::Check);
-        let (health, checks) = checks::examine(world);
+        let removal = uninstall::condition(world);
+        let (health, checks) = match &removal {
+            Some(removal) => (Err(removal.clone()), Vec::new()),
+            None => checks::examine(world),
+        };
         let mut conditions =
             Vec::from_iter(checks.iter().filter_map(|(_, found)| found.clone().err()));
         let clock = Clock::read(world);
-        conditions.extend(lock_as_last_seen(world, &clock));
-        conditions.extend(options::remarks(world).unwrap_or_else(|unknown| vec![unknown]));
-        conditions.extend(rollout::check_registry(world));
-        conditions.extend(agent::plugin_differs(world).unwrap_or_default());
-        conditions.extend(legacy::conditions(world));
+        if removal.is_none() {
+            conditions.extend(lock_as_last_seen(world, &clock));
+            conditions.extend(options::remarks(world).unwrap_or_else(|unknown| vec![unknown]));
+            conditions.extend(rollout::check_registry(world));
+            conditions.extend(agent::plugin_differs(world).unwrap_or_default());
+            conditions.extend(legacy::conditions(world));
+        }
         let mut failures = BTreeMap::new();
         for (name, outcome) in &run.outcomes {
             let failure = match outcome {
@@ -138,10 +144,17 @@ impl Verdict {
     /// The leader's verdict with the state of all nodes' agents. `None` on a follower.
     pub fn of_application(&self, world: &World) -> Option<Self> {
         let mut whole = (world.is_leader() == Ok(true)).then(|| self.clone())?;
+        if uninstall::phase(world).is_some() {
+            return Some(whole);
+        }
         let agents = rollout::check_all_agents(world, &self.conditions);
         for (name, found) in [
             ("all-agents", agents),
             ("other-units", report::check_other_units(world)),
+            (
+                "other-units-encryption",
+                dataplane::check_other_units(world),
+            ),
         ] {
             whole.conditions.extend(found.clone().err());
             whole.checks.push((name, found));
@@ -160,7 +173,7 @@ impl Verdict {
             Reason::Proving => trouble.is_none(),
             _ => reason.hides_others() || *reason == Reason::OtherCharm,
         };
-        match reasons.iter().any(leaves_it_open) {
+        match reasons.iter().any(leaves_it_open) || uninstall::phase(world).is_some() {
             true => Ok(None),
             false => report::tell_of(world, trouble),
         }
@@ -264,7 +277,7 @@ impl Verdict {
     /// Keeps in etcd, for the next leader, since when the conditions of the cluster have held.
     pub fn share(&self, world: &World) -> Seen<Option<Effect>> {
         let reasons = self.reasons();
-        if reasons.contains(&Reason::OtherCharm) {
+        if reasons.contains(&Reason::OtherCharm) || uninstall::phase(world).is_some() {
             return Ok(None);
         }
         let onsets = self.clock.onsets(&reasons, Reason::is_of_cluster);

@@ -22,7 +22,7 @@ pub use members::*;
 pub use node::*;
 pub use objects::*;
 pub use operation::*;
-pub use ownership::{adopt, delete};
+pub use ownership::{adopt, delete, is_marked};
 pub use read_ahead::read_ahead;
 pub use records::{reports, rollout};
 pub use stages::*;

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use datastore::{DatastoreRecord, Move, MovePhase, Restore, Switch, Unlock};
-pub use report::{Backend, Iptables, Report, ServiceReport};
+pub use report::{Backend, Iptables, Report, ServiceReport, Support};
 pub use rollout::{Fetch, Fetching, Hold, Progress, Rollout, Takeover};
 
 use crate::condition::{Reason, Seen};

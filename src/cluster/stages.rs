@@ -18,6 +18,11 @@ fn finished(world: &World) -> Seen<Option<Stage>> {
     Ok(rollout.and_then(|rollout| rollout.finished))
 }
 
+/// Whether agents have ever been ready on every node.
+pub fn has_run(world: &World) -> Seen<bool> {
+    Ok(finished(world)?.is_some())
+}
+
 pub fn upgrade_path(world: &World) -> Seen<UpgradePath> {
     Ok(UpgradePath {
         flavor: world.flavor(),

@@ -19,6 +19,7 @@ use crate::juju::State;
     serde::Deserialize,
 )]
 pub enum Reason {
+    Uninstalled,
     DatastoreLocked,
     UpgradeUnderWay,
     MoveUnderWay,
@@ -44,6 +45,7 @@ pub enum Reason {
     BadLogin,
     TakeoverDiffers,
     HostUnfit,
+    NoWireGuard,
     OtherCni,
     AddressesLost,
     RolloutHalted,
@@ -72,6 +74,7 @@ pub enum Reason {
     ObjectNotTaken,
     NoKubernetesNode,
     NoBgpPasswords,
+    Uninstalling,
     UnitsLagging,
     MigrationUnfinished,
     CloudProviderFault,
@@ -86,19 +89,24 @@ pub enum Reason {
     BgpDown,
     NoPool,
     ForwardingOff,
+    OldRules,
+    NotEncrypting,
     PodsGetNoNetwork,
     NodeNotReady,
     NodesUnreachable,
     AgentsNotReady,
     UnitsWithoutNetwork,
+    UnitsNotEncrypting,
     NoRelease,
     Proving,
 
+    UninstalledHere,
     Moving,
     RolloutPaused,
     Upgrading,
     Restarting,
     FetchingImages,
+    EncryptionPending,
 
     Unproved,
     PathInDoubt,
@@ -163,6 +171,12 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
     const UNLOCK: &str = "If it goes on with `finishing an upgrade`, the leader lifts the lock when the agents are up, and passes over the nodes it names after five minutes. With `the copy of Calico 2's data may be partial`, a migration is running. With `no upgrade is on record`, somebody may have locked it on purpose with `calicoctl datastore migrate lock`. If not, run `juju run calico/leader upgrade-complete`.";
     const MEND_CONFIG: &str = "It names the option, the place and the fix. Nothing has changed, and the last good options are still in force.";
     match reason {
+        Uninstalled => (Blocked, Stay, "Calico is uninstalled, and pods have no network", Some("remove this application, and deploy a CNI"),
+            "The action `uninstall` has finished. This application does nothing more, and `juju remove-application` takes away the rest. Then deploy another CNI, or this charm again, and recreate the pods."),
+        Uninstalling => (Waiting, Retry, "Uninstalling Calico", Some("see the status of any unit named"),
+            "The action `uninstall` was confirmed, and the message says what that waits for. If it names a unit whose machine is gone for good, `juju remove-machine --force` lets it go on."),
+        UninstalledHere => (Maintenance, Stay, "Calico is uninstalled from this machine", None,
+            "The leader waits for the other machines, and then deletes what the cluster shares. Its status says how far that has come."),
         DatastoreLocked => (Blocked, Stay, LOCKED, Some("unless it was locked on purpose, run the upgrade-complete action on the leader"),
             UNLOCK),
         UpgradeUnderWay => (Blocked, Retry, LOCKED, None,
@@ -221,6 +235,16 @@ fn profile(reason: Reason) -> (State, Wait, &'static str, Option<&'static str>, 
             "Taking over from the earlier charm would change what the message names, so nothing was changed. Set the options to match."),
         HostUnfit => (Blocked, Stay, "This machine cannot run the agent", None,
             "A kernel setting or a mount is in the way, as is common in LXD containers. The message names it, and the option or command that mends it."),
+        NoWireGuard => (Blocked, Stay, "This node sends plain text, as its kernel has no WireGuard", Some("install the module, or turn wireguard off"),
+            "Calico stays ready, and all traffic between this node's pods and other nodes is unencrypted. Boot a kernel that has the module, or for LXD load it on the host. Then delete this node's `calico-node` pod, since Felix looks only as it starts."),
+        NotEncrypting => (Waiting, Retry, "This node sends plain text", Some("see the agent's log"),
+            "WireGuard should be on here, and the message says what is missing. Felix makes the device and publishes the key within seconds of its start, and logs why if it cannot."),
+        UnitsNotEncrypting => (Waiting, Retry, "Some nodes send plain text", Some("see those units' status"),
+            "WireGuard should be on, and is not on the units named. What other nodes send to theirs is unencrypted too."),
+        EncryptionPending => (Maintenance, Stay, "This node sends plain text until its turn in the rollout", None,
+            "`wireguard` is on, and goes node by node. The leader's status says how far that has come, or why it has stopped."),
+        OldRules => (Waiting, Retry, "Waiting to clear Felix's old rules", Some("see the agent's log, or set nftables back"),
+            "The node is changing between iptables and nftables. The old rules stay until Felix has written the new ones, and meanwhile drop the traffic of new pods."),
         OtherCni => (Blocked, Stay, "Another CNI plugin gives pods their network", Some("remove that plugin and its file, or set the control plane's default-cni"),
             "The container runtime uses the first file in `/etc/cni/net.d`, and that is not Calico's. Remove the other plugin and its file, or set `default-cni` on the control plane. Then recreate the pods that it served."),
         AddressesLost => (Blocked, Stay, "Running pods' addresses are not allocated to them", Some("recreate them; the ipam-report action lists all"),
@@ -427,6 +451,7 @@ impl Reason {
                 | BadLogin
                 | AgentsNotReady
                 | UnitsWithoutNetwork
+                | UnitsNotEncrypting
                 | RolloutPaused
                 | PoolNearlyFull
                 | MeshStillOn

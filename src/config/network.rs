@@ -27,12 +27,16 @@ pub struct PodNetwork {
 }
 
 impl PodNetwork {
+    /// With no MTU yet, since that depends on options that depend on the pools.
+    pub fn read(reader: &Reader<'_>) -> Result<Self, Problem> {
+        pools(reader)
+    }
+
     /// `encryption` is the bytes that WireGuard adds to a packet, or 0.
-    pub fn read(reader: &Reader<'_>, encryption: u32) -> Result<Self, Problem> {
-        let mut network = pools(reader)?;
-        let mtus = reader.read("veth-mtu", |text| mtus(text, &network, encryption))?;
-        (network.link_mtu, network.pod_mtu) = mtus.unzip();
-        Ok(network)
+    pub fn read_mtus(&mut self, reader: &Reader<'_>, encryption: u32) -> Result<(), Problem> {
+        let mtus = reader.read("veth-mtu", |text| mtus(text, self, encryption))?;
+        (self.link_mtu, self.pod_mtu) = mtus.unzip();
+        Ok(())
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {

@@ -57,6 +57,11 @@ impl Command {
         }
     }
 
+    pub fn with_stdin(self, text: &str) -> Self {
+        let stdin = Some(text.into());
+        Self { stdin, ..self }
+    }
+
     pub fn with_stderr(self) -> Self {
         Self {
             with_stderr: true,

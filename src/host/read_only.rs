@@ -1,5 +1,7 @@
 //! Commands that change nothing.
 
+use std::path::Path;
+
 use super::Command;
 
 /// The one kind of command that a handler or a check can run. Only `host` makes them. Where the caller
@@ -29,6 +31,11 @@ impl ReadOnly {
         Self(Command::new(save_program, ["-t", table]))
     }
 
+    /// Of every table that exists.
+    pub fn all_iptables_rules(save_program: &'static str) -> Self {
+        Self(Command::new(save_program, [""; 0]))
+    }
+
     /// Prints one chain of the filter table, with its policy.
     pub fn iptables_chain(program: &'static str, chain: &str) -> Self {
         Self(Command::new(
@@ -43,6 +50,53 @@ impl ReadOnly {
 
     pub fn routing_rules() -> Self {
         Self(Command::new("ip", ["rule", "show"]))
+    }
+
+    /// `family` is `-4` or `-6`.
+    pub fn routing_rules_of(family: &'static str) -> Self {
+        Self(Command::new("ip", [family, "rule", "show"]))
+    }
+
+    /// Those that `selector` picks, such as `table all`.
+    pub fn routes(family: &'static str, selector: &[&str]) -> Self {
+        Self(Command::new(
+            "ip",
+            [&[family, "route", "show"], selector].concat(),
+        ))
+    }
+
+    /// Every interface, with its addresses and counters.
+    pub fn interfaces() -> Self {
+        Self(Command::new(
+            "ip",
+            ["-details", "-statistics", "address", "show"],
+        ))
+    }
+
+    pub fn ipset_names() -> Self {
+        Self(Command::new("ipset", ["list", "-name"]))
+    }
+
+    pub fn nftables_table(family: &'static str, name: &'static str) -> Self {
+        Self(Command::new("nft", ["list", "table", family, name]))
+    }
+
+    /// The last lines of the units that match this pattern.
+    pub fn journal(units: &str, lines: usize) -> Self {
+        let args = [
+            format!("--unit={units}"),
+            format!("--lines={lines}"),
+            "--output=short-iso".into(),
+        ];
+        Self(Command::new("journalctl", args))
+    }
+
+    /// The end of a file that may be too large to read.
+    pub fn tail(path: &Path, bytes: usize) -> Self {
+        Self(Command::new(
+            "tail",
+            [format!("--bytes={bytes}"), path.display().to_string()],
+        ))
     }
 
     /// Prints the way that the kernel would choose, with `dev DEVICE` in it.

@@ -1,6 +1,6 @@
 //! The container runtime's command line, for a container that runs outside Kubernetes.
 
-use super::{Command, ReadOnly};
+use super::{Command, ReadOnly, cri};
 use crate::image::ImageName;
 
 pub const CTR: [&str; 2] = ["/usr/bin/ctr", "/usr/local/bin/ctr"];
@@ -57,6 +57,24 @@ impl Runtime {
         let (by_id, by_name) = (format!("id=={name}"), format!("name=^/{name}$"));
         let ctr = ["containers", "list", "--quiet", &by_id];
         ReadOnly(self.command(&ctr, &["ps", "--all", "--quiet", "--filter", &by_name]))
+    }
+
+    /// Prints something while the kubelet has a container, running or not, of a pod in this
+    /// namespace whose name begins so.
+    pub fn find_pod_containers(&self, namespace: &str, pod: &str) -> ReadOnly {
+        let by_labels = format!(
+            r#"labels."io.kubernetes.pod.namespace"=={namespace},labels."io.kubernetes.pod.name"~="^{pod}",labels."io.cri-containerd.kind"==container"#
+        );
+        let ctr = [
+            "--namespace",
+            cri::NAMESPACE,
+            "containers",
+            "list",
+            "--quiet",
+            &by_labels,
+        ];
+        let by_name = format!("name=_{pod}[^_]*_{namespace}_");
+        ReadOnly(self.command(&ctr, &["ps", "--quiet", "--filter", &by_name]))
     }
 
     /// Runs a health check in a container, as a kubelet's probe does.

@@ -116,6 +116,12 @@ impl Node {
         })
     }
 
+    /// Whether an agent has said anything of the node's network.
+    pub fn has_agents_condition(&self) -> bool {
+        let mut conditions = self.status.conditions.iter();
+        conditions.any(|it| it.r#type == "NetworkUnavailable" && it.reason.starts_with("CalicoIs"))
+    }
+
     pub fn taints(&self) -> &[Taint] {
         &self.spec.taints
     }

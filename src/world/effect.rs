@@ -68,6 +68,10 @@ pub enum Effect {
     },
     /// Sets the condition `NetworkUnavailable` of this machine's node to false.
     MarkNetworkAvailable(String),
+    /// Takes that condition out of the node's status.
+    DropNetworkCondition(String),
+    /// Takes these annotations off this machine's node.
+    UnannotateNode(String, Vec<String>),
     DeleteObject(ObjectId),
     /// Deletes many objects at once.
     DeleteAll(Vec<ObjectId>),
@@ -135,7 +139,8 @@ impl Effect {
             WriteFile { .. } | RemoveFile(_) | Unpack { .. } | CopyFile { .. } => Scope::Node,
             Run(_) | Publish(..) | SetWorkloadVersion(_) | ShowMaintenance(_) => Scope::Node,
             LabelNode { .. } | ReleaseLease(_) | RestartAgent(_) | Temporary(_) => Scope::Node,
-            MarkNetworkAvailable(_) | RenewToken { .. } => Scope::Node,
+            MarkNetworkAvailable(_) | DropNetworkCondition(_) | UnannotateNode(..) => Scope::Node,
+            RenewToken { .. } => Scope::Node,
             // Each of its effects is judged as it is performed.
             Optional(_) => Scope::Node,
         }
@@ -203,7 +208,10 @@ impl fmt::Display for Effect {
             SetLeaderSetting(key, Some(value)) => write!(f, "set the leader setting {key}={value}"),
             WriteTo(datastore, writes) => {
                 let keys = name_some(writes.iter().map(|write| &write.key));
-                write!(f, "write to {datastore} {keys}")
+                match writes.iter().all(|write| write.value.is_none()) {
+                    true => write!(f, "delete from {datastore} {keys}"),
+                    false => write!(f, "write to {datastore} {keys}"),
+                }
             }
             DeleteAll(ids) => write!(f, "delete {}", name_some(ids)),
             Save(save) => save.fmt(f),
@@ -219,6 +227,14 @@ impl fmt::Display for Effect {
                 None => write!(f, "take label {label} off node {node}"),
             },
             MarkNetworkAvailable(node) => write!(f, "clear NetworkUnavailable on node {node}"),
+            DropNetworkCondition(node) => {
+                write!(f, "take the condition NetworkUnavailable off node {node}")
+            }
+            UnannotateNode(node, names) => write!(
+                f,
+                "take the annotations {} off node {node}",
+                name_some(names)
+            ),
             Adopt(object) => write!(f, "adopt {}", object.id),
             AdoptFields(id, _) => write!(f, "take over the fields of {id}"),
             DeleteObject(id) => write!(f, "delete {id}"),

@@ -132,6 +132,18 @@ impl Executor {
                     condition,
                 ));
             }
+            DropNetworkCondition(node) => {
+                let deletion = json!({"type": "NetworkUnavailable", "$patch": "delete"});
+                return self.change(Change::SetCondition(
+                    Kind::of::<Node>().named(node),
+                    deletion,
+                ));
+            }
+            UnannotateNode(node, names) => {
+                let nulls = Value::from_iter(names.iter().map(|name| (name.clone(), Value::Null)));
+                let patch = json!({"metadata": {"annotations": nulls}});
+                return self.change(Change::Patch(Kind::of::<Node>().named(node), patch));
+            }
             Adopt(mark) => return self.change(Change::Mark(mark.clone())),
             AdoptFields(id, patch) => return self.change(Change::Patch(id.clone(), patch.clone())),
             DeleteObject(id) => return self.change(Change::Delete(id.clone())),

@@ -144,8 +144,9 @@ fn what_both_charms_declare_does_not_drift() {
             calico.remove(*name);
             assert!(canal.remove(*name).is_some(), "{name}");
         }
-        // Canal runs only on etcd.
+        // Canal runs only on etcd, and has no BGP.
         calico.remove("move-datastore");
+        calico.remove("bgp-sessions");
         assert_eq!(canal, calico, "{file}{pointer}");
     }
 

@@ -122,6 +122,10 @@ pub fn is_shared_write(state: &State, record: &Record) -> bool {
     }
 }
 
+fn is_uninstalling(state: &State) -> bool {
+    state.juju.leader_data().contains_key("calico.uninstall")
+}
+
 /// Whether this is a block with no address in use, in a pool that is disabled, or a claim to one.
 fn is_spent(state: &State, store: Store, name: &str) -> bool {
     if !name.starts_with("/calico/ipam/") && !name.starts_with("CalicoIPAM") {
@@ -151,6 +155,23 @@ pub fn check_effect(state: &State, record: &Record, leads: bool, late_reasons: &
     }
     if tells_a_secret(&format!("{:?}", record.effect)) {
         fail("a secret got out");
+    }
+    if is_uninstalling(state) {
+        let is_active =
+            matches!(&record.effect, Effect::Status(_, status) if status.state == Active);
+        let has_agents = state
+            .machines
+            .keys()
+            .any(|unit| state.machines[unit].up && state.agent_on(*unit).is_some());
+        let deletes_data = match &record.effect {
+            Effect::EtcdDelete(key) => key.starts_with("/calico/"),
+            Effect::Delete(path) => path.starts_with(api::CRD),
+            _ => false,
+        };
+        if is_active || (deletes_data && has_agents) {
+            fail("active, or Calico's data deleted under an agent, in a full removal");
+        }
+        return;
     }
     match &record.effect {
         Effect::Status(Subject::Unit, status) if status.state == Active => {

@@ -31,10 +31,7 @@ fn a_peer_with_a_selector_follows_the_nodes_labels() {
         }})
     );
     model.configure(json!({"node-to-node-mesh": false}));
-    model.assert_all(
-        Blocked,
-        &["without the mesh", "calico/0", "calico/2"],
-    );
+    model.assert_all(Blocked, &["without the mesh", "calico/0", "calico/2"]);
     model.configure(json!({"node-to-node-mesh": true}));
 
     model.label_node(1, json!({"rack": "b"}));

@@ -41,10 +41,13 @@ impl Model {
             "/run/containerd",
             "/var/lib/juju",
             "/var/lib/calico",
+            "/var/backups/calico-charm",
             "/opt/cni",
             "/etc/cni",
             "/root",
             "/usr/bin/ctr",
+            "/usr/sbin/nft",
+            "/sys/module",
             "/etc/systemd/system/snap.kubelet.daemon.service",
         ];
         let paths = machine.files.keys();

@@ -137,7 +137,7 @@ pub fn interruptions(
         field::WIREGUARD_ENABLED_V6.path,
         field::WIREGUARD_PORT.path,
         field::BPF_ENABLED.path,
-        "nftablesMode",
+        field::NFTABLES_MODE.path,
     ];
     let all = [
         (

@@ -79,6 +79,26 @@ pub struct Report {
     /// During a move: whether this node reaches the datastore that it is to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reaches: Option<(DatastoreType, Fetch)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub support: Option<Support>,
+    /// In a rollout of Felix's settings: when this node got them, and how its dataplane took that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dataplane: Option<(Timestamp, Fetch)>,
+    /// WireGuard should be on here, and is not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sends_plain_text: bool,
+}
+
+/// What WireGuard and nftables need of a machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Support {
+    /// As `uname -r` prints it.
+    pub kernel: String,
+    pub has_wireguard: bool,
+    pub has_nft: bool,
+    /// Its mode, if it has ever answered.
+    pub kube_proxy: Option<String>,
 }
 
 impl Report {

@@ -20,6 +20,8 @@ pub use image::{fetch_image, preparation, remove_fetch};
 pub use options::Options;
 pub use permissions::CNI_PLUGIN;
 pub use plugins::{PLUGINS, has_cni_plugins, install_cni, plugin_differs, plugin_path};
-pub use run::{mark_network_available, missed_turn, remove_label, remove_service, run};
+pub use run::{
+    has_pod_containers, mark_network_available, missed_turn, remove_label, remove_service, run,
+};
 pub use service::{STAMPS, stamp};
 pub use spec::{needs_service, service_spec};

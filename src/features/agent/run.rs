@@ -13,6 +13,7 @@ use crate::cluster::records::{Fetch, Progress, Rollout, report_record};
 use crate::cluster::{self, AGENT_UNIT, OLD_AGENT_UNIT_FILE};
 use crate::condition::{Reason, Seen};
 use crate::features::felix;
+use crate::kubernetes::NAMESPACE;
 use crate::kubernetes::views::Node;
 use crate::world::{Effect, Plan, World, systemd};
 
@@ -159,6 +160,13 @@ pub fn mark_network_available(world: &World) -> Seen<Plan> {
     Ok(Plan::of(node.map(|node| {
         Effect::MarkNetworkAvailable(node.name().into())
     })))
+}
+
+/// Whether the container runtime has anything left of an agent's pod.
+pub fn has_pod_containers(world: &World) -> Seen<bool> {
+    let query = find_runtime(world)?
+        .map(|runtime| runtime.find_pod_containers(NAMESPACE, &format!("{AGENT}-")));
+    query.map_or(Ok(false), |query| finds(world, &query))
 }
 
 /// Empty if there is no such container.

@@ -10,7 +10,7 @@ use crate::world::World;
 pub const SOCKETS: [&str; 2] = ["/var/run/calico/bird.ctl", "/var/run/calico/bird6.ctl"];
 
 /// A BIRD that does not run says nothing.
-pub fn ask_both(world: &World, what: &str) -> Seen<String> {
+pub fn ask_bird(world: &World, what: &str) -> Seen<String> {
     let mut answers = String::new();
     for socket in SOCKETS {
         answers.extend(world.bird_shows(socket, what)?);

@@ -16,7 +16,7 @@ use crate::world::World;
 pub const PORT: u16 = 179;
 
 fn sessions(world: &World) -> Seen<Vec<Session>> {
-    Ok(bird::sessions(&bird::ask_both(world, "protocols")?))
+    Ok(bird::sessions(&bird::ask_bird(world, "protocols")?))
 }
 
 /// Whether each family that needs BGP has an established session that is not the mesh's.

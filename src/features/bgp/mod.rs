@@ -16,6 +16,7 @@ mod resources;
 mod sessions;
 
 pub use advertised::objections;
+pub use bird::ask_bird;
 pub use check::{Outage, PORT, check_sessions, has_sessions_outside_mesh, is_needed, outage};
 pub use global::configure;
 pub use mesh::mesh_is_on;

@@ -15,7 +15,7 @@ use crate::world::World;
 /// Each session's peer and whether it is established, with a line on it. Those that are down come
 /// first. `None` if no BIRD answers.
 pub fn describe_sessions(world: &World) -> Seen<Option<Vec<(IpAddr, bool, String)>>> {
-    let answer = bird::ask_both(world, "protocols all")?;
+    let answer = bird::ask_bird(world, "protocols all")?;
     let mut sessions = bird::sessions(&answer);
     sessions.sort_by_key(|session| (session.established, session.in_mesh, session.peer));
     let row = |session: &Session| {

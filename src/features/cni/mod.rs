@@ -6,14 +6,14 @@ use std::path::Path;
 
 pub use files::{DEFAULT_MTU, Defect, check_files, check_mtus, defect, needs, pod_mtu};
 
-use crate::calico::cni::{conf_file, conf_path};
+use crate::calico::cni::{KUBECONFIG, TLS_DIR, conf_file, conf_path};
 use crate::cluster::{self, pods};
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::PodNetwork;
 use crate::flavor::{Flavor, Networking};
 use crate::juju::Bag;
 use crate::paths::CNI_CONFIG_DIR;
-use crate::world::{Plan, Until, World};
+use crate::world::{Effect, Plan, Until, World};
 
 /// Each costs a request, and a fault of the network shows in any of them.
 const PODS_LOOKED_INTO: usize = 5;
@@ -31,6 +31,17 @@ pub fn publish(world: &World) -> Seen<Plan> {
     ]);
     let relations = world.cni_relations()?.iter();
     Ok(Plan::for_inputs(&bag).repair(relations.filter_map(|relation| relation.publish(&bag))))
+}
+
+/// What the agent's installer wrote, but for the plugins.
+pub fn remove_files(world: &World) -> Seen<Vec<Effect>> {
+    let mut all = vec![
+        conf_path(world.networking()),
+        KUBECONFIG.into(),
+        TLS_DIR.into(),
+    ];
+    all.retain(|path| world.has_file(path) != Ok(false));
+    Ok(all.into_iter().map(Effect::RemoveFile).collect())
 }
 
 /// The other of the two charms, if it was here first. They use the same files, service and keys.

@@ -1,4 +1,4 @@
-//! The CRDs of the Kubernetes datastore. The charm never deletes one, as that deletes its objects.
+//! The CRDs of the Kubernetes datastore. Only a full removal deletes one, as that deletes its objects.
 
 use crate::calico::Release;
 use crate::calico::crd::{CustomKind, KINDS, definition};

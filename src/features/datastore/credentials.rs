@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::calicoctl::calicoctl_env;
+use super::calicoctl::{calicoctl_env, has_own_wrapper};
 use crate::calico::cni;
 use crate::calico::manifests::settings;
 use crate::cluster;
@@ -84,4 +84,23 @@ pub fn check_certificates(world: &World) -> Seen<String> {
         true => Err(Reason::CertificateEnding.with(end)),
         false => Ok(end),
     }
+}
+
+/// etcd's key, and the programs that use it. A file that cannot be looked at is tried all the same.
+pub fn remove_files(world: &World) -> Seen<Vec<Effect>> {
+    use paths::*;
+    let mut all = vec![
+        ETCD_KEY,
+        ETCD_CERT,
+        ETCD_CA,
+        CALICOCTL_ENV,
+        CALICOCTL,
+        CALICO_UPGRADE_DIR,
+    ];
+    all.extend(has_own_wrapper(world)?.then_some(CALICOCTL_WRAPPER));
+    all.retain(|path| world.has_file(path) != Ok(false));
+    Ok(all
+        .into_iter()
+        .map(|path| Effect::RemoveFile(path.into()))
+        .collect())
 }

@@ -6,10 +6,10 @@ mod crds;
 mod credentials;
 mod history;
 
-pub use calicoctl::{calicoctl_env, has_own_wrapper, install_calicoctl};
+pub use calicoctl::{calicoctl_env, install_calicoctl};
 pub use crds::{deploy_crds, require_crds};
 pub use credentials::{
-    check_certificates, deploy_settings, has_reached_datastore, install_credentials,
+    check_certificates, deploy_settings, has_reached_datastore, install_credentials, remove_files,
 };
 pub use history::{check_history, save_checkpoint, save_restore};
 

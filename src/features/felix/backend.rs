@@ -6,7 +6,6 @@
 use crate::calico::capability::Capability;
 use crate::calico::field::IPTABLES_BACKEND;
 use crate::calico::{Release, ResourceKind};
-use crate::cluster;
 use crate::cluster::records::{Backend, Iptables};
 use crate::condition::{Reason, Seen};
 use crate::host::ReadOnly;
@@ -82,8 +81,7 @@ pub fn pin_backend(world: &World, running: Release, coming: Release) -> Seen<Opt
     if running == coming || running.has(Capability::KubeletsBackend) {
         return Ok(None);
     }
-    let name = super::staging::resource_name(&cluster::calico_node_name(world)?);
-    let mut own = world.calico(ResourceKind::FelixConfiguration, &name)?;
+    let mut own = super::staging::own_resource(world)?;
     let global = world.calico_global(ResourceKind::FelixConfiguration)?;
     let setting = own.get(IPTABLES_BACKEND).or(global.get(IPTABLES_BACKEND));
     // A backend that an operator has named is the same for both releases.

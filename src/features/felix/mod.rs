@@ -8,7 +8,9 @@ mod validate;
 
 pub use backend::{iptables_since_boot, pin_backend};
 pub use options::Options;
-pub use staging::{Staging, is_too_early, own_change};
+pub use staging::{
+    Staging, is_set_by_hand_here, is_too_early, own_change, own_resource, setting_here,
+};
 pub use validate::{idle_checksum_option, objections};
 
 use crate::calico::capability::Capability;

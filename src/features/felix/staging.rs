@@ -7,9 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::calico::field::{FEATURE_OVERRIDES, IPIP_ENABLED, VXLAN_ENABLED};
+use crate::calico::field::{FEATURE_OVERRIDES, Field, IPIP_ENABLED, VXLAN_ENABLED};
 use crate::calico::{Fields, NODE_PREFIX, Resource, ResourceKind};
 use crate::cluster::{self, records::rollout_record};
 use crate::condition::Seen;
@@ -44,9 +45,29 @@ pub fn own_change(world: &World) -> Seen<Option<Timestamp>> {
     if rollout.is_none_or(|rollout| rollout.progress.is_none()) {
         return Ok(None);
     }
+    Ok(changed_at(&own_resource(world)?))
+}
+
+/// This node's own FelixConfiguration.
+pub fn own_resource(world: &World) -> Seen<Resource> {
     let name = resource_name(&cluster::calico_node_name(world)?);
-    let own = world.calico(ResourceKind::FelixConfiguration, &name)?;
-    Ok(changed_at(&own))
+    world.calico(ResourceKind::FelixConfiguration, &name)
+}
+
+/// What Felix on this node goes by.
+pub fn setting_here<T: DeserializeOwned>(world: &World, field: Field<T>) -> Seen<Option<T>> {
+    let own = own_resource(world)?;
+    Ok(match own.value_at(field.path).is_null() {
+        true => world
+            .calico_global(ResourceKind::FelixConfiguration)?
+            .get(field),
+        false => own.get(field),
+    })
+}
+
+pub fn is_set_by_hand_here(world: &World, path: &str) -> Seen<bool> {
+    let own = own_resource(world)?;
+    Ok(!own.value_at(path).is_null() && !own.managed_fields().iter().any(|ours| ours == path))
 }
 
 /// Whether it is too early to tell how Felix takes the settings that it got at this time.
@@ -96,6 +117,11 @@ impl Staging {
             Some(own) if !own.managed_fields().iter().any(|ours| ours == path) => None,
             own => Some(own.unwrap_or(&self.global).value_at(path)),
         }
+    }
+
+    /// Whether the charm sets this field, for some node or for all.
+    pub fn concerns(&self, path: &str) -> bool {
+        self.paths.contains(path)
     }
 
     pub fn is_outdated(&self, node: &str) -> bool {

@@ -12,7 +12,6 @@ use super::{scheduling, template};
 use crate::calico::Release;
 use crate::calico::manifests::AGENT;
 use crate::cluster;
-use crate::cluster::records::rollout_record;
 use crate::condition::Seen;
 use crate::config::Problem;
 use crate::kubernetes::views::{Node, Taint};
@@ -21,12 +20,7 @@ use crate::world::World;
 
 pub fn objections(world: &World, options: &Options) -> Seen<Vec<Problem>> {
     // A new cluster may have no API server yet, and its nodes and classes may be yet to come.
-    if options.0.is_empty()
-        || rollout_record(world)?
-            .contents
-            .and_then(|it| it.finished)
-            .is_none()
-    {
+    if options.0.is_empty() || !cluster::has_run(world)? {
         return Ok(Vec::new());
     }
     let mut problems = Vec::new();

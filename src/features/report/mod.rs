@@ -17,7 +17,7 @@ use crate::cluster::records::{
 };
 use crate::condition::{Reason, Seen};
 use crate::datastore::DatastoreType;
-use crate::features::{agent, bgp, datastore, felix, flannel, node};
+use crate::features::{agent, bgp, dataplane, datastore, felix, flannel, node};
 use crate::flavor::Networking;
 use crate::juju::UnitName;
 use crate::paths;
@@ -77,6 +77,15 @@ pub fn publish(world: &World) -> Seen<Plan> {
         },
         trouble: last.and_then(|last| last.trouble.clone()),
         reaches: try_target(world)?,
+        support: world
+            .networking()
+            .is_calico()
+            .then(|| dataplane::support(world))
+            .transpose()?,
+        dataplane: dataplane::outcome(world).unwrap_or_else(|_| last?.dataplane.clone()),
+        sends_plain_text: dataplane::sends_plain_text(world)
+            .or(last.map(|last| last.sends_plain_text))
+            == Some(true),
     };
     // The leader's own note on the mesh says more.
     let is_waiting = is_leaving_mesh && !world.is_leader()?;

@@ -16,7 +16,7 @@ use crate::condition::{Reason, Seen};
 use crate::datastore::Access;
 use crate::features::agent::daemon_set::CREDENTIALS_ANNOTATION;
 use crate::features::agent::{self, service_spec};
-use crate::features::felix;
+use crate::features::{dataplane, felix};
 use crate::kubernetes::views::{Pod, Revision};
 use crate::kubernetes::{Kind, Query};
 use crate::world::World;
@@ -39,7 +39,7 @@ pub struct NodeAgent {
     pub has_new_felix_settings: bool,
     /// An operator has set for this node a field that is changing, so it proves nothing.
     pub overrides_change: bool,
-    /// Felix has new settings, and it is too early to tell how it takes them.
+    /// Felix has new settings, and has yet to show that it takes them well.
     pub is_soaking: bool,
     pub is_ready: bool,
     /// Its pod has installed the CNI plugin, and started the agent.
@@ -100,6 +100,7 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
         .is_some_and(|now| *now != rollout.first_credentials);
     let pulls = Pulls::read(world, stage, stage.agent_pod_images(world.flavor()))?;
     let (unreported, first) = (unreported_nodes(world)?, &world.options::<Options>()?.first);
+    let awaits_dataplane = felix.as_ref().is_some_and(dataplane::awaits_outcome);
     let mut agents = cluster::machines(world, |machine| {
         let wants_pod = machine.has_kubelet() && cluster::uses_daemon_set(world, stage.release);
         let (service, calico_node) = (machine.agent_service(), machine.calico_node());
@@ -127,6 +128,12 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
         let felix = felix.as_ref().filter(|_| has_agent);
         let felix_changed = felix.and_then(|felix| felix.changed_at(calico_node));
         let has_old_felix_settings = felix.is_some_and(|felix| felix.is_outdated(calico_node));
+        let dataplane = felix_changed.filter(|_| awaits_dataplane).map(|then| {
+            let reported = machine.report.and_then(|report| report.dataplane.clone());
+            reported
+                .filter(|(of, _)| *of == then)
+                .map_or(Fetch::Pending, |(_, outcome)| outcome)
+        });
         let started = pod.and_then(|pod| pod.metadata.creation_timestamp);
         Some(NodeAgent {
             node: machine.name.into(),
@@ -143,7 +150,8 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
             overrides_change: felix.is_some_and(|felix| felix.is_overridden(calico_node)),
             is_soaking: felix_changed.is_some_and(|then| {
                 let is_unchecked = service.is_some_and(|it| it.felix_checked != Some(then));
-                is_unchecked || felix::is_too_early(world, then)
+                let is_unconfirmed = dataplane.as_ref().is_some_and(|it| *it != Fetch::Done);
+                is_unchecked || is_unconfirmed || felix::is_too_early(world, then)
             }),
             is_ready: machine.has_ready_agent(),
             has_running_pod: pod.is_some_and(Pod::is_running),
@@ -159,7 +167,10 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
             pod: pod
                 .filter(|_| needs_restart && wants_pod)
                 .map(|pod| pod.metadata.name.clone()),
-            failure: pod.and_then(Pod::failure),
+            failure: match dataplane {
+                Some(Fetch::Failed(why)) => Some(why),
+                _ => pod.and_then(Pod::failure),
+            },
             generation: (runs, felix_changed.is_some()),
             since: felix_changed
                 .max(started)

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use crate::calico::is_name;
-use crate::cluster::records::rollout_record;
 use crate::cluster::{self, Machine};
 use crate::condition::Seen;
 use crate::config::text::{self, quote};
@@ -70,15 +69,7 @@ impl fmt::Display for Choice {
 /// After a slip of the hand, some other node would be the first to get a change. A new cluster's
 /// nodes may be yet to come.
 pub fn objections(world: &World, first: &[Choice]) -> Seen<Vec<Problem>> {
-    let has_run = || {
-        Seen::Ok(
-            rollout_record(world)?
-                .contents
-                .and_then(|it| it.finished)
-                .is_some(),
-        )
-    };
-    if first.is_empty() || !has_run()? {
+    if first.is_empty() || !cluster::has_run(world)? {
         return Ok(Vec::new());
     }
     let picked = cluster::machines(world, |machine| {

@@ -5,6 +5,8 @@
 
 mod alarm;
 
+use std::path::Path;
+
 use jiff::SignedDuration;
 
 pub use alarm::{Alarm, LONGEST_WAIT};
@@ -102,5 +104,17 @@ pub fn remove_files(world: &World) -> Seen<Vec<Effect>> {
     effects.push(systemd::reload());
     let files = world.files();
     effects.extend(world.removals([files.entry_wanted(), files.in_memory(), files.folder()])?);
+    let parent = files
+        .folder()
+        .parent()
+        .map(Path::to_path_buf)
+        .unwrap_or_default();
+    if world
+        .list_files(&parent)?
+        .iter()
+        .all(|name| *name == world.unit().slug())
+    {
+        effects.extend(world.removals([parent])?);
+    }
     Ok(effects)
 }

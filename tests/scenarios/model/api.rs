@@ -230,6 +230,7 @@ impl Server {
                 Some(old) => old.clone_from(condition),
                 None => all.push(condition.clone()),
             }
+            all.retain(|at| at["$patch"] != "delete");
             object["status"]["conditions"] = all.into();
         });
     }

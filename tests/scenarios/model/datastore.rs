@@ -19,7 +19,8 @@ pub const RECORD: &str = "ConfigMap/calico-charm.";
 const IPAM: &str = "/calico/ipam/v2/";
 const METADATA: &str = "projectcalico.org/metadata";
 const KUBE_LABELS: &str = "projectcalico.org/kube-labels";
-const NODE_FIELDS: [(&str, &[&str]); 9] = [
+const NODE_FIELDS: [(&str, &[&str]); 10] = [
+    ("WireguardPublicKey", &["status", "wireguardPublicKey"]),
     ("VXLANTunnelMACAddr", &["spec", "vxlanTunnelMACAddr"]),
     ("VXLANTunnelMACAddrV6", &["spec", "vxlanTunnelMACAddrV6"]),
     ("IPv4Address", &["spec", "bgp", "ipv4Address"]),

@@ -24,6 +24,8 @@ pub const KUBECONFIG: &str = "/root/.kube/config";
 pub const BRIDGE: &str = "172.29.99.1/24";
 /// containerd runs for as long as this is there.
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+pub const NFT: &str = "/usr/sbin/nft";
+pub const WIREGUARD_MODULE: &str = "/sys/module/wireguard/version";
 const KUBELET_UNIT: &str = "/etc/systemd/system/snap.kubelet.daemon.service";
 const CHARM_PROGRAM: &str = "/var/lib/juju/charm/bin/calico-charm";
 
@@ -60,6 +62,13 @@ pub struct Machine {
     pub mtu: u32,
     /// The chains in each iptables backend, as `legacy filter cali-FORWARD`.
     pub chains: BTreeSet<&'static str>,
+    /// Whether Felix has its table in nftables.
+    pub has_nft_table: bool,
+    /// Whether the agent's Felix is in nftables mode, once it has been in that mode at all.
+    pub(super) felix_mode: Option<bool>,
+    pub kernel: &'static str,
+    /// The mode of the kube-proxy that answers.
+    pub kube_proxy: Option<&'static str>,
     pub architecture: Architecture,
     pub up: bool,
     /// Whether a kubelet has registered the node. The kubelet's unit file is there before that.
@@ -101,6 +110,10 @@ impl Machine {
             tunnel: None,
             mtu: 1500,
             chains: BTreeSet::new(),
+            has_nft_table: false,
+            felix_mode: None,
+            kernel: "6.8.0-51-generic",
+            kube_proxy: Some("iptables"),
             architecture: Architecture::Amd64,
             up: true,
             has_kubelet: true,
@@ -124,6 +137,8 @@ impl Machine {
         machine.put(CHARM_PROGRAM, b"the charm", 0o755);
         machine.install_runtime();
         machine.put(KUBELET_UNIT, b"[Service]", 0o644);
+        machine.put(NFT, b"nftables'", 0o755);
+        machine.put(WIREGUARD_MODULE, b"1.0.0", 0o444);
         machine.put(CTR, b"containerd's", 0o755);
         machine.write_kubeconfig();
         machine
@@ -151,6 +166,7 @@ impl Machine {
         match path.to_str()? {
             "/sys/class/net/eth0/mtu" => Some(format!("{}\n", self.mtu)),
             "/proc/sys/net/ipv4/ip_forward" => Some(format!("{}\n", u8::from(self.forwards))),
+            "/proc/sys/kernel/osrelease" => Some(format!("{}\n", self.kernel)),
             "/proc/4242/environ" => Some("HOME=/root\0".into()),
             "/proc/net/ip_tables_names" => {
                 let legacy = self
@@ -317,6 +333,9 @@ impl Host for Run {
             _ => return Err(io::ErrorKind::NotFound.into()),
         };
         self.wait("bird", self.delay_of("bird"))?;
+        if question == "show route all\n" {
+            return Ok(String::new());
+        }
         // Its sessions have no details, so `all` adds nothing.
         let is_known = ["show protocols\n", "show protocols all\n"].contains(&question);
         assert!(is_known, "the stand-in lacks {question}");
@@ -328,6 +347,12 @@ impl Host for Run {
 
     fn http_get(&self, address: SocketAddr, path: &str) -> io::Result<Vec<u8>> {
         record(|| format!("read http {address}{path}"));
+        if address.port() == 10249 {
+            let mode =
+                self.on_machine(|machine| machine.kube_proxy.filter(|_| machine.has_kubelet));
+            let mode = mode.ok_or(io::ErrorKind::ConnectionRefused)?;
+            return Ok(format!("HTTP/1.0 200 OK\r\n\r\n{mode}").into());
+        }
         let status = self.model.state().http_status(self.unit, address)?;
         Ok(format!("HTTP/1.0 {status}\r\n\r\n").into())
     }

@@ -10,6 +10,7 @@ pub mod archives;
 mod bird;
 pub mod calico;
 pub mod cni;
+pub mod dataplane;
 pub mod datastore;
 mod driver;
 pub mod earlier;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::effect::{Effect, Run};
 use super::flannel::DEVICE;
+use super::machine::NFT;
 use super::network::Traffic;
 use super::recording::record;
 use super::{State, Unit};
@@ -58,6 +59,8 @@ impl Run {
                 |state, unit, command| state.flanneld_version(unit, &command.program)
             }
             Some("iptables-legacy-save" | "iptables-nft-save") => State::iptables_save,
+            Some("iptables-legacy-restore" | "iptables-nft-restore") => State::iptables_restore,
+            Some("nft") if self.on_machine(|machine| machine.file(NFT).is_some()) => State::nft,
             Some("iptables-nft") => |state, unit, _| {
                 let drops = state.machines[&unit].drops.contains(&Traffic::Forwarded);
                 Ok(format!(
@@ -76,6 +79,10 @@ impl Run {
                 Ok(String::from_iter(holder.map(|name| {
                     format!("LISTEN users:(({name:?},pid=4242,fd=3))\n")
                 })))
+            },
+            Some("tail") => |state, unit, command| {
+                let text = state.machines[&unit].text(&command.args[1]);
+                text.ok_or("No such file or directory".into())
             },
             Some("sysctl") => |state, unit, command| {
                 assert_eq!(
@@ -100,7 +107,7 @@ impl Run {
             _ => return Err(failure(None, "No such file or directory (os error 2)")),
         };
         let name = command.program.rsplit('/').next().unwrap_or_default();
-        let subject = format!("{name} {}", command.args[0]);
+        let subject = format!("{name} {}", command.args.first().map_or("", String::as_str));
         if !command.is_exempt {
             let waited = self.wait(&subject, self.delay_of(name));
             waited.map_err(|timeout| Failure {
@@ -120,17 +127,20 @@ impl Run {
 
 fn only_reads(command: &Command) -> bool {
     match words(command).as_slice() {
+        _ if command.stdin.is_some() => false,
         []
         | ["filter" | "mangle"]
         | ["FORWARD", _]
-        | ["rule", "show"]
+        | ["rule" | "route" | "address", "show", ..]
+        | ["list", "table", ..]
+        | ["k8s.io", "containers", "list", ..]
         | ["route", "get", _]
         | ["list", "tables"] => true,
         ["is-active" | "show", ..]
         | ["images" | "containers", "list", ..]
         | ["tasks", "exec", ..] => true,
         _ => {
-            ["journalctl", "ss"].contains(&&*command.program)
+            ["journalctl", "ss", "tail"].contains(&&*command.program)
                 || command.program.ends_with("/flanneld")
         }
     }
@@ -166,8 +176,14 @@ impl State {
     }
 
     fn ip(&mut self, unit: Unit, args: &[&str]) -> Exit {
-        if args == ["rule", "show"] {
+        if args.ends_with(&["rule", "show"]) {
             return Ok("32766: from all lookup main\n".into());
+        } else if args.contains(&"show") {
+            // Its agents make no route or device that `ip` would list.
+            return Ok(String::new());
+        } else if let ["link", "delete", name @ "wireguard.cali"] = args {
+            self.machine(unit).remove(format!("/sys/class/net/{name}"));
+            return Ok(String::new());
         }
         if let ["route", "get", to] = args {
             return Ok(format!(
@@ -182,14 +198,6 @@ impl State {
         device.ok_or("Cannot find device \"flannel.1\"")?;
         self.lose_flannel_device(unit);
         Ok(String::new())
-    }
-
-    fn iptables_save(&mut self, unit: Unit, command: &Command) -> Exit {
-        let backend = command.program.split('-').nth(1).unwrap_or_default();
-        let table = format!("{backend} {} ", words(command)[0]);
-        let chains = self.machines[&unit].chains.iter();
-        let names = chains.filter_map(|chain| chain.strip_prefix(&table));
-        Ok(names.map(|name| format!(":{name} - [0:0]\n")).collect())
     }
 
     /// A program's release is the last word in its file, if that is one.

@@ -178,6 +178,7 @@ impl State {
         let container = self.machines[&unit].services.container.as_ref();
         let felix_is_ready =
             container.is_some_and(|at| at.env.is_some() && self.felix_is_ready(at));
+        let has_pod = self.agent_on(unit).is_some() && container.is_none();
         let services = &mut self.machine(unit).services;
         let listed = |is_there: bool, name: &str| Ok(format!("{name}\n").repeat(is_there.into()));
         match *args {
@@ -187,6 +188,20 @@ impl State {
             }
             ["containers", "list", "--quiet", "id==calico-node"] => {
                 listed(services.container.is_some(), CONTAINER)
+            }
+            [
+                "--namespace",
+                "k8s.io",
+                "containers",
+                "list",
+                "--quiet",
+                filter,
+            ] => {
+                assert!(
+                    filter.contains("^calico-node-"),
+                    "the stand-in lacks this filter"
+                );
+                listed(has_pod, "0f3a")
             }
             ["tasks", "exec", "--exec-id", _, CONTAINER, ref probe @ ..] => {
                 match &services.container {
@@ -237,6 +252,9 @@ impl State {
     }
 
     pub(super) fn journalctl(&mut self, unit: Unit, args: &[&str]) -> Exit {
+        if args[0].starts_with("--unit=") {
+            return Ok("-- No entries --\n".into());
+        }
         let ["--identifier", name, ..] = args else {
             panic!("the stand-in lacks journalctl {args:?}");
         };

@@ -114,6 +114,7 @@ impl State {
             self.run_throwaway_pods();
             self.run_controllers();
         }
+        self.run_dataplanes();
         crate::promises::check_agents(self);
         moved || progress(self) != before
     }

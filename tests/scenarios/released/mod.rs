@@ -43,7 +43,11 @@ const MAY_DIFFER: [&str; 7] = [
 ];
 
 /// The fields that records and peers in etcd may gain.
-const GAINED: [&str; 9] = [
+const GAINED: [&str; 13] = [
+    "/support/kernel",
+    "/support/has-wireguard",
+    "/support/has-nft",
+    "/support/kube-proxy",
     "/trouble",
     "/since/UnitsWithoutNetwork",
     "/flannel-address",
