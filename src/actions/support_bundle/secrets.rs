@@ -23,8 +23,8 @@ const SHORT: usize = 8;
 /// first group of each stays.
 const SHAPES: [&str; 6] = [
     r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.)*?-----END [A-Z ]*PRIVATE KEY-----",
-    // PEM in base64, and a JSON web token.
-    r"()LS0tLS1CRUdJTi[A-Za-z0-9+/=]+",
+    // PEM or a JSON web token in base64, and such a token itself.
+    r"()(?:LS0tLS1CRUdJTi|ZXlKaGJH)[A-Za-z0-9+/=]+",
     r"()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}",
     r"(://)[^/\s@]+@",
     r"((?i:bearer|basic) )[\w+/=.:-]{12,}",

@@ -19,7 +19,7 @@ impl Options {
     pub fn read(reader: &Reader<'_>, network: &PodNetwork) -> Result<Self, Problem> {
         let encrypts = reader.switch("wireguard", false)?;
         Ok(Self {
-            encrypted: encrypts.then(|| network.families()).unwrap_or_default(),
+            encrypted: BTreeSet::from_iter(network.families().into_iter().filter(|_| encrypts)),
             nftables: reader.switch("nftables", false)?,
         })
     }

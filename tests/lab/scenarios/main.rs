@@ -3,6 +3,7 @@
 //! A lab takes a while to start, so each test takes one through several steps.
 
 mod admission;
+mod air_gap;
 mod bgp;
 mod by_hand;
 mod canal;
@@ -10,6 +11,7 @@ mod conditions;
 mod conformance;
 mod connectivity;
 mod datastores;
+mod day_two;
 mod deployment;
 mod earlier;
 mod etcd;
@@ -27,4 +29,6 @@ mod releases;
 mod rollout;
 mod stuck_upgrade;
 mod support;
+mod support_bundle;
 mod takeover;
+mod uninstall;

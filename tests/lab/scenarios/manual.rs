@@ -48,9 +48,9 @@ pub fn finish(charm: Charm) -> Block {
     }
 }
 
-fn removal(charm: Charm) -> Block {
+pub fn removal(charm: Charm) -> Block {
     match charm {
-        Charm::Calico => Block("docs/operating.md", "Removal"),
+        Charm::Calico => Block("docs/removal.md", "Remove the application"),
         Charm::Canal => Block(CANAL, "Removal"),
     }
 }
@@ -113,7 +113,7 @@ fn assert_serves_both_principals(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn assert_removed(lab: &Lab) -> Result<()> {
+pub fn assert_removed(lab: &Lab) -> Result<()> {
     wait_until_nothing_of_ours_runs(lab)?;
     for machine in lab.machines() {
         assert!(!machine.has_file("/opt/calicoctl/etcd-key")?);

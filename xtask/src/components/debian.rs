@@ -1,4 +1,4 @@
-//! The container runtime, iptables, BIRD, Prometheus and SSH, from the distribution's packages.
+//! The container runtime, a registry, iptables, BIRD, Prometheus and SSH, from the distribution's packages.
 //!
 //! They are unpacked, because installing them would start them on the host.
 
@@ -11,12 +11,13 @@ use anyhow::{Result, ensure};
 use super::cached;
 use crate::command::Run;
 
-const PACKAGES: [&str; 12] = [
+const PACKAGES: [&str; 13] = [
     // Version 1.6, which Calico's is a fork of.
     "bird",
     "busybox-static",
     "containerd",
     "containernetworking-plugins",
+    "docker-registry",
     "iptables",
     "libip4tc2",
     "libip6tc2",
@@ -43,7 +44,7 @@ const JUJU_PACKAGES: [&str; 10] = [
 
 /// The `usr` tree of the packages that every machine has.
 pub(super) fn usr() -> Result<PathBuf> {
-    let dir = cached("debian-packages-with-iptables", |dir| {
+    let dir = cached("debian-packages-with-registry", |dir| {
         // Newer distributions have split it from the prometheus package. Older ones do not know it.
         unpack(dir, &PACKAGES, Some("promtool"))?;
         merge_into_usr(dir, "bin")?;

@@ -5,6 +5,8 @@ use anyhow::Result;
 use super::{API_ADDRESS, Lab};
 use crate::command::Run;
 
+const BIRD: &str = "bird";
+
 impl Lab {
     /// The router takes a session from each machine at its gateway's address, and announces nothing.
     /// `machines` gives the AS number of each.
@@ -17,18 +19,26 @@ impl Lab {
                  passive; import all; export none; }}\n"
             );
         }
-        self.sandbox.write("bird.conf", config)?;
-        let (bird, args) = (
-            self.components.usr.join("sbin/bird"),
-            "-f -c bird.conf -s bird.ctl",
-        );
-        let args = Vec::from_iter(args.split(' '));
-        self.sandbox.spawn("bird", &bird, &args).map(drop)
+        self.start_bird(BIRD, &config)
     }
 
-    /// What BIRD answers to a command such as `show route`.
+    /// What that router answers to a command such as `show route`.
     pub fn ask_bgp(&self, command: &str) -> Result<String> {
+        self.ask_bird(BIRD, command)
+    }
+
+    /// One of any number of routers, with a configuration of the caller's.
+    pub fn start_bird(&self, name: &str, config: &str) -> Result<()> {
+        let (file, socket) = (format!("{name}.conf"), format!("{name}.ctl"));
+        self.sandbox.write(&file, config)?;
+        let bird = self.components.usr.join("sbin/bird");
+        self.sandbox
+            .spawn(name, &bird, &["-f", "-c", &file, "-s", &socket])
+            .map(drop)
+    }
+
+    pub fn ask_bird(&self, name: &str, command: &str) -> Result<String> {
         let mut client = self.sandbox.command(self.components.usr.join("sbin/birdc"));
-        client.args(["-s", "bird.ctl", command]).read()
+        client.args(["-s", &format!("{name}.ctl"), command]).read()
     }
 }

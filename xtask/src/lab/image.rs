@@ -1,4 +1,4 @@
-//! Container images and resource tarballs, made from files because the lab has no registry.
+//! Container images and resource tarballs, made from files.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use calico_standin::{Content, Entry, Image};
-use serde_json::json;
+use serde_json::{Value, json};
 use tar::{Builder, EntryType, Header};
 
 use super::sandbox::Sandbox;
@@ -29,11 +29,9 @@ pub(super) fn busybox() -> Image {
     }
 }
 
-/// Writes `image`, on top of busybox, as an archive that `ctr images import` takes.
-pub(super) fn write_image(sandbox: &Sandbox, name: &str, image: &Image) -> Result<PathBuf> {
-    let file_name = format!("image-{}", name.replace('/', "_"));
-    let layer = sandbox.path(format!("{file_name}.layer"));
-    let mut entries = Builder::new(File::create(&layer)?);
+/// Writes `image`, on top of busybox, as one layer. Returns the image's configuration.
+pub(super) fn write_layer(layer: &Path, image: &Image) -> Result<Value> {
+    let mut entries = Builder::new(File::create(layer)?);
     let is_replaced = |base: &Entry| image.entries.iter().any(|own| own.path == base.path);
     let mut base = busybox_entries()?;
     base.extend(third_party_programs(image)?);
@@ -55,7 +53,7 @@ pub(super) fn write_image(sandbox: &Sandbox, name: &str, image: &Image) -> Resul
     }
     entries.finish()?;
 
-    let config = json!({
+    Ok(json!({
         "architecture": go_architecture()?,
         "os": "linux",
         "config": {
@@ -64,8 +62,15 @@ pub(super) fn write_image(sandbox: &Sandbox, name: &str, image: &Image) -> Resul
             "Env": image.env,
             "User": image.user,
         },
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer)?)]},
-    });
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(layer)?)]},
+    }))
+}
+
+/// Writes `image` as an archive that `ctr images import` takes.
+pub(super) fn write_image(sandbox: &Sandbox, name: &str, image: &Image) -> Result<PathBuf> {
+    let file_name = format!("image-{}", name.replace('/', "_"));
+    let layer = sandbox.path(format!("{file_name}.layer"));
+    let config = write_layer(&layer, image)?;
     let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
     let path = sandbox.path(format!("{file_name}.tar"));
     let mut archive = Builder::new(File::create(&path)?);

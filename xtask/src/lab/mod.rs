@@ -25,6 +25,7 @@ mod network;
 mod pki;
 mod pod;
 mod poll;
+mod registry;
 mod resources;
 mod sandbox;
 mod wait;
@@ -53,6 +54,7 @@ pub use machine::Machine;
 pub use network::{API_ADDRESS, SERVICE_CIDR, SUBNETS};
 pub use pki::Credentials;
 pub use pod::Pod;
+pub use registry::Registry;
 pub use resources::{FLANNEL_RELEASE, Resources};
 use sandbox::Sandbox;
 

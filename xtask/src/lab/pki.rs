@@ -38,6 +38,15 @@ pub(super) fn create(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
+/// Writes `registry.crt` and its key. It is its own authority, which nothing trusts until it is told to.
+pub(super) fn create_for_registry(sandbox: &Sandbox) -> Result<()> {
+    request(sandbox, "registry", ELLIPTIC)
+        .args(["-addext", "basicConstraints=critical,CA:TRUE"])
+        .args(["-addext", &format!("subjectAltName=IP:{API_ADDRESS}")])
+        .read()
+        .map(drop)
+}
+
 pub(super) fn issue_etcd_client(sandbox: &Sandbox) -> Result<Credentials> {
     signed(sandbox, "etcd-client", RSA, "clientAuth").read()?;
     read(sandbox, "etcd-client")

@@ -6,11 +6,13 @@ mod calicoctl;
 mod canal;
 mod cases;
 mod datastores;
+mod day_two;
 mod earlier_charms;
 mod manual;
 mod migration;
 mod options;
 mod proof;
+mod racks;
 mod refusals;
 mod reported;
 mod stand_ins;
@@ -53,8 +55,13 @@ fn node_image_name() -> String {
 
 /// As `support::deployed`, with no stand-in for any of Calico's or Flannel's programs.
 pub fn deployed_for_real(config: Config, options: &[(&str, &str)]) -> Result<Lab> {
-    let real = require(&CALICO)?;
     let lab = Lab::start(config)?;
+    deploy_for_real(&lab, options)?;
+    Ok(lab)
+}
+
+fn deploy_for_real(lab: &Lab, options: &[(&str, &str)]) -> Result<()> {
+    let real = require(&CALICO)?;
     let mut options = [options, &[NO_USAGE_REPORTS]].concat();
     match lab.charm() {
         Charm::Calico => {
@@ -71,6 +78,5 @@ pub fn deployed_for_real(config: Config, options: &[(&str, &str)]) -> Result<Lab
         }
     }
     lab.juju().set_leader(&lab.unit(CONTROL_PLANE)?)?;
-    configure(&lab, &options)?;
-    Ok(lab)
+    configure(lab, &options)
 }

@@ -21,16 +21,19 @@ impl Block {
             .split_once(&format!("# {heading}\n"))
             .with_context(missing)?;
         let block = section.split("```sh\n").nth(1).with_context(missing)?;
-        let block = block
-            .split("```")
-            .next()
-            .unwrap_or_default()
-            .replace("\\\n", "");
+        let block = block.split("```").next().unwrap_or_default();
         // A block in a numbered step is indented.
-        let lines = block.lines().map(str::trim_start);
-        let commands = lines.filter_map(|line| line.strip_prefix("juju "));
-        let commands =
-            Option::<Vec<_>>::from_iter(commands.map(shlex::split)).with_context(missing)?;
+        let indent = &block[..block.len() - block.trim_start_matches(' ').len()];
+        let (mut commands, mut command) = (Vec::new(), String::new());
+        for line in block.replace("\\\n", "").lines() {
+            command += line.strip_prefix(indent).unwrap_or(line);
+            command += "\n";
+            // A quoted value goes on in the next line.
+            if let Some(words) = shlex::split(&command) {
+                commands.extend(words.strip_prefix(&["juju".to_owned()]).map(Vec::from));
+                command.clear();
+            }
+        }
         ensure!(!commands.is_empty(), missing());
         Ok(commands)
     }
@@ -43,15 +46,47 @@ impl Block {
     pub fn run_with(self, lab: &Lab, more: &[&str]) -> Result<()> {
         let mut commands = self.commands()?;
         commands[0].extend(more.iter().map(ToString::to_string));
-        for mut command in commands {
-            if lab.juju().version() == Version::V2_9 {
-                command.iter_mut().for_each(as_on_juju_2_9);
-            }
-            println!("juju {}", command.join(" "));
-            lab.juju().client(&command, &folder(lab)?)?;
-        }
-        Ok(())
+        run(lab, commands).map(drop)
     }
+
+    /// With the lab's values for the page's examples. Returns what the last command printed.
+    pub fn run_replacing(self, lab: &Lab, examples: &[(&str, &str)]) -> Result<String> {
+        let mut commands = self.commands()?;
+        for (example, value) in examples {
+            let words = Vec::from_iter(
+                commands
+                    .iter_mut()
+                    .flatten()
+                    .filter(|word| word.contains(example)),
+            );
+            ensure!(!words.is_empty(), "{} does not say {example}", self.0);
+            words
+                .into_iter()
+                .for_each(|word| *word = word.replace(example, value));
+        }
+        run(lab, commands)
+    }
+}
+
+/// How the manual writes what `add-secret` has just printed.
+const SECRET: &str = "secret:cs9tq0nmp25c77uq0mbg";
+
+fn run(lab: &Lab, commands: Vec<Vec<String>>) -> Result<String> {
+    let (mut printed, mut secret) = (String::new(), SECRET.to_owned());
+    for mut command in commands {
+        command
+            .iter_mut()
+            .for_each(|word| *word = word.replace(SECRET, &secret));
+        if lab.juju().version() == Version::V2_9 {
+            command.iter_mut().for_each(as_on_juju_2_9);
+        }
+        println!("juju {}", command.join(" "));
+        printed = lab.juju().client(&command, &folder(lab)?)?;
+        if command[0] == "add-secret" {
+            secret = printed.trim().into();
+        }
+    }
+    Ok(printed)
 }
 
 /// The README gives these spellings.

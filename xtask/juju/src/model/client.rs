@@ -1,5 +1,6 @@
 //! The `juju` command line, as far as a charm's manual needs it.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -56,6 +57,17 @@ enum Command {
         params: Vec<(String, String)>,
         #[arg(long)]
         string_args: bool,
+        #[arg(long)]
+        wait: Option<String>,
+    },
+    AddSecret {
+        name: String,
+        #[arg(value_parser = pair)]
+        content: Vec<(String, String)>,
+    },
+    GrantSecret {
+        secret: String,
+        application: String,
     },
     RemoveRelation {
         one: String,
@@ -165,6 +177,7 @@ impl Model {
                 action,
                 params,
                 string_args,
+                ..
             } => {
                 let params = match string_args {
                     true => params.into_iter().collect(),
@@ -176,6 +189,18 @@ impl Model {
                 }
                 return Ok(serde_yaml::to_string(&result.results)?);
             }
+            Command::AddSecret { name, mut content } => {
+                for (key, value) in &mut content {
+                    if let Some(plain) = key.strip_suffix("#file") {
+                        (*key, *value) = (plain.into(), fs::read_to_string(cwd.join(&*value))?);
+                    }
+                }
+                return Ok(self.add_secret(&name, &borrowed(&content))? + "\n");
+            }
+            Command::GrantSecret {
+                secret,
+                application,
+            } => self.grant_secret(&secret, &application)?,
             Command::RemoveRelation { one, other } => {
                 self.remove_relation(self.relation_between(&one, &other)?)?
             }

@@ -1,0 +1,12 @@
+# Puts this canal charm in the place of Canonical's calico in a Charmed Kubernetes bundle.
+applications:
+  calico: null
+  canal:
+    charm: ../dist/canal_amd64.charm
+    resources:
+      flannel: ../flannel.tar.gz
+      calico: ../calico.tar.gz
+relations:
+  - [canal:etcd, etcd:db]
+  - [canal:cni, kubernetes-control-plane:cni]
+  - [canal:cni, kubernetes-worker:cni]
