@@ -84,16 +84,15 @@ fn pull_with_containerd(ctr: &str, image: &str, login: Option<&Path>) -> Result<
     })
 }
 
-/// What the programs printed, or the last line of their complaint.
+/// What the programs printed, or their complaint. In a pipe that of the first `ctr` causes the second's.
 fn run(programs: Expression) -> Result<String, String> {
     let output = programs.stdout_capture().stderr_capture().unchecked().run();
     let output = output.map_err(|error| error.to_string())?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        false => Err(complaint
-            .lines()
-            .last()
+        false => Err((complaint.lines().find(|line| line.starts_with("ctr: ")))
+            .or(complaint.lines().last())
             .map_or(output.status.to_string(), String::from)),
     }
 }

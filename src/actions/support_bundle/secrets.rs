@@ -88,9 +88,19 @@ fn spellings(secret: &str) -> Vec<String> {
         .filter(|line| !line.is_empty() && !line.starts_with("-----"));
     let escaped = |line: &str| line.replace('\\', "\\\\").replace('"', "\\\"");
     let mut all = Vec::from_iter(lines.flat_map(|line| [line.into(), escaped(line)]));
-    // Inside a longer text it begins at any of three places in a group, and shares its first and
-    // last characters with its neighbours.
-    let secret = secret.trim();
+    // A registry's login is base64 inside a Secret's base64.
+    for once in in_base64(secret.trim()) {
+        all.extend(in_base64(&once));
+        all.push(once);
+    }
+    all
+}
+
+/// Inside a longer text it begins at any of three places in a group, and shares its first and last
+/// characters with its neighbours.
+fn in_base64(secret: &str) -> Vec<String> {
+    let mut all =
+        Vec::from_iter((!secret.is_empty()).then(|| BASE64_STANDARD_NO_PAD.encode(secret)));
     for offset in 0..3 {
         let bytes = [&[0; 2][..offset], secret.as_bytes()].concat();
         let encoded = BASE64_STANDARD_NO_PAD.encode(&bytes);
@@ -99,7 +109,6 @@ fn spellings(secret: &str) -> Vec<String> {
             .unwrap_or_default();
         all.extend((own.len() >= SHORT).then(|| own.into()));
     }
-    all.extend((!secret.is_empty()).then(|| BASE64_STANDARD_NO_PAD.encode(secret)));
     all
 }
 
@@ -205,6 +214,11 @@ mod tests {
                 "{scrubbed}"
             );
         }
+        assert!(
+            scrubber
+                .scrub(&BASE64_STANDARD.encode(format!("auth:{}", texts[2])))
+                .contains(MARK)
+        );
         assert_eq!(
             scrubber.scrub("abc 0abcd YWJj"),
             "[removed] 0abcd [removed]"

@@ -6,8 +6,8 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use xtask::lab::{
-    APPLICATION, BUSYBOX_IMAGE, CALICO_RELEASE, Config, IMAGE_REGISTRY, Lab, MachineSpec, Registry,
-    Workload,
+    APPLICATION, BUSYBOX_IMAGE, CALICO_RELEASE, Config, ETCD_APPLICATION, Lab, MachineSpec,
+    Registry, Workload,
 };
 
 use crate::support::juju::{self, LEADER};
@@ -18,6 +18,10 @@ use crate::support_bundle;
 const PAGE: &str = "docs/air-gaps.md";
 const HOST: &str = "registry.example.com";
 const NEXT: &str = "v3.30.7";
+/// All that the lab has loaded, under every name, but for the pause image.
+const DROP_IMAGES: &str = "export CONTAINERD_NAMESPACE=k8s.io
+    pause=$(ctr images ls | awk '/busybox/ {print $3}')
+    ctr images rm --sync $(ctr images ls | awk -v pause=$pause 'NR > 1 && $3 != pause {print $1}')";
 
 /// The digest of each image, by its full name.
 type Pushed = BTreeMap<String, String>;
@@ -32,17 +36,17 @@ fn a_deployment_and_an_upgrade_use_only_the_images_that_were_listed() -> Result<
         ..Config::default()
     })?;
     for machine in lab.machines() {
-        machine.exec(&format!(
-            "ctr -n k8s.io images rm --sync $(ctr -n k8s.io images ls -q | grep ^{IMAGE_REGISTRY})"
-        ))?;
+        machine.exec(DROP_IMAGES)?;
     }
     let registry = &lab.start_registry(HOST)?;
-    lab.deploy()?;
+    lab.deploy_without_etcd()?;
     fs::write(lab.path("password"), format!("{}\n", Registry::PASSWORD))?;
     provide(lab, "password.txt", &lab.path("password"))?;
     Block(PAGE, "A login").run(lab)?;
+    lab.juju().settle()?;
     let listed = juju::run(lab, LEADER, "list-images", Value::Null)?;
     let mut pushed = push(lab, registry, &listed["images"])?;
+    lab.relate_etcd(ETCD_APPLICATION)?;
     agents::wait_for(lab, CALICO_RELEASE)?;
     assert_all_images_are_among(lab, &pushed)?;
 

@@ -1,7 +1,7 @@
 //! The manual's pages for a running site, as they are written, ending in a full removal.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use xtask::lab::{APPLICATION, CALICO_RELEASE, Config, Lab, Workload};
 
 use crate::support::manual::Block;
@@ -161,16 +161,18 @@ fn racks_get_peers_and_filters(lab: &Lab) -> Result<()> {
         );
         Ok(calico::spec(lab, "BGPFilter", "calico-rack")?["importV4"][1]["action"] == "Reject")
     })?;
-    let told: Value =
-        serde_yaml::from_str(&Block(BGP, "See the sessions").run_replacing(lab, &[])?)?;
-    assert!(told["sessions"].to_string().contains("10.0.1.1"), "{told}");
+    // The agent's stand-in has sessions only in the mesh.
+    let other = lab.machine(WORKER).address().to_string();
+    let printed = Block(BGP, "See the sessions").run_replacing(lab, &[("10.0.1.1", &other)])?;
+    assert!(printed.contains("1 of 1 established"), "{printed}");
     lab.juju().reset_config(
         APPLICATION,
         &["global-bgp-peers", "bgp-filters", "bgp-communities"],
     )?;
-    converge(lab)?;
-    assert_eq!(calico::specs(lab, "BGPFilter")?, [].into());
-    Ok(())
+    lab.wait_until("the filter has gone", || {
+        Ok(calico::specs(lab, "BGPFilter")?.is_empty())
+    })?;
+    converge(lab)
 }
 
 pub fn a_support_bundle_has_no_secret(lab: &Lab) -> Result<()> {

@@ -131,7 +131,7 @@ pub fn wait_until_nothing_of_ours_runs(lab: &Lab) -> Result<()> {
         systemctl list-units --failed --no-legend 'calico*' 'flannel*'
         find /etc/systemd/system '(' -type f -o -xtype l ')' '(' -name 'calico*' -o -name 'flannel*' ')'
         find /run -maxdepth 1 -name 'calico-charm*'
-        find /var/lib/calico-charm -mindepth 1";
+        find /var/lib -maxdepth 2 -path '/var/lib/calico-charm/*'";
     for machine in lab.machines() {
         lab.wait_until("nothing of the charm's is left", || {
             let left = machine.exec(list)?;

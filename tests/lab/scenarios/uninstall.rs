@@ -14,14 +14,15 @@ use crate::support::{juju, traffic};
 const PAGE: &str = "docs/removal.md";
 
 /// Leaves out what the kubelet, containerd, systemd and Juju keep, and the backup. iptables leaves its
-/// tables in nftables once it has used them, so only their rules count.
+/// tables in nftables once it has used them, so only their rules count. The kernel has anycast routes
+/// wherever IPv6 forwarding is on.
 const MACHINE: &str = r"
     find /etc /opt /root /run /usr/local /var -regextype egrep \
         -regex '/(run|var/lib|var/log)/(containerd|containers|juju|kubelet|log|mount|netns|pods|systemd|cni|xtables.lock)|/var/backups' -prune -o -print
     ip -o link | cut -d: -f2
     for family in -4 -6; do
         ip $family -o address | cut -d' ' -f2-7
-        ip $family route show table all
+        ip $family route show table all | grep -v ^anycast
         ip $family rule
     done
     for save in ip{,6}tables-{nft,legacy}-save; do $save | grep -E '^-A|^:\S+ - ' | sed 's/ \[.*//'; done
@@ -84,7 +85,7 @@ fn canal_is_uninstalled_and_deployed_again() -> Result<()> {
     pods_talk_again(lab)
 }
 
-/// Uninstalls and removes the application, under the pods of `traffic`.
+/// Uninstalls and removes the application, under the pods of `traffic`, and then deletes those.
 pub fn leaves_nothing(lab: &Lab, before: &Inventory) -> Result<()> {
     assert!(before.differences(lab)?.len() > 50);
     let leader = format!("{}/leader", lab.application());
@@ -121,10 +122,11 @@ pub fn leaves_nothing(lab: &Lab, before: &Inventory) -> Result<()> {
             .any(|it| it.has_file(backup).is_ok_and(|is_there| is_there))
     );
     juju::assert_no_hook_failed(lab);
-    Ok(())
+    lab.kubernetes()
+        .kubectl(&["delete", "pods", "--all"])
+        .map(drop)
 }
 
-/// After another deployment. The old pods can go only once there is a CNI.
 pub fn pods_talk_again(lab: &Lab) -> Result<()> {
     lab.kubernetes().kubectl(&["delete", "pods", "--all"])?;
     traffic::start_pods(lab)?;

@@ -16,8 +16,8 @@ const SCENARIOS: &str = "lab-tests";
 const SIMULATION: &str = "simulation";
 /// In the name of each test that needs real programs, or archives of earlier charms.
 const CONFORMANCE: &str = "conformance";
-/// In the name of each test that runs only when it is asked for by that name.
-const SOAK: &str = "soak";
+/// A test with one of these in its name runs only when it is asked for by that.
+const ON_REQUEST: [&str; 2] = ["soak", "wireguard_kernel"];
 
 /// Each charm's archive, with the environment variable that names it.
 type Archives = Vec<(String, &'static Path)>;
@@ -29,11 +29,8 @@ pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
     let has_real_juju = RealJuju::get()?.is_some();
 
     if let Some(filter) = filter {
-        let mut chosen = scenarios(&side_by_side(pack, get_components)?);
+        let mut chosen = scenarios(&side_by_side(pack, get_components)?, filter);
         chosen.args([filter, "--include-ignored"]);
-        if !filter.contains(SOAK) {
-            chosen.args(["--skip", SOAK]);
-        }
         if has_real_programs || has_real_juju {
             return chosen.show();
         }
@@ -52,9 +49,9 @@ pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
         package_tests().show()
     })?;
 
-    let mut in_the_lab = scenarios(&archives);
+    let mut in_the_lab = scenarios(&archives, "");
     if with_variants {
-        in_the_lab.args(["--include-ignored", "--skip", CONFORMANCE, "--skip", SOAK]);
+        in_the_lab.args(["--include-ignored", "--skip", CONFORMANCE]);
     }
     // Some of these need faults and releases that only the stand-ins can play.
     in_the_lab.env_remove(REAL_DIR_VARIABLE);
@@ -73,7 +70,7 @@ pub fn run(filter: Option<&str>, with_variants: bool) -> Result<()> {
         .args(["--", "--ignored", CONFORMANCE])
         .show()?;
     // Those of `earlier_charms` need archives too, and are run by name.
-    scenarios(&archives)
+    scenarios(&archives, "")
         .args(["--ignored", CONFORMANCE, "--skip", "earlier_charms"])
         .show()
 }
@@ -128,10 +125,13 @@ fn package_tests() -> Command {
     tests
 }
 
-fn scenarios(archives: &Archives) -> Command {
+fn scenarios(archives: &Archives, filter: &str) -> Command {
     // Starting a lab keeps a core busy, and a scenario then mostly waits.
     let mut tests = cargo();
     tests.args(["test", "--package", SCENARIOS, "--", "--test-threads=3"]);
+    for name in ON_REQUEST.iter().filter(|name| !filter.contains(*name)) {
+        tests.args(["--skip", name]);
+    }
     tests.envs(archives.iter().cloned());
     tests
 }

@@ -16,6 +16,7 @@ mod racks;
 mod refusals;
 mod reported;
 mod stand_ins;
+mod wireguard_kernel;
 
 use anyhow::{Context, Result};
 use calico_standin::{REAL_DIR_VARIABLE, RealDir};

@@ -67,7 +67,8 @@ impl Mesh {
         let mut command = String::new();
         BufReader::new(&client).read_line(&mut command)?;
         let reply = match command.trim() {
-            "show protocols" => self.protocols(family),
+            // The real one adds details for the second.
+            "show protocols" | "show protocols all" => self.protocols(family),
             "show status" => "1000-BIRD stand-in\n0013 Daemon is up and running\n".into(),
             _ => "9001 the BIRD stand-in lacks that command\n".into(),
         };
