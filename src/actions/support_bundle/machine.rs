@@ -74,10 +74,6 @@ pub fn collect(world: &World, bundle: &mut Bundle) {
             ReadOnly::all_iptables_rules("iptables-legacy-save"),
         ),
         (
-            "network/nftables.txt",
-            ReadOnly::nftables_table("ip", "calico"),
-        ),
-        (
             "logs/calico-services.log",
             ReadOnly::journal("calico*", JOURNAL_LINES),
         ),
@@ -87,6 +83,13 @@ pub fn collect(world: &World, bundle: &mut Bundle) {
         ),
     ] {
         bundle.add(name, printed(world, &query));
+    }
+    if printed(world, &ReadOnly::nftables_tables()).is_ok_and(|tables| tables.contains("ip calico"))
+    {
+        bundle.add(
+            "network/nftables.txt",
+            printed(world, &ReadOnly::nftables_table("ip", "calico")),
+        );
     }
     let of_unit = format!("/var/log/juju/unit-{}.log", world.unit().slug());
     let logs = [

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use xtask::components::Components;
 use xtask::lab::{Charm, Config, Lab, Machine};
 
@@ -98,20 +98,18 @@ fn switch(lab: &Lab, heading: &'static str, to_nftables: bool) -> Result<()> {
     }
 
     Block(DATAPLANE, heading).run(lab)?;
-    lab.wait_until("each machine has Felix's rules in one place", || {
-        for machine in lab.machines() {
-            let in_nftables = machine.exec("nft list tables")?.contains("calico");
-            let in_iptables = machine
-                .exec("iptables-nft-save; iptables-legacy-save")?
-                .contains("cali");
-            ensure!(
-                (in_nftables, in_iptables) == (to_nftables, !to_nftables),
-                "not yet on {}",
-                machine.hostname()
-            );
-        }
-        Ok(true)
-    })?;
+    for machine in lab.machines() {
+        lab.wait_until(
+            &format!("{} has Felix's rules in one place", machine.hostname()),
+            || {
+                let in_nftables = machine.exec("nft list tables")?.contains("calico");
+                let in_iptables = machine
+                    .exec("iptables-nft-save; iptables-legacy-save")?
+                    .contains("cali");
+                Ok((in_nftables, in_iptables) == (to_nftables, !to_nftables))
+            },
+        )?;
+    }
     converge(lab)?;
 
     client.exec("killall -INT ping; sleep 1")?;
