@@ -12,7 +12,7 @@ use crate::features::uninstall::{self, Phase};
 use crate::features::{backup, cni};
 use crate::flag::Flag;
 use crate::reactive::{Digest, Flag as _, FlagKind};
-use crate::words::texts;
+use crate::words::{name_some, texts};
 use crate::world::{Executor, World};
 
 const MAX_LINES: usize = 300;
@@ -74,6 +74,17 @@ fn check(world: &World) -> Result<(), ActionFailure> {
         if operation.is_under_way(world)? {
             return Err(format!("Not while {operation} is under way").into());
         }
+    }
+    // The leader takes the end of a unit's report as its word that its machine is clear.
+    let mut silent = world.all_units()?.clone();
+    let reports = cluster::reports(world)?;
+    silent.retain(|unit| !reports.iter().any(|report| report.unit == *unit));
+    if !silent.is_empty() {
+        return Err(format!(
+            "There is no report from {}; see its status, or remove its machine",
+            name_some(silent.iter())
+        )
+        .into());
     }
     let has_bpf = |felix: Resource| felix.get(field::BPF_ENABLED).filter(|is_on| *is_on);
     match world

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -58,6 +58,8 @@ pub const NODE_IPV6: Field<String> = Field::new("bgp.ipv6Address");
 pub const NODE_AS_NUMBER: Field<u32> = Field::new("bgp.asNumber");
 pub const NODE_CLUSTER_ID: Field<Ipv4Addr> = Field::new("bgp.routeReflectorClusterID");
 pub const NODE_IPIP_ADDRESS: Field<Ipv4Addr> = Field::new("bgp.ipv4IPIPTunnelAddr");
+pub const NODE_WIREGUARD_ADDRESS: Field<IpAddr> = Field::new("wireguard.interfaceIPv4Address");
+pub const NODE_WIREGUARD_ADDRESS_V6: Field<IpAddr> = Field::new("wireguard.interfaceIPv6Address");
 pub const NODE_VXLAN_ADDRESS: Field<Ipv4Addr> = Field::new("ipv4VXLANTunnelAddr");
 pub const NODE_VXLAN_ADDRESS_V6: Field<Ipv6Addr> = Field::new("ipv6VXLANTunnelAddr");
 pub const ORCHESTRATOR_REFS: Field<Vec<Value>> = Field::new("orchRefs");
@@ -95,6 +97,8 @@ pub const VXLAN_ENABLED: Field<bool> = Field::new("vxlanEnabled");
 pub const VXLAN_PORT: Field<u16> = Field::new("vxlanPort");
 pub const IP_FORWARDING: Field<String> = Field::new("ipForwarding");
 pub const WIREGUARD_PORT: Field<u16> = Field::new("wireguardListeningPort");
+pub const WIREGUARD_PORT_V6: Field<u16> = Field::new("wireguardListeningPortV6");
+pub const WIREGUARD_MTU_V6: Field<u32> = Field::new("wireguardMTUV6");
 pub const WIREGUARD_ENABLED: Field<bool> = Field::new("wireguardEnabled");
 pub const WIREGUARD_ENABLED_V6: Field<bool> = Field::new("wireguardEnabledV6");
 pub const WIREGUARD_DEVICE: Field<String> = Field::new("wireguardInterfaceName");

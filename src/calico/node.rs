@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::field::{
     Field, NODE_IPIP_ADDRESS, NODE_IPV4, NODE_IPV6, NODE_VXLAN_ADDRESS, NODE_VXLAN_ADDRESS_V6,
-    ORCHESTRATOR_REFS,
+    NODE_WIREGUARD_ADDRESS, NODE_WIREGUARD_ADDRESS_V6, ORCHESTRATOR_REFS,
 };
 use super::network::Family;
 use super::resource::Resource;
@@ -44,6 +44,20 @@ pub fn tunnel_addresses(node: &Resource) -> impl Iterator<Item = IpAddr> {
     let v4 = [NODE_VXLAN_ADDRESS, NODE_IPIP_ADDRESS].map(|field| node.get(field).map(IpAddr::V4));
     let v6 = node.get(NODE_VXLAN_ADDRESS_V6).map(IpAddr::V6);
     v4.into_iter().chain([v6]).flatten()
+}
+
+/// The address of the node's WireGuard device, once the node has a key for it.
+pub fn wireguard_address(node: &Resource, family: Family) -> Option<IpAddr> {
+    let (key, address) = wireguard_fields(family);
+    node.get(address).filter(|_| node.has_status(key))
+}
+
+/// The name of the public key in a node's status, and the field of its device's address.
+pub fn wireguard_fields(family: Family) -> (&'static str, Field<IpAddr>) {
+    match family {
+        Family::V4 => ("wireguardPublicKey", NODE_WIREGUARD_ADDRESS),
+        Family::V6 => ("wireguardPublicKeyV6", NODE_WIREGUARD_ADDRESS_V6),
+    }
 }
 
 /// Gives the node its bound address. One that it has already stays, as long as the machine holds

@@ -39,6 +39,7 @@ const CALICO: &[Check] = &[("bgp", bgp::check_sessions), ("pools", pools::check)
 const FLANNEL: &[Check] = &[("stranded-pods", flannel::check_pods)];
 const FURTHER: &[Check] = &[
     ("encryption", dataplane::check_encryption),
+    ("nftables", dataplane::check_nftables),
     ("pod-addresses", proof::check_addresses),
     ("pod-mtus", cni::check_mtus),
     ("node-address", node::check_address),

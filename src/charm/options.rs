@@ -92,6 +92,7 @@ pub fn parse(values: &Values, application: &str, flavor: Flavor) -> Result<Parse
     let dataplane = dataplane::Options::read(&reader, &network)?;
     dataplane.add_to(&mut felix.settings)?;
     network.read_mtus(&reader, felix.encryption_overhead())?;
+    dataplane.add_mtu_to(&mut felix.settings, &network);
     let config = Config {
         datastore: config::datastore(&reader)?,
         typha: typha::Options::read(&reader)?,

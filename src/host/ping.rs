@@ -25,6 +25,17 @@ pub struct Ping {
     pub ttl: u8,
 }
 
+impl Ping {
+    /// One that fits any link and outlasts any path.
+    pub fn small(to: IpAddr) -> Self {
+        Self {
+            to,
+            size: 64,
+            ttl: 64,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Echo,

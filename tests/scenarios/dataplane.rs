@@ -1,10 +1,12 @@
 //! WireGuard and nftables: checked against every machine, node by node, and never active in vain.
 
-use calico_charm::juju::State::{Active, Blocked, Maintenance};
+use calico_charm::flavor::Flavor;
+use calico_charm::juju::State::{Active, Blocked, Maintenance, Waiting};
 use serde_json::json;
 
 use crate::model::dataplane::FELIX_CHAIN;
 use crate::model::machine::{Machine, NFT, WIREGUARD_MODULE};
+use crate::model::network::Traffic;
 use crate::model::{Model, Unit};
 use crate::operator::{UNITS, deployed, deployed_on_kubernetes, fresh};
 use crate::plan::{assert_foretold, plan};
@@ -241,4 +243,74 @@ fn the_old_rules_stay_until_there_are_new_ones() {
     model.wait_minutes(10);
     model.assert_status(0, Blocked, &["halted", "node-0"]);
     assert_eq!(UNITS.map(|unit| model.rules_on(unit)), [(true, false); 3]);
+}
+
+#[test]
+fn wireguard_halts_at_the_second_node_while_its_port_is_shut() {
+    let model = deployed();
+    for machine in model.edit().machines.values_mut() {
+        machine.drops.insert(Traffic::WireGuard);
+    }
+    model.configure(json!({"wireguard": true}));
+    model.wait_minutes(10);
+    assert_eq!(model.encrypts(), [true, true, false]);
+    model.assert_status(0, Blocked, &["halted", "node-1", "UDP port 51820"]);
+    UNITS
+        .iter()
+        .for_each(|unit| model.edit().machine(*unit).drops.clear());
+    model.wait_minutes(3);
+    assert_eq!(model.encrypts(), [true; 3]);
+    model.assert_active();
+
+    model.edit().machine(2).drops.insert(Traffic::WireGuard);
+    model.rounds(4);
+    model.assert_status(2, Waiting, &["reach no other node", "UDP port 51820"]);
+}
+
+#[test]
+fn a_rollout_halts_at_a_node_whose_pods_it_cuts_off() {
+    let model = deployed();
+    model.configure(json!({"vxlan": "Always"}));
+    model.rounds(4);
+    model.configure(json!({"wireguard": true, "pause-after-unit-refresh": "first"}));
+    model.edit().machine(0).drops.insert(Traffic::Forwarded);
+    model.rounds(6);
+    model.configure(json!({"pause-after-unit-refresh": "none"}));
+    model.rounds(6);
+    assert_eq!(model.encrypts(), [true, false, false]);
+}
+
+#[test]
+fn a_pool_of_another_family_is_not_left_in_plain_text_unsaid() {
+    let model = deployed();
+    model.configure(json!({"wireguard": true}));
+    model.calicoctl("IPPool", "by-hand", json!({"cidr": "fd00:10::/64"}));
+    model.rounds(2);
+    model.wait_minutes(10);
+    model.assert_status(1, Blocked, &["plain text", "wireguardEnabledV6"]);
+}
+
+#[test]
+fn the_mtu_shows_in_the_plan_and_reaches_the_ipv6_device() {
+    assert!(plan(&deployed(), 0, "wireguard=true").values["interruption"].contains("MTU"));
+    let options = json!({"cidr": "10.1.0.0/16,fd00:1::/64", "veth-mtu": 9000, "wireguard": true});
+    let parsed = calico_charm::charm::options::parse(
+        &serde_json::from_value(options).unwrap(),
+        "calico",
+        Flavor::Calico,
+    );
+    assert_eq!(
+        parsed.unwrap().config.felix.settings["wireguardMTUV6"],
+        8920
+    );
+}
+
+#[test]
+fn a_node_that_joins_unfit_for_nftables_is_told() {
+    let model = ready_for_nftables();
+    model.configure(json!({"nftables": true}));
+    model.add_unit(3);
+    model.edit().machine(3).kernel = "5.4.0-200-generic";
+    model.wait_minutes(10);
+    model.assert_status(3, Active, &["nftables", "older than 5.13"]);
 }

@@ -142,3 +142,24 @@ fn no_secret_gets_in_though_a_log_quotes_it_and_both_servers_hang() {
         }
     }
 }
+
+#[test]
+fn no_password_from_pod_settings_gets_in_however_it_is_quoted_or_though_it_is_replaced() {
+    let model = deployed();
+    let env = |password| format!("{{calico-node: {{env: {{DB_PASSWORD: {password}}}}}}}");
+    model.configure(json!({"pod-settings": env("Tr0ub4dor-the-first")}));
+    for password in [
+        "Tr0ub4dor'horse",
+        "'Tr0ub4dor''s horse'",
+        r#""Tr0ub4dor\"horse""#,
+    ] {
+        model
+            .configure(json!({"pod-settings": env(password), "pause-after-unit-refresh": "first"}));
+        let files = model.bundle_of(2);
+        assert!(files["kubernetes/agent-pod.yaml"].contains("DB_PASSWORD"));
+        assert_eq!(
+            files.iter().find(|(_, text)| text.contains("Tr0ub4dor")),
+            None
+        );
+    }
+}

@@ -205,6 +205,63 @@ fn a_successor_with_calicos_names_is_left_alone() {
 }
 
 #[test]
+fn it_ends_on_a_machine_that_has_no_kubernetes_node() {
+    let (without_kubelet, deleted) = (fresh_as(Flavor::Calico, 3, 0, &UNITS), deployed());
+    without_kubelet.edit().machine(2).uninstall_kubelet();
+    deleted.edit().machine(2).has_kubelet = false;
+    for model in [without_kubelet, deleted] {
+        model.edit().api.delete("Node/node-2");
+        model.settle();
+        model.uninstall();
+        model.wait_minutes(10);
+        model.assert_all(Blocked, &["is uninstalled, and"]);
+    }
+}
+
+#[test]
+fn it_is_refused_while_a_unit_has_no_report() {
+    let model = deployed();
+    model.edit().etcds[0].delete("/charm/calico/units/calico/2");
+    let failure = model.action(0, "uninstall", json!({})).failure.unwrap();
+    assert!(failure.contains("no report from calico/2"), "{failure}");
+}
+
+#[test]
+fn another_clusters_data_in_a_related_etcd_stays() {
+    // Two unlocked datastores would break a promise that every step is checked for.
+    let other = deployed();
+    other.lock_datastore();
+    let (model, theirs) = (deployed_on_kubernetes(), other.state().etcds[0].clone());
+    let before = theirs.entries.len();
+    model.add_etcd(theirs);
+    model.wait_minutes(1);
+    model.uninstall();
+    model.wait_minutes(1);
+    model.assert_all(Blocked, &["is uninstalled, and"]);
+    assert_eq!(model.state().etcds[0].entries.len(), before);
+}
+
+#[test]
+fn a_wireguard_device_goes_under_any_name() {
+    let model = deployed();
+    model.calicoctl(
+        "FelixConfiguration",
+        "default",
+        json!({"wireguardInterfaceName": "wg.pods"}),
+    );
+    model
+        .edit()
+        .machine(0)
+        .put("/sys/class/net/wg.pods/mtu", b"1440", 0o444);
+    assert!(
+        model
+            .action(0, "uninstall", json!({}))
+            .lines("machine")
+            .contains(&"run ip link delete wg.pods")
+    );
+}
+
+#[test]
 #[ignore = "exhaustive: run by cargo xtask test"]
 fn it_finishes_after_a_kill_or_a_change_of_leader_at_any_point() {
     for start in [deployed(), deployed_on_kubernetes()] {

@@ -149,6 +149,17 @@ pub fn interruptions(
             "Traffic can stop for some seconds on each node, as Felix changes how it carries it",
         ),
         (
+            changes(
+                effects,
+                FelixConfiguration,
+                &[
+                    field::WIREGUARD_ENABLED.path,
+                    field::WIREGUARD_ENABLED_V6.path,
+                ],
+            ),
+            "New pods get an MTU that suits WireGuard or its absence. Running pods keep theirs until they are recreated",
+        ),
+        (
             resets_sessions && world.networking().is_calico() && bgp::is_needed(world)?,
             "BGP sessions are made anew, and traffic between nodes can stop until they are up",
         ),

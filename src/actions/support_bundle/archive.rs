@@ -42,7 +42,7 @@ impl Bundle {
         self.files.push((name.into(), text));
     }
 
-    fn note(&mut self, name: &str, cause: impl Display) {
+    pub fn note(&mut self, name: &str, cause: impl Display) {
         let cause = one_line(&self.scrubber.scrub(&cause.to_string()));
         self.missing.push(format!(
             "{name}: {}",

@@ -5,12 +5,14 @@ use k8s_openapi::api::core::v1::{ConfigMap, Event, Node};
 use serde_json::Value;
 
 use super::archive::{Bundle, MAX_FILE};
+use super::secrets::blank_free_texts;
+use crate::calico::ResourceKind;
 use crate::calico::crd::KINDS;
 use crate::calico::key::{self, resource_key};
 use crate::calico::manifests::{AGENT, CONTROLLER, TYPHA, ownership_selector, settings};
 use crate::cluster::{self, PROBE_NAMESPACE, records};
 use crate::condition::Seen;
-use crate::datastore::{RECORDS, Range};
+use crate::datastore::{Entry, RECORDS, Range};
 use crate::kubernetes::{Kind, NAMESPACE, Query};
 use crate::world::World;
 
@@ -36,7 +38,16 @@ pub fn collect(world: &World, bundle: &mut Bundle) {
             for (name, prefix) in
                 resources.chain(others.map(|(name, prefix)| (name, prefix.into())))
             {
-                bundle.add(&format!("calico/{name}.txt"), entries(world, &prefix));
+                add_entries(world, bundle, &format!("calico/{name}.txt"), &prefix);
+            }
+            // In a large cluster these may be beyond the cut.
+            if let Ok(node) = cluster::calico_node_name(world) {
+                let keys = records::keys(world.unit()).chain([ResourceKind::Node.key(&node)]);
+                let own = world.ranges(&Vec::from_iter(keys.map(|key| Range::key(&key))));
+                bundle.add(
+                    "calico/this-unit.txt",
+                    own.map(|pages| lines(pages.concat())),
+                );
             }
         }
     }
@@ -50,20 +61,24 @@ pub fn collect(world: &World, bundle: &mut Bundle) {
     }
 }
 
+fn add_entries(world: &World, bundle: &mut Bundle, name: &str, prefix: &str) {
+    let entries = world
+        .ranges(&[Range::under(prefix, MAX_ENTRIES)])
+        .map(|pages| pages.concat());
+    if entries.as_ref().is_ok_and(|all| all.len() == MAX_ENTRIES) {
+        bundle.note(name, format!("only the first {MAX_ENTRIES}"));
+    }
+    bundle.add(name, entries.map(lines));
+}
+
 /// A line for each key, with its value. The options are in a file of their own, and a backup that
 /// is being restored holds them too.
-fn entries(world: &World, prefix: &str) -> Seen<String> {
-    let mut entries = world.ranges(&[Range::under(prefix, MAX_ENTRIES)])?.concat();
-    let is_cut = entries.len() == MAX_ENTRIES;
+fn lines(mut entries: Vec<Entry>) -> String {
     entries.retain(|entry| {
         entry.key != records::CONFIG && !entry.key.starts_with(records::BACKUP_PARTS)
     });
-    let lines = entries
-        .iter()
-        .map(|entry| format!("{} {}\n", entry.key, String::from_utf8_lossy(&entry.value)));
-    Ok(lines
-        .chain(is_cut.then(|| format!("(only the first {MAX_ENTRIES})\n")))
-        .collect())
+    let line = |entry: &Entry| format!("{} {}\n", entry.key, String::from_utf8_lossy(&entry.value));
+    entries.iter().map(line).collect()
 }
 
 fn queries(world: &World) -> Seen<Vec<(&'static str, Query)>> {
@@ -108,6 +123,7 @@ fn objects(world: &World, query: &Query) -> Seen<String> {
         object["metadata"]
             .as_object_mut()
             .map(|fields| fields.remove("managedFields"));
+        blank_free_texts(&mut object);
         text += &format!(
             "---\n{}",
             serde_yaml::to_string(&object).unwrap_or_default()

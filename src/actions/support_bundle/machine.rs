@@ -6,6 +6,7 @@ use super::archive::{Bundle, MAX_FILE};
 use crate::calico::cni::conf_path;
 use crate::condition::Seen;
 use crate::features::bgp;
+use crate::features::dataplane::rules;
 use crate::host::ReadOnly;
 use crate::paths::{CNI_BIN_DIR, CNI_CONFIG_DIR};
 use crate::world::World;
@@ -66,14 +67,6 @@ pub fn collect(world: &World, bundle: &mut Bundle) {
         ("network/rules-ipv4.txt", ReadOnly::routing_rules_of("-4")),
         ("network/rules-ipv6.txt", ReadOnly::routing_rules_of("-6")),
         (
-            "network/iptables-nft.txt",
-            ReadOnly::all_iptables_rules("iptables-nft-save"),
-        ),
-        (
-            "network/iptables-legacy.txt",
-            ReadOnly::all_iptables_rules("iptables-legacy-save"),
-        ),
-        (
             "logs/calico-services.log",
             ReadOnly::journal("calico*", JOURNAL_LINES),
         ),
@@ -84,12 +77,18 @@ pub fn collect(world: &World, bundle: &mut Bundle) {
     ] {
         bundle.add(name, printed(world, &query));
     }
-    if printed(world, &ReadOnly::nftables_tables()).is_ok_and(|tables| tables.contains("ip calico"))
-    {
+    for (save, _) in rules::IPTABLES {
         bundle.add(
-            "network/nftables.txt",
-            printed(world, &ReadOnly::nftables_table("ip", "calico")),
+            &format!("network/{save}.txt"),
+            printed(world, &ReadOnly::all_iptables_rules(save)),
         );
+    }
+    let tables = printed(world, &ReadOnly::nftables_tables()).unwrap_or_default();
+    for family in ["ip", "ip6"] {
+        if tables.contains(&format!("{family} calico")) {
+            let table = printed(world, &ReadOnly::nftables_table(family, "calico"));
+            bundle.add(&format!("network/nftables-{family}.txt"), table);
+        }
     }
     let of_unit = format!("/var/log/juju/unit-{}.log", world.unit().slug());
     let logs = [

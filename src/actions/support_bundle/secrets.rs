@@ -86,8 +86,19 @@ fn spellings(secret: &str) -> Vec<String> {
         .lines()
         .map(str::trim)
         .filter(|line| !line.is_empty() && !line.starts_with("-----"));
-    let escaped = |line: &str| line.replace('\\', "\\\\").replace('"', "\\\"");
-    let mut all = Vec::from_iter(lines.flat_map(|line| [line.into(), escaped(line)]));
+    let in_json = |line: &str| line.replace('\\', "\\\\").replace('"', "\\\"");
+    let in_yaml = |line: &str| line.replace('\'', "''");
+    // An option's YAML is quoted again in the file of all options.
+    let quoted = |line: &str| {
+        [
+            line.into(),
+            in_json(line),
+            in_json(&in_json(line)),
+            in_yaml(line),
+            in_yaml(&in_yaml(line)),
+        ]
+    };
+    let mut all = Vec::from_iter(lines.flat_map(quoted));
     // A registry's login is base64 inside a Secret's base64.
     for once in in_base64(secret.trim()) {
         all.extend(in_base64(&once));
@@ -152,15 +163,44 @@ fn known_secrets(world: &World) -> Vec<String> {
                 .filter(|(key, _)| !["registry", "username"].contains(&key.as_str()));
             all.extend(values.map(|(_, value)| value.expose().into()));
         }
-        let is_secret =
-            |text: &str| hints_at_password(text) || text.to_lowercase().ends_with("key");
         let free = config
             .pods
             .free_texts()
-            .filter(|(name, value)| is_secret(name) || hints_at_password(value));
+            .filter(|(name, value)| seems_secret(name, value));
         all.extend(free.map(|(_, value)| value.clone()));
     }
     all
+}
+
+fn seems_secret(name: &str, value: &str) -> bool {
+    hints_at_password(name) || name.to_lowercase().ends_with("key") || hints_at_password(value)
+}
+
+/// A pod that has not had its turn still has what an earlier `pod-settings` said.
+pub fn blank_free_texts(object: &mut Value) {
+    let blank = |name: &str, value: &mut Value| {
+        if value.as_str().is_some_and(|text| seems_secret(name, text)) {
+            *value = MARK.into();
+        }
+    };
+    for (key, inner) in object.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), inner) {
+            ("annotations", Value::Object(all)) => {
+                all.iter_mut().for_each(|(name, value)| blank(name, value))
+            }
+            ("env", Value::Array(all)) => {
+                for variable in all {
+                    let name = variable["name"].as_str().unwrap_or_default().to_owned();
+                    variable
+                        .get_mut("value")
+                        .into_iter()
+                        .for_each(|value| blank(&name, value));
+                }
+            }
+            (_, Value::Array(all)) => all.iter_mut().for_each(blank_free_texts),
+            (_, inner) => blank_free_texts(inner),
+        }
+    }
 }
 
 pub fn options(world: &World) -> Seen<String> {

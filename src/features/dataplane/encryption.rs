@@ -2,50 +2,46 @@
 
 use super::options::Options;
 use super::support::has_wireguard;
-use crate::calico::ResourceKind;
-use crate::calico::field::{
-    WIREGUARD_DEVICE, WIREGUARD_DEVICE_V6, WIREGUARD_ENABLED, WIREGUARD_ENABLED_V6,
-};
-use crate::calico::network::Family;
+use super::wireguard::WireGuard;
+use crate::calico::{NODE_PREFIX, ResourceKind, node};
 use crate::cluster;
 use crate::condition::{Reason, Seen};
+use crate::datastore::Range;
 use crate::features::felix;
+use crate::host::{Answer, Ping};
 use crate::words::{join, name_some};
 use crate::world::World;
 
+/// How many nodes are looked at for one that encrypts already.
+const PEERS: usize = 4;
+
 pub fn check_encryption(world: &World) -> Seen<String> {
     let (asked, mut devices) = (&world.options::<Options>()?.encrypted, Vec::new());
-    for (family, switch, device, default_device, key) in [
-        (
-            Family::V4,
-            WIREGUARD_ENABLED,
-            WIREGUARD_DEVICE,
-            "wireguard.cali",
-            "wireguardPublicKey",
-        ),
-        (
-            Family::V6,
-            WIREGUARD_ENABLED_V6,
-            WIREGUARD_DEVICE_V6,
-            "wg-v6.cali",
-            "wireguardPublicKeyV6",
-        ),
-    ] {
-        let path = switch.path;
-        match felix::setting_here(world, switch)? {
-            // Felix passes over the switch for a family that it does not route.
-            Some(true) if cluster::routed_families(world)?.contains(&family) => {}
-            _ if !asked.contains(&family) => continue,
-            Some(false) if felix::is_set_by_hand_here(world, path)? => {
+    for family in cluster::routed_families(world)? {
+        let WireGuard {
+            switch,
+            is_on,
+            device,
+            ..
+        } = WireGuard::here(world, family)?;
+        match is_on {
+            Some(true) => {}
+            _ if asked.is_empty() => continue,
+            Some(false) if felix::is_set_by_hand_here(world, switch)? => {
                 return Err(Reason::NotEncrypting.with(format!(
-                    "this node's own FelixConfiguration turns {path} off"
+                    "this node's own FelixConfiguration turns {switch} off"
+                )));
+            }
+            _ if !asked.contains(&family) && !felix::is_asked_for(world, switch)? => {
+                return Err(Reason::NotEncrypting.with(format!(
+                    "there is an {family} pool beside those of cidr; add {switch}: true to felix-settings"
                 )));
             }
             _ => return Err(Reason::EncryptionPending.into()),
         }
-        let device = felix::setting_here(world, device)?.unwrap_or(default_device.into());
         // Other nodes encrypt to this one only once they have its key.
         let node = world.calico(ResourceKind::Node, &cluster::calico_node_name(world)?)?;
+        let (key, _) = node::wireguard_fields(family);
         let lack = match (
             world.has_file(format!("/sys/class/net/{device}"))?,
             node.has_status(key),
@@ -67,6 +63,37 @@ pub fn check_encryption(world: &World) -> Seen<String> {
             join(devices, " and ")
         ),
     })
+}
+
+/// Whether this node reaches one of those that the rollout has had encrypt before it. The nodes that
+/// it always probes come after it, and would answer in plain text.
+pub fn check_peers(world: &World) -> Seen<()> {
+    let (own, prefix) = (
+        cluster::calico_node_name(world)?,
+        ResourceKind::FelixConfiguration.key(NODE_PREFIX),
+    );
+    let changed = world.ranges(&[Range::under(&prefix, PEERS)])?.concat();
+    let names = changed
+        .iter()
+        .filter_map(|entry| entry.key.strip_prefix(&prefix));
+    let nodes = names
+        .filter(|name| *name != own)
+        .map(|name| world.calico(ResourceKind::Node, name));
+    let nodes: Vec<_> = nodes.collect::<Seen<_>>()?;
+    for family in cluster::routed_families(world)? {
+        let ping = |peer| Some((peer, Ping::small(node::wireguard_address(peer, family)?)));
+        let (peers, pings): (Vec<_>, Vec<_>) = nodes.iter().filter_map(ping).unzip();
+        if let Some(passage) = WireGuard::here(world, family)?.passage()
+            && !pings.is_empty()
+            && !world.ping(None, &pings)?.contains(&Answer::Echo)
+        {
+            let peers = name_some(peers.iter().map(|peer| &peer.name));
+            return Err(
+                Reason::NodesUnreachable.with(format!("no answer from {peers}; allow {passage}"))
+            );
+        }
+    }
+    Ok(())
 }
 
 /// `None` if that cannot be told.

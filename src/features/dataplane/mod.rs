@@ -8,16 +8,18 @@ mod options;
 pub mod rules;
 mod support;
 mod switch;
+mod wireguard;
 
 use jiff::Timestamp;
 
 pub use encryption::{check_encryption, check_other_units, sends_plain_text};
 pub use options::Options;
-pub use support::{objections, support};
+pub use support::{check_nftables, objections, support};
 pub use switch::clear_old_rules;
+pub use wireguard::WireGuard;
 
 use crate::calico::field::{NFTABLES_MODE, WIREGUARD_ENABLED, WIREGUARD_ENABLED_V6};
-use crate::cluster::records::Fetch;
+use crate::cluster::records::{Fetch, report_record};
 use crate::condition::Seen;
 use crate::features::felix::{self, Staging};
 use crate::world::World;
@@ -37,8 +39,14 @@ pub fn outcome(world: &World) -> Seen<Option<(Timestamp, Fetch)>> {
     let Some(changed) = felix::own_change(world)? else {
         return Ok(None);
     };
+    // A node that has had its turn need not ping for the rest of the rollout.
+    let done = Some((changed, Fetch::Done));
+    let last = report_record(world, world.unit())?.contents;
+    let has_reached_peers = last.is_some_and(|last| last.dataplane == done);
     let switch = clear_old_rules(world)?;
     let trouble = switch.held_by.or(check_encryption(world).err());
+    let trouble =
+        trouble.or_else(|| (!has_reached_peers).then(|| encryption::check_peers(world).err())?);
     let outcome = match trouble {
         None if switch.repairs.is_empty() => Fetch::Done,
         Some(why) if !felix::is_too_early(world, changed) => Fetch::Failed(why.summary()),

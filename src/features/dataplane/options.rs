@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::calico::Fields;
 use crate::calico::capability::{Capability, Need};
-use crate::calico::field::{NFTABLES_MODE, WIREGUARD_ENABLED, WIREGUARD_ENABLED_V6};
+use crate::calico::field::{
+    NFTABLES_MODE, WIREGUARD_ENABLED, WIREGUARD_ENABLED_V6, WIREGUARD_MTU_V6,
+};
 use crate::calico::network::Family;
 use crate::config::{PodNetwork, Problem, Reader};
 
@@ -45,6 +47,15 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// The agent's variables set every other tunnel's. One more would restart the agents of clusters
+    /// that have no WireGuard.
+    pub fn add_mtu_to(&self, settings: &mut Fields, network: &PodNetwork) {
+        let mtu = network
+            .pod_mtu
+            .filter(|_| self.encrypted.contains(&Family::V6));
+        settings.extend(mtu.map(|mtu| WIREGUARD_MTU_V6.is(Some(mtu))));
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {

@@ -22,7 +22,7 @@ pub const FLANNEL: Marks = Marks {
 };
 
 /// Each backend and family, as the programs that print and that change its rules.
-const IPTABLES: [(&str, &str); 4] = [
+pub const IPTABLES: [(&str, &str); 4] = [
     ("iptables-nft-save", "iptables-nft-restore"),
     ("iptables-legacy-save", "iptables-legacy-restore"),
     ("ip6tables-nft-save", "ip6tables-nft-restore"),
@@ -31,9 +31,11 @@ const IPTABLES: [(&str, &str); 4] = [
 
 /// What a program printed. `None` if the machine lacks it, or the kernel what it asks about.
 pub fn listing(world: &World, query: &ReadOnly) -> Seen<Option<String>> {
+    const ABSENT: [&str; 3] = ["No such file", "not supported", "does not exist"];
     match world.query(query)? {
-        Err(failure) if failure.timeout.is_some() => Err(Reason::HostFailure.with(failure)),
-        printed => Ok(printed.ok()),
+        Ok(printed) => Ok(Some(printed)),
+        Err(failure) if ABSENT.iter().any(|words| failure.cause.contains(words)) => Ok(None),
+        Err(failure) => Err(Reason::HostFailure.with(failure)),
     }
 }
 

@@ -7,8 +7,9 @@ use crate::calico::Release;
 use crate::calico::capability::Capability;
 use crate::cluster;
 use crate::cluster::records::{Support, report_record};
-use crate::condition::Seen;
+use crate::condition::{Reason, Seen};
 use crate::config::Problem;
+use crate::juju::UnitName;
 use crate::words::name_some;
 use crate::world::World;
 
@@ -65,20 +66,57 @@ fn is_older(kernel: &str, than: (u32, u32)) -> bool {
         .is_some_and(|version| version < than)
 }
 
+/// A unit, whether it has a kubelet, and what it has said of its machine.
+type Machine = (UnitName, bool, Option<Support>);
+
+fn own_machine(world: &World) -> Seen<Machine> {
+    let has_kubelet = !matches!(cluster::local_node(world), Ok(None));
+    Ok((world.unit().clone(), has_kubelet, Some(support(world)?)))
+}
+
 /// `oldest` is the oldest release that runs or is about to.
 pub fn objections(world: &World, options: &Options, oldest: Release) -> Seen<Vec<Problem>> {
-    let (encrypts, nftables) = (!options.encrypted.is_empty(), options.nftables);
-    if !encrypts && !nftables {
+    if options.encrypted.is_empty() && !options.nftables {
         return Ok(Vec::new());
     }
-    let has_kubelet = !matches!(cluster::local_node(world), Ok(None));
-    let mut machines = vec![(world.unit().clone(), has_kubelet, Some(support(world)?))];
+    let mut machines = vec![own_machine(world)?];
     let others = cluster::reports(world)?
         .into_iter()
         .filter(|report| report.unit != *world.unit());
     machines.extend(others.map(|report| (report.unit, !report.lacks_kubelet, report.support)));
     machines.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(problems(
+        &machines,
+        options,
+        oldest,
+        cluster::has_run(world)?,
+    ))
+}
 
+/// For a machine that has joined or changed since the option was accepted.
+pub fn check_nftables(world: &World) -> Seen<String> {
+    let options = world.options::<Options>()?;
+    if !options.nftables {
+        return Ok("the option is off".into());
+    }
+    let (release, has_run) = (
+        cluster::rollout(world)?.active.release,
+        cluster::has_run(world)?,
+    );
+    let all = problems(&[own_machine(world)?], options, release, has_run);
+    match all.iter().find(|problem| problem.option == "nftables") {
+        Some(problem) => Err(Reason::ConfigWarning.with(problem)),
+        None => Ok("the kernel and kube-proxy suit it".into()),
+    }
+}
+
+fn problems(
+    machines: &[Machine],
+    options: &Options,
+    oldest: Release,
+    has_run: bool,
+) -> Vec<Problem> {
+    let (encrypts, nftables) = (!options.encrypted.is_empty(), options.nftables);
     let mut problems = Vec::new();
     let mut refuse =
         |option, applies: bool, lacks: &dyn Fn(bool, Option<&Support>) -> bool, text: &str| {
@@ -117,7 +155,6 @@ pub fn objections(world: &World, options: &Options, oldest: Release) -> Seen<Vec
         "there is no nft, which the charm needs to clear Felix's old rules; install the package nftables",
     );
     // On a new cluster the principal starts kube-proxy only once it has the pod range.
-    let has_run = cluster::has_run(world)?;
     refuse(
         "nftables",
         nftables,
@@ -132,5 +169,5 @@ pub fn objections(world: &World, options: &Options, oldest: Release) -> Seen<Vec
             "kube-proxy does not say at port {KUBE_PROXY_PORT} that its mode is nftables; set proxy-extra-config='{{mode: nftables}}' on the principals first"
         ),
     );
-    Ok(problems)
+    problems
 }

@@ -75,6 +75,11 @@ impl Wanted {
     }
 }
 
+/// Whether the options turn this setting on, however far that has rolled out.
+pub fn is_asked_for(world: &World, switch: &str) -> Seen<bool> {
+    Ok(world.options::<Options>()?.settings.get(switch) == Some(&true.into()))
+}
+
 /// The change that is on its way to the nodes, if there is one.
 pub fn staging(world: &World) -> Seen<Option<Staging>> {
     match Work::WriteResources.obstacle(world) {

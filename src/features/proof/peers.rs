@@ -16,6 +16,7 @@ use crate::cluster;
 use crate::cluster::records::Report;
 use crate::condition::Seen;
 use crate::datastore::{Entry, Range};
+use crate::features::dataplane::WireGuard;
 use crate::features::flannel;
 use crate::flavor::Networking;
 use crate::host::Ping;
@@ -24,8 +25,6 @@ use crate::world::World;
 /// Of one peer's blocks and pods. An address may be that of a pod which has just gone.
 const SAMPLES: usize = 3;
 const MAX_HOPS: u8 = 6;
-const SMALL: u32 = 64;
-const FAR: u8 = 64;
 
 /// One other node, in one family.
 pub(super) struct Peer {
@@ -53,27 +52,24 @@ impl Peer {
     }
 
     pub fn ping_of_machine(&self) -> Ping {
-        small(self.address, FAR)
+        Ping::small(self.address)
     }
 
     /// The small pings of which one should be answered, the likeliest first.
     pub fn pings(&self) -> Vec<Ping> {
         match &self.responder {
-            Responder::Tunnel(address, _) => vec![small(*address, FAR)],
+            Responder::Tunnel(address, _) => vec![Ping::small(*address)],
             Responder::Pods(pods) => {
-                let with_ttl = |ttl| pods.iter().map(move |pod| small(*pod, ttl));
+                let with_ttl = |ttl| {
+                    pods.iter().map(move |pod| Ping {
+                        ttl,
+                        ..Ping::small(*pod)
+                    })
+                };
                 (1..=MAX_HOPS).flat_map(with_ttl).collect()
             }
             Responder::Machine => vec![self.ping_of_machine()],
         }
-    }
-}
-
-fn small(to: IpAddr, ttl: u8) -> Ping {
-    Ping {
-        to,
-        size: SMALL,
-        ttl,
     }
 }
 
@@ -150,10 +146,16 @@ fn under_calico(world: &World, reports: Vec<Report>) -> Seen<Vec<Peer>> {
             let pods = pods.filter(|at| {
                 Family::of(*at) == family && claims.iter().any(|block| block.contains(at))
             });
-            let responder = match (tunnel, Vec::from_iter(pods.take(SAMPLES))) {
-                (Some((at, encapsulation)), _) => {
-                    Responder::Tunnel(at, passage(world, encapsulation)?)
-                }
+            // WireGuard takes the place of any other tunnel between two nodes that have it.
+            let encrypted = node::wireguard_address(&node, family)
+                .zip(WireGuard::here(world, family)?.passage());
+            let tunnel =
+                tunnel.map(|(at, encapsulation)| Seen::Ok((at, passage(world, encapsulation)?)));
+            let responder = match (
+                encrypted.or(tunnel.transpose()?),
+                Vec::from_iter(pods.take(SAMPLES)),
+            ) {
+                (Some((at, passage)), _) => Responder::Tunnel(at, passage),
                 (None, pods) if pods.is_empty() => Responder::Machine,
                 (None, pods) => Responder::Pods(pods),
             };
@@ -170,12 +172,7 @@ fn under_calico(world: &World, reports: Vec<Report>) -> Seen<Vec<Peer>> {
 /// What carries a pool's traffic between machines, as a firewall knows it.
 fn passage(world: &World, encapsulation: Encapsulation) -> Seen<String> {
     let felix = world.calico_global(ResourceKind::FelixConfiguration)?;
-    Ok(if felix.get(field::WIREGUARD_ENABLED) == Some(true) {
-        format!(
-            "UDP port {} (WireGuard)",
-            felix.get(field::WIREGUARD_PORT).unwrap_or(51820)
-        )
-    } else if encapsulation.vxlan == TunnelMode::Never {
+    Ok(if encapsulation.vxlan == TunnelMode::Never {
         "IP protocol 4 (IP-in-IP)".into()
     } else {
         format!(

@@ -130,9 +130,15 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
         let has_old_felix_settings = felix.is_some_and(|felix| felix.is_outdated(calico_node));
         let dataplane = felix_changed.filter(|_| awaits_dataplane).map(|then| {
             let reported = machine.report.and_then(|report| report.dataplane.clone());
-            reported
-                .filter(|(of, _)| *of == then)
-                .map_or(Fetch::Pending, |(_, outcome)| outcome)
+            let has_trouble = machine
+                .report
+                .is_some_and(|report| report.trouble.is_some());
+            match reported.filter(|(of, _)| *of == then) {
+                Some((_, Fetch::Done)) if has_trouble => {
+                    Fetch::Failed("its unit says that its pods get no working network".into())
+                }
+                reported => reported.map_or(Fetch::Pending, |(_, outcome)| outcome),
+            }
         });
         let started = pod.and_then(|pod| pod.metadata.creation_timestamp);
         Some(NodeAgent {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::phase::{Phase, announce, phase};
 use crate::calico::crd::{self, KINDS, definition};
 use crate::calico::manifests::CONTROLLER;
+use crate::cluster::records::datastore_record;
 use crate::cluster::{self, PROBE_NAMESPACE};
 use crate::condition::{Reason, Seen};
 use crate::datastore::{CALICO, DatastoreType, Purge, RECORDS, Write};
@@ -160,8 +161,8 @@ fn data_in_kubernetes(world: &World) -> Seen<Vec<Effect>> {
     Ok(effects)
 }
 
-/// After a move etcd still holds a copy. The charm's records show that the data is this cluster's,
-/// so they go last.
+/// After a move etcd still holds a copy, and its record says so. Without that, the data in an etcd
+/// that is not in use is another cluster's. The records go last.
 fn data_in_etcd(world: &World) -> Seen<Vec<Effect>> {
     let record = |key| match world.entry_in(DatastoreType::Etcd, key) {
         Err(why) if why.reason == Reason::NoEtcdRelation => Ok(None),
@@ -170,6 +171,13 @@ fn data_in_etcd(world: &World) -> Seen<Vec<Effect>> {
     let Some(record) = record(ROLLOUT)?.or(record(PLACEMENT)?) else {
         return Ok(Vec::new());
     };
+    // The other datastore's records may have gone, so leader-data has to say which was in use.
+    let stored = || datastore_record(world, DatastoreType::Etcd).map(|stored| stored.contents);
+    if world.likely_datastore() == DatastoreType::Kubernetes
+        && stored()?.is_none_or(|record| record.in_use == DatastoreType::Etcd)
+    {
+        return Ok(Vec::new());
+    }
     let of_flannel = (world.networking() == Networking::Flannel).then_some(FLANNEL_KEYS);
     let purge = |prefix| {
         Effect::Purge(Purge {

@@ -2,18 +2,16 @@
 
 use crate::calico::ResourceKind;
 use crate::calico::field::WIREGUARD_RULE_PRIORITY;
+use crate::calico::network::Family;
+use crate::cluster;
 use crate::condition::Seen;
+use crate::features::dataplane::WireGuard;
 use crate::features::dataplane::rules::{self, listing};
 use crate::flavor::Networking;
 use crate::host::{Command, ReadOnly};
 use crate::world::{Effect, World};
 
-const DEVICES: [&str; 4] = [
-    "vxlan.calico",
-    "vxlan-v6.calico",
-    "wireguard.cali",
-    "wg-v6.cali",
-];
+const VXLAN_DEVICES: [&str; 2] = ["vxlan.calico", "vxlan-v6.calico"];
 /// The kernel's own device for IP-in-IP, which cannot be deleted.
 const IPIP_DEVICE: &str = "tunl0";
 /// The numbers that BIRD and Felix mark their routes with.
@@ -52,18 +50,35 @@ fn devices(world: &World) -> Seen<Vec<Effect>> {
         name.strip_prefix("cali")
             .is_some_and(|id| id.len() == 11 && id.chars().all(|c| c.is_ascii_hexdigit()))
     };
-    let mut names = world.list_files("/sys/class/net")?;
-    names.retain(|name| is_pods(name) || DEVICES.contains(&name.as_str()));
-    let mut effects = Vec::from_iter(names.iter().map(|name| ip(["link", "delete", name])));
-    if world.networking().is_calico()
-        && world
-            .all_interfaces()?
-            .iter()
-            .any(|own| own.name == IPIP_DEVICE)
-    {
-        effects.push(ip(["link", "set", IPIP_DEVICE, "down"]));
-        effects.push(ip(["address", "flush", "dev", IPIP_DEVICE]));
+    let mut tunnels = Vec::from(VXLAN_DEVICES.map(String::from));
+    for family in [Family::V4, Family::V6] {
+        tunnels.push(WireGuard::here(world, family)?.device);
     }
+    let mut names = world.list_files("/sys/class/net")?;
+    names.retain(|name| is_pods(name) || tunnels.contains(name));
+    let mut effects = Vec::from_iter(names.iter().map(|name| ip(["link", "delete", name])));
+
+    // Others use that device too, such as a load balancer for its virtual addresses.
+    let (pools, interfaces) = (cluster::pools(world)?, world.all_interfaces()?);
+    let (ours, others): (Vec<_>, Vec<_>) = (interfaces.iter())
+        .filter(|own| own.name == IPIP_DEVICE)
+        .partition(|own| {
+            pools
+                .iter()
+                .any(|pool| pool.cidr.contains(&own.address.addr()))
+        });
+    if !ours.is_empty() && others.is_empty() {
+        effects.push(ip(["link", "set", IPIP_DEVICE, "down"]));
+    }
+    effects.extend(ours.iter().map(|own| {
+        ip([
+            "address",
+            "delete",
+            &own.address.to_string(),
+            "dev",
+            IPIP_DEVICE,
+        ])
+    }));
     Ok(effects)
 }
 
@@ -80,7 +95,7 @@ fn routes(world: &World, family: &'static str) -> Seen<Vec<Effect>> {
             has_any("proto", protocol)?.then(|| ip([family, "route", "flush", "proto", protocol])),
         );
     }
-    // WireGuard's routes are in a table that only its rule names.
+    // WireGuard's routes are in a table that only its rule names. Unlike wg-quick's, that rule has a mask.
     let felix = world.calico_global(ResourceKind::FelixConfiguration).ok();
     let priority = felix
         .and_then(|felix| felix.get(WIREGUARD_RULE_PRIORITY))
@@ -90,9 +105,10 @@ fn routes(world: &World, family: &'static str) -> Seen<Vec<Effect>> {
         .unwrap_or_default()
         .lines()
     {
-        if let [first, "not", "from", "all", "fwmark", _, "lookup", table] =
+        if let [first, "not", "from", "all", "fwmark", mark, "lookup", table] =
             Vec::from_iter(rule.split_whitespace())[..]
             && first.strip_suffix(':') == Some(&priority)
+            && mark.split_once('/').is_some_and(|(bit, mask)| bit == mask)
         {
             effects.extend(
                 has_any("table", table)?.then(|| ip([family, "route", "flush", "table", table])),

@@ -49,7 +49,9 @@ pub fn clear_machine(world: &World) -> Seen<Plan> {
         return Ok(Plan::of(effects));
     }
     // Kubernetes forgets the pod before its containers end, and until then they put everything back.
-    if cluster::own_agent_pod(world)?.is_some() || agent::has_pod_containers(world)? {
+    if unless_nodeless(cluster::own_agent_pod(world))?.is_some()
+        || agent::has_pod_containers(world)?
+    {
         let why = format!("the kubelet has yet to stop this node's pod of {NAMESPACE}/{AGENT}");
         return Ok(Plan::default().hold(Reason::Uninstalling.with(why)));
     }
@@ -63,9 +65,17 @@ pub fn clear_machine(world: &World) -> Seen<Plan> {
     Ok(Plan::of(withdrawal))
 }
 
+/// A machine with no Kubernetes node has nothing in Kubernetes to take away.
+fn unless_nodeless<T: Default>(found: Seen<T>) -> Seen<T> {
+    match found {
+        Err(why) if why.reason == Reason::NoKubernetesNode => Ok(T::default()),
+        found => found,
+    }
+}
+
 /// Each part is read back before the next begins.
 fn first_due(world: &World, parts: &[Part]) -> Seen<Option<Vec<Effect>>> {
-    let mut plans = parts.iter().map(|part| part(world));
+    let mut plans = parts.iter().map(|part| unless_nodeless(part(world)));
     plans
         .find(|effects| !effects.as_ref().is_ok_and(Vec::is_empty))
         .transpose()
@@ -76,7 +86,7 @@ pub fn everything_here(world: &World) -> Seen<Vec<Effect>> {
     let plans: Seen<Vec<_>> = PROGRAMS
         .iter()
         .chain(&LEFTOVERS)
-        .map(|part| part(world))
+        .map(|part| unless_nodeless(part(world)))
         .collect();
     Ok(plans?.concat())
 }

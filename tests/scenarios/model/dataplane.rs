@@ -43,7 +43,11 @@ impl State {
                 } else {
                     Value::Null
                 };
-                let status = json!({"status": {"wireguardPublicKey": key}});
+                // The agent takes the address from a pool. Here it only has to be the node's own.
+                let address =
+                    encrypts.then(|| json!({"interfaceIPv4Address": format!("198.18.0.{unit}")}));
+                let status =
+                    json!({"status": {"wireguardPublicKey": key}, "spec": {"wireguard": address}});
                 self.edit_calico(store, |calico| calico.save("Node", &name, &status));
             }
         }

@@ -14,6 +14,7 @@ pub enum Traffic {
     Everything,
     Bgp,
     Tunnel,
+    WireGuard,
     Pings,
     /// Packets that are as large as a pod may send.
     FullSize,
@@ -29,6 +30,7 @@ pub enum Traffic {
 enum Holder {
     Machine,
     Tunnel,
+    WireGuard,
     Pod,
 }
 
@@ -66,6 +68,9 @@ impl State {
             if is_flannels || node["spec"]["ipv4VXLANTunnelAddr"] == json!(address) {
                 return Some((unit, Holder::Tunnel));
             }
+            if node["spec"]["wireguard"]["interfaceIPv4Address"] == json!(address) {
+                return Some((unit, Holder::WireGuard));
+            }
             etcd.blocks_in(ipnet::IpNet::new(address, 0).ok()?.trunc())
                 .iter()
                 .any(is_its)
@@ -82,6 +87,7 @@ impl State {
             None | Some((_, Holder::Machine)) => "eth0",
             _ if self.machines[&from].drops.contains(&Traffic::ToPodRange) => "vpn0",
             Some((_, Holder::Tunnel)) => "vxlan.calico",
+            Some((_, Holder::WireGuard)) => "wireguard.cali",
             Some((_, Holder::Pod)) => "eth0",
         }
     }
@@ -100,7 +106,8 @@ impl State {
             Holder::Machine => Answer::Echo,
             _ if is_dropped(Traffic::ToPodRange) => Answer::Silence,
             Holder::Tunnel if is_dropped(Traffic::Tunnel) => Answer::Silence,
-            Holder::Tunnel => Answer::Echo,
+            Holder::WireGuard if is_dropped(Traffic::WireGuard) => Answer::Silence,
+            Holder::Tunnel | Holder::WireGuard => Answer::Echo,
             Holder::Pod if is_dropped(Traffic::PodAddresses) => Answer::Silence,
             Holder::Pod if ping.ttl == 1 + u8::from(is_from_pod) => {
                 let bound = self.machines[&to].addresses.iter().map(|own| own.addr());

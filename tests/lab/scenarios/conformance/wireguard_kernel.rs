@@ -24,7 +24,7 @@ fn no_plain_text_is_on_the_wire() -> Result<()> {
         "run modprobe wireguard ipip"
     );
     let before = Inventory::take(lab)?;
-    deploy_for_real(lab, &[("ipip", "Always")])?;
+    deploy_for_real(lab, &[])?;
     traffic::start_pods(lab)?;
     steps!(
         lab,
@@ -42,6 +42,8 @@ fn no_plain_text_is_on_the_wire() -> Result<()> {
             turn_it_on,
         ]
     );
+    configure(lab, &[("ipip", "Always")])?;
+    a_capture_has_only_wireguard(lab)?;
     uninstall::leaves_nothing(lab, &before)
 }
 
