@@ -23,6 +23,14 @@ impl<'a> ImageName<'a> {
         }
     }
 
+    /// `HOST[:PORT]`. Docker and the kubelet take a name without one for Docker Hub's.
+    pub fn host(&self) -> &'a str {
+        match self.repository.split_once('/') {
+            Some((host, _)) if self.has_registry() => host,
+            _ => "docker.io",
+        }
+    }
+
     pub fn has_registry(&self) -> bool {
         let first = self.repository.split_once('/');
         first.is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost")

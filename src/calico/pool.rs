@@ -54,6 +54,22 @@ impl Pool {
         self.uses.is_empty() || self.uses.contains(&AllowedUse::Workload)
     }
 
+    /// The kind of its tunnel, by the option's name.
+    pub fn tunnel(&self) -> Option<&'static str> {
+        let Encapsulation { ipip, vxlan } = self.encapsulation;
+        let mut kinds = [("vxlan", vxlan), ("ipip", ipip)].into_iter();
+        kinds.find_map(|(kind, mode)| (mode != TunnelMode::Never).then_some(kind))
+    }
+
+    /// The kind of its tunnel, if none of these pools would give nodes their addresses in that.
+    pub fn unaddressed_tunnel(&self, pools: &[Self]) -> Option<&'static str> {
+        let serves = |other: &Self| {
+            (other.family(), other.tunnel()) == (self.family(), self.tunnel())
+                && (other.uses.is_empty() || other.uses.contains(&AllowedUse::Tunnel))
+        };
+        self.tunnel().filter(|_| !pools.iter().any(serves))
+    }
+
     pub fn is_for_load_balancers(&self) -> bool {
         self.uses.contains(&AllowedUse::LoadBalancer)
     }

@@ -269,9 +269,13 @@ fn objections(world: &World, parsed: &Parsed) -> Seen<Vec<Problem>> {
     all.extend(unmet_needs(config, oldest));
     all.extend(pools::new_overlaps(world, &config.network)?);
     all.extend(node::any_small_link(world, &config.network)?);
-    all.extend(bgp::objections(world, &config.bgp)?);
+    all.extend(bgp::objections(world, &config.bgp, &config.network)?);
     all.extend(rollout::objections(world, &config.rollout.first)?);
-    all.extend(pod_settings::objections(world, &config.pods)?);
+    all.extend(pod_settings::objections(
+        world,
+        &config.pods,
+        typha::manifests::replicas,
+    )?);
     all.extend(dataplane::objections(world, &config.dataplane, oldest)?);
     all.extend(felix::objections(world, config, oldest)?);
     Ok(all)
@@ -313,6 +317,16 @@ pub fn remarks(world: &World) -> Seen<Vec<Condition>> {
         warnings.extend(unmet_needs(config, oldest).take(3));
         warnings.extend(pod_settings::idle_settings(world, &config.pods, oldest));
         warnings.extend(felix::idle_checksum_option(config, oldest)?);
+    }
+    // A node can lose its label or go. Finding out lists them all, which is left to the leader.
+    let first = &config.rollout.first;
+    if !first.is_empty() && (world.is_dry_run() || world.is_leader()?) {
+        warnings.extend(
+            rollout::objections(world, first)
+                .into_iter()
+                .flatten()
+                .take(3),
+        );
     }
     remarks.extend(warnings.iter().map(|each| Reason::ConfigWarning.with(each)));
     Ok(remarks)

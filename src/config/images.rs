@@ -55,12 +55,10 @@ impl Registry {
         self.0.split([':', '/']).next() == Some(RETIRING_HOST)
     }
 
-    /// `HOST[:PORT]`. Docker and the kubelet take a name without one for Docker Hub's.
-    pub fn host(&self) -> &str {
-        match ImageName::parse(&format!("{}/{NODE}", self.0)).has_registry() {
-            true => self.0.split('/').next().unwrap_or_default(),
-            false => "docker.io",
-        }
+    pub fn host(&self) -> String {
+        ImageName::parse(&format!("{}/{NODE}", self.0))
+            .host()
+            .into()
     }
 
     fn image(&self, name: &'static str, release: Release, digests: &Digests) -> String {
@@ -278,6 +276,14 @@ fn digests(text: &str) -> Result<Digests, String> {
                 Release::DEFAULT
             ));
         };
+        let is_other = |(key, known): &(&(&str, Release), &String)| {
+            **key != (name, release) && *known == digest
+        };
+        if let Some(((other, its), _)) = all.iter().find(is_other) {
+            return Err(format!(
+                "{name}:{release} has the digest of {other}:{its}; give each its own"
+            ));
+        }
         if all
             .insert((name, release), digest.into())
             .is_some_and(|other| other != digest)

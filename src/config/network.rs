@@ -177,6 +177,16 @@ fn pools(reader: &Reader<'_>) -> Result<PodNetwork, Problem> {
         let text = "it has no effect while manage-pools is false";
         reader.warn("extra-pools", text);
     }
+    let managed = network.managed_pools();
+    for pool in &managed {
+        if let Some(kind) = pool.unaddressed_tunnel(&managed) {
+            let (name, family) = (&pool.name, pool.family());
+            let text = format!(
+                "no {family} pool with {kind} gives nodes their tunnel's address; add tunnel to the allowed-uses of {name}"
+            );
+            reader.object("extra-pools", text);
+        }
+    }
 
     Ok(network)
 }

@@ -138,6 +138,20 @@ impl Node {
     }
 }
 
+/// What a node has for pods. It is not part of `Node`, which ordinary hooks parse for every node.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeResources {
+    pub metadata: Meta,
+    pub status: ResourcesStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ResourcesStatus {
+    pub allocatable: BTreeMap<String, String>,
+}
+
 /// One version of a DaemonSet's template.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -1,7 +1,7 @@
 //! A registry that wants a login, images pinned by digest, and the list of what to mirror.
 
 use calico_charm::flavor::Flavor;
-use calico_charm::juju::State::Blocked;
+use calico_charm::juju::State::{Active, Blocked, Maintenance};
 use serde_json::{Value, json};
 
 use crate::model::Model;
@@ -10,7 +10,7 @@ use crate::plan::assert_foretold;
 use crate::promises::PASSWORD_MARK;
 
 const HOST: &str = "mirror.example:5000";
-pub const LOGIN: &str = "secret:cv2h5k7mp25c77tq0v40";
+const LOGIN: &str = "secret:cv2h5k7mp25c77tq0v40";
 
 impl Model {
     /// Both the registry and the secret get this revision of the password.
@@ -139,6 +139,53 @@ fn the_login_goes_only_to_the_registries_meant_and_beside_the_accounts_own() {
 }
 
 #[test]
+fn the_last_registry_keeps_its_own_login_until_the_next_has_rolled_out() {
+    const NEXT: &str = "next.example";
+    const OTHER: &str = "secret:cv2h5k7mp25c77tq0v4g";
+    let start = deployed();
+    start.set_login(1);
+    start.configure(private_registry());
+    start.configure(json!({"pause-after-unit-refresh": "first"}));
+    let other = [("username", "other"), ("password", "word")];
+    start.edit().juju.put_secret(
+        OTHER,
+        other.map(|(key, value)| (key.into(), value.into())).into(),
+    );
+    start.edit().juju.grant_secret(OTHER);
+    let login_of = |model: &Model, host: &str| model.docker_config()?["auths"].get(host).cloned();
+    let last = login_of(&start, HOST);
+
+    for secret in [LOGIN, OTHER, ""] {
+        let model = start.fork();
+        model.edit().pods.logins.insert(NEXT, "not:yet".into());
+        model.assert_no_restart(|| {
+            model.configure(json!({"image-registry": NEXT, "image-registry-secret": secret}))
+        });
+        model.assert_status(0, Blocked, &["cannot prepare"]);
+        assert_eq!(login_of(&model, HOST), last);
+        assert_eq!(login_of(&model, NEXT) == last, secret == LOGIN);
+        model.add_unit(3);
+        model.settle();
+        model.assert_status(3, Active, &[]);
+
+        model.edit().pods.logins.remove(NEXT);
+        model.wait_minutes(10);
+        model.assert_status(0, Maintenance, &["paused"]);
+        assert_eq!(login_of(&model, HOST), last);
+        model.resume();
+        model.assert_active();
+        model.assert_settled();
+        assert_eq!(login_of(&model, HOST), None);
+        assert_eq!(model.docker_config().is_none(), secret.is_empty());
+    }
+
+    start.configure(json!({"image-registry-secret": ""}));
+    assert_eq!(login_of(&start, HOST), last);
+    start.resume();
+    assert_eq!(start.docker_config(), None);
+}
+
+#[test]
 fn a_secret_that_is_no_login_changes_nothing() {
     let model = deployed();
     assert_eq!(model.writes_of(|| model.configure(private_registry())), []);
@@ -197,6 +244,36 @@ fn the_list_for_a_release_is_what_the_way_there_pulls() {
             .action(1, "list-images", json!({"release": release}))
             .failure;
         assert!(failure.unwrap().contains(words));
+    }
+}
+
+#[test]
+fn the_list_needs_no_cluster_but_fails_while_one_is_away() {
+    let model = fresh_as(Flavor::Canal, 3, 0, &[0, 1, 2]);
+    model.configure(json!({"release": "v3.10.1"}));
+    let list = |model: &Model| model.action(1, "list-images", json!({"release": "v3.30.7"}));
+    let (without_api, without_etcd) = (model.fork(), model.fork());
+    without_api.edit().api.outage = Some(crate::status::down());
+    without_etcd.edit().etcds[0].outage = Some(crate::status::down());
+    assert!(list(&without_api).failure.unwrap().contains("API"));
+    assert!(list(&without_etcd).failure.unwrap().contains("etcd"));
+
+    let new = fresh_as(Flavor::Calico, 3, 0, &[0, 1, 2]);
+    new.edit().etcds[0].outage = Some(crate::status::down());
+    new.settle();
+    assert_eq!(list(&new).lines("images").len(), 3);
+}
+
+#[test]
+fn one_digest_for_two_images_or_releases_is_refused() {
+    let model = deployed();
+    for other in ["calico/cni:v3.29.3", "calico/node:v3.30.7"] {
+        let pins = ["calico/node:v3.29.3", other]
+            .map(|image| format!("{image}@sha256:{}", "1".repeat(64)));
+        model.assert_options_refused(
+            json!({"image-digests": pins.join(" ")}),
+            &[other, "has the digest of"],
+        );
     }
 }
 

@@ -266,6 +266,18 @@ impl Model {
         }
     }
 
+    /// Tries the options on a copy, where they must change nothing and block every unit.
+    #[track_caller]
+    pub fn assert_options_refused(&self, options: Value, words: &[&str]) {
+        let model = self.fork();
+        assert_eq!(
+            model.writes_of(|| model.configure(options.clone())),
+            [],
+            "{options}"
+        );
+        model.assert_all(Workload::Blocked, words);
+    }
+
     #[track_caller]
     pub fn assert_active(&self) {
         self.assert_all(Workload::Active, &[]);

@@ -186,6 +186,27 @@ fn it_gives_the_values_before_and_after_and_warns_of_lost_traffic() {
 }
 
 #[test]
+fn it_gives_the_turns_when_they_change_or_a_rollout_would_follow() {
+    let model = deployed();
+    let turns = [
+        "first node-2, node-1",
+        "one of 3 nodes alone, then 2 at a time",
+    ];
+    let options = json!({"refresh-first-nodes": "node-2 calico/1", "refresh-batch-percent": "50%"});
+    assert_eq!(
+        plan(&model, 1, &options.to_string()).lines("rollout"),
+        turns
+    );
+    model.configure(options);
+    assert_eq!(plan(&model, 1, "release=v3.30.7").lines("rollout"), turns);
+    assert!(
+        !plan(&model, 1, "nat-outgoing=false")
+            .values
+            .contains_key("rollout")
+    );
+}
+
+#[test]
 fn it_foretells_a_change_of_range() {
     let model = deployed();
     model.edit().network_a_pod(1).unwrap();

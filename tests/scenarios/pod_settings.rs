@@ -117,6 +117,12 @@ fn plan_foretells_settings_that_come_and_that_go() {
         "{restart}"
     );
     model.set_pods(LIMITED);
+    let told = plan(&model, 1, "pod-settings='{node: {labels: {team: net}}}'");
+    let restart = told.lines("restart").concat();
+    assert!(
+        restart.contains(r#""memory":"600Mi"} -> unset"#) && !restart.contains("team"),
+        "{restart}"
+    );
     assert_foretold(
         &model,
         json!({"pod-settings": "{calico-node: {labels: {team: net}}}"}),
@@ -169,6 +175,26 @@ fn a_setting_that_would_break_the_charms_own_is_refused_by_name() {
             "tolerations: [{effect: NoSchedule}]",
             "it has no key",
         ),
+        (
+            "node",
+            "env: {CALICO_ADVERTISE_CLUSTER_IPS: 10.0.0.0/8}",
+            "use the option bgp-service-cluster-ips",
+        ),
+        (
+            "kube-controllers",
+            "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}}",
+            "a required podAffinity",
+        ),
+        (
+            "typha",
+            "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}}",
+            "a required podAntiAffinity",
+        ),
+        (
+            "typha",
+            "node-selector: {kubernetes.io/hostname: node-1}",
+            "2 replicas need a node each",
+        ),
         ("node", "image: mine", "'image' is not a key"),
         (
             "kube-controllers",
@@ -184,7 +210,7 @@ fn a_setting_that_would_break_the_charms_own_is_refused_by_name() {
         (
             "kube-controllers",
             "node-selector: {role: infra}",
-            "taint, such as infra",
+            "node-2 has the taint infra",
         ),
         (
             "kube-controllers",
@@ -204,6 +230,42 @@ fn a_setting_that_would_break_the_charms_own_is_refused_by_name() {
         "{calico-kube-controllers: {node-selector: {role: infra}, tolerations: {key: infra}}}",
     );
     start.assert_active();
+}
+
+#[test]
+fn a_request_must_fit_every_node_for_the_agent_and_some_node_for_the_controller() {
+    let model = deployed();
+    for (unit, memory) in [(0, "263842732Ki"), (1, "4Gi"), (2, "4Gi")] {
+        let status = json!({"status": {"allocatable": {"cpu": "7910m", "memory": memory}}});
+        model
+            .edit()
+            .api
+            .merge(&format!("Node/node-{unit}"), &status);
+    }
+    let large = "resources: {limits: {memory: 8Gi}}";
+    for settings in [
+        "{node: {resources: {requests: {cpu: 250}}}}".into(),
+        format!("{{node: {{{large}}}}}"),
+        format!(
+            "{{kube-controllers: {{{large}, node-selector: {{kubernetes.io/hostname: node-1}}}}}}"
+        ),
+    ] {
+        model.assert_options_refused(json!({"pod-settings": settings}), &["has allocatable"]);
+    }
+    model.set_pods(&format!("{{kube-controllers: {{{large}}}, node: {{resources: {{requests: {{memory: 1Gi}}, limits: {{memory: 8Gi}}}}}}}}"));
+    model.assert_active();
+}
+
+#[test]
+fn a_cordoned_node_is_no_place_for_the_controller() {
+    let model = deployed();
+    let taint = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+    model.edit().api.merge(
+        "Node/node-2",
+        &json!({"spec": {"unschedulable": true, "taints": [taint]}}),
+    );
+    let settings = "{kube-controllers: {node-selector: {kubernetes.io/hostname: node-2}}}";
+    model.assert_options_refused(json!({"pod-settings": settings}), &["node-2 is cordoned"]);
 }
 
 #[test]

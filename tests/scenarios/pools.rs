@@ -319,3 +319,28 @@ fn a_second_family_is_added_to_a_running_cluster() {
         "true"
     );
 }
+
+#[test]
+fn each_kind_of_tunnel_needs_a_pool_for_its_addresses() {
+    for kind in ["vxlan", "ipip"] {
+        let model = deployed();
+        let edge =
+            format!("{{name: edge, cidr: 10.60.0.0/16, {kind}: Always, allowed-uses: workload}}");
+        model.assert_options_refused(
+            json!({"extra-pools": format!("[{edge}]")}),
+            &["add tunnel", "edge"],
+        );
+        let ends =
+            format!("{{name: ends, cidr: 10.61.0.0/24, {kind}: Always, allowed-uses: tunnel}}");
+        model.configure(json!({"extra-pools": format!("[{edge}, {ends}]")}));
+        model.assert_active();
+
+        let model = deployed();
+        model.configure(json!({kind: "Always"}));
+        model.edit().network_a_pod(1).unwrap();
+        model.assert_options_refused(
+            json!({"cidr": NEW, kind: "Never"}),
+            &["would lose their", kind],
+        );
+    }
+}

@@ -31,7 +31,7 @@ fn a_peer_with_a_selector_follows_the_nodes_labels() {
         }})
     );
     model.configure(json!({"node-to-node-mesh": false}));
-    model.assert_all(Blocked, &["without the mesh", "calico/0", "calico/2"]);
+    model.assert_all(Blocked, &["without the mesh calico/0"]);
     model.configure(json!({"node-to-node-mesh": true}));
 
     model.label_node(1, json!({"rack": "b"}));
@@ -106,6 +106,20 @@ fn with_the_mesh_off_a_filter_must_let_the_pods_routes_out_and_a_way_to_them_in(
         ("{export: {action: reject, cidr: 192.168.0.0/16}}", true),
         ("{import: {action: reject}}", true),
         (
+            "{export: {action: reject, cidr: 192.168.0.0/24, match: not-in}}",
+            true,
+        ),
+        ("{export: {action: reject, cidr: 192.168.128.0/17}}", true),
+        (
+            "{export: {action: reject, cidr: 192.168.7.64/26, match: equal}}",
+            true,
+        ),
+        ("{export: {action: reject, cidr: 192.168.7.64/28}}", false),
+        (
+            "{import: [{action: accept, cidr: 192.168.0.0/24}, {action: reject}]}",
+            true,
+        ),
+        (
             "{import: {action: reject, cidr: 0.0.0.0/0, match: not-equal}}",
             false,
         ),
@@ -124,6 +138,102 @@ fn with_the_mesh_off_a_filter_must_let_the_pods_routes_out_and_a_way_to_them_in(
             false => model.assert_active(),
         }
     }
+}
+
+#[test]
+fn with_the_mesh_off_a_reflector_must_be_able_to_pass_the_pods_routes_on() {
+    let model = deployed();
+    model.configure_bgp(json!({
+        "route-reflector-cluster-ids": "{1: 224.0.0.1}",
+        "global-bgp-peers": "[{address: 10.0.0.11, as-number: 64512}]",
+        "node-to-node-mesh": false,
+    }));
+    for rules in [
+        "{import: [{action: accept, cidr: 0.0.0.0/0, match: equal}, {action: reject}]}",
+        "{export: {action: reject, source: remote-peers}}",
+    ] {
+        let mut options = filtered(rules);
+        options["global-bgp-peers"] =
+            json!("[{address: 10.0.0.11, as-number: 64512, filters: rack}]");
+        model.assert_options_refused(options, &["bgp-filters: with the mesh off"]);
+    }
+    let tagged = |community| json!({"bgp-communities": format!("{{192.168.0.0/16: {community}}}")});
+    model.assert_options_refused(tagged("no-advertise"), &["bgp-communities", "no reflector"]);
+    model.configure(tagged("no-export"));
+    model.assert_active();
+}
+
+#[test]
+fn an_export_rule_that_accepts_the_hosts_routes_is_a_warning() {
+    let model = deployed();
+    model.configure_bgp(filtered(
+        "{export: [{action: reject, cidr: 10.60.0.0/16}, {action: accept}]}",
+    ));
+    model.assert_all(Active, &["bgp-filters: rack exports the host's own routes"]);
+    model.configure_bgp(filtered("{export: [{action: accept, cidr: 192.168.0.0/17}, {action: accept, source: remote-peers}]}"));
+    assert_eq!(model.status(0).message, "Ready");
+}
+
+#[test]
+fn a_filter_whose_name_is_taken_is_refused() {
+    let model = deployed();
+    model.calicoctl(
+        "BGPFilter",
+        "calico-rack",
+        json!({"importV4": [{"action": "Reject"}]}),
+    );
+    model.assert_options_refused(
+        filtered("{import: {action: reject}}"),
+        &["bgp-filters", "calico-rack"],
+    );
+}
+
+#[test]
+fn with_the_mesh_off_a_node_that_loses_its_label_keeps_its_last_peer() {
+    let model = deployed();
+    for unit in UNITS {
+        model.label_node(unit, json!({"rack": "a"}));
+    }
+    let peers = "[{address: 10.0.0.1, as-number: 65000, node-selector: rack == 'a'},
+                  {address: 10.0.0.2, as-number: 65000, node-selector: rack == 'b'}]";
+    model.configure(json!({"global-bgp-peers": peers, "node-to-node-mesh": false}));
+    model.label_node(2, json!({"rack": null}));
+    model.idle(2);
+    model.configure(json!({"refresh-batch-size": 2}));
+    assert_eq!(model.peers_of(2), ["10.0.0.1"]);
+    model.assert_status(2, Active, &["no BGP peer selects this node", "keeps"]);
+    model.assert_active();
+    model.assert_settled();
+    model.assert_options_refused(
+        json!({"global-bgp-peers": ""}),
+        &["without the mesh calico/0"],
+    );
+
+    model.label_node(2, json!({"rack": "b"}));
+    model.idle(2);
+    assert_eq!(model.peers_of(2), ["10.0.0.2"]);
+    assert_eq!(model.status(2).message, "Ready");
+}
+
+#[test]
+fn entries_for_one_router_that_select_the_same_node_must_agree() {
+    let model = deployed();
+    let both = |second: u32| {
+        json!({"global-bgp-peers": format!("
+- {{address: 10.0.0.1, as-number: 65001, node-selector: has(a)}}
+- {{address: 10.0.0.1, as-number: {second}, node-selector: has(b)}}")})
+    };
+    model.label_node(1, json!({"a": "1", "b": "1"}));
+    let words = ["two entries for 10.0.0.1", "node-1"];
+    model.assert_options_refused(both(65002), &words);
+    model.configure_bgp(both(65001));
+    model.assert_active();
+
+    model.label_node(1, json!({"b": null}));
+    model.configure_bgp(both(65002));
+    model.label_node(1, json!({"b": "1"}));
+    model.idle(2);
+    model.assert_status(0, Active, &words);
 }
 
 #[test]

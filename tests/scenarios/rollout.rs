@@ -1,6 +1,6 @@
 //! A change reaches the agents one node at a time, and stops at the first that it breaks.
 
-use calico_charm::juju::State::{Blocked, Maintenance};
+use calico_charm::juju::State::{Active, Blocked, Maintenance};
 use serde_json::json;
 
 use crate::model::effect::{Effect, Interruption, Record};
@@ -176,6 +176,18 @@ fn a_first_node_that_is_not_there_holds_the_whole_change_back() {
     let options = json!({"refresh-first-nodes": "node-1 nod-2", "release": NEW});
     assert_eq!(model.writes_of(|| model.configure(options)), []);
     model.assert_all(Blocked, &["refresh-first-nodes: no node matches nod-2"]);
+}
+
+#[test]
+fn a_label_of_first_nodes_may_be_empty_and_is_a_warning_once_no_node_has_it() {
+    let model = deployed();
+    model.label_node(2, json!({"canary": ""}));
+    model.configure(json!({"refresh-first-nodes": "canary= node-1"}));
+    assert_eq!(model.status(0).message, "Ready");
+    model.label_node(2, json!({"canary": null}));
+    model.idle(2);
+    model.assert_status(0, Active, &["refresh-first-nodes: no node matches canary="]);
+    assert_eq!(model.status(1).message, "Ready");
 }
 
 #[test]

@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::Secret;
 
 use super::common::{Params, Results, results};
 use crate::calico::{Readiness, ResourceKind};
-use crate::charm::options;
+use crate::charm::options::{self, Config};
 use crate::charm::table::{ROLLOUT_STEPS, TABLE};
 use crate::cluster;
 use crate::condition::{Condition, Reason, Seen};
 use crate::config::{self, PodNetwork};
 use crate::difference::{self, Dropped};
-use crate::features::{flannel, node, pools};
+use crate::features::{node, pod_settings, pools, rollout};
 use crate::kubernetes::Kind;
 use crate::reactive::{Outcome, survey};
 use crate::words::{join, texts};
@@ -28,7 +28,8 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
         return Err(format!("Invalid options: there is no option {unknown:?}").into());
     }
     let mut values = executor.world().option_values()?.clone();
-    let before = executor.world().options::<flannel::Options>().ok().cloned();
+    let before = executor.world().options::<Config>().ok().cloned();
+    let flannel = before.as_ref().map(|config| &config.flannel);
     values.extend(changes);
     let world = executor.dry_run(values);
     // With either server away the plan would look shorter than it is.
@@ -66,11 +67,11 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
         lines.extend(
             effect
                 .impact()
-                .map(|impact| Seen::Ok((impact, describe(world, effect)?)))
+                .map(|impact| Seen::Ok((impact, describe(world, effect, before.as_ref())?)))
                 .transpose()?,
         );
     }
-    let restarts = consequences::restarts(world, &effects, before.as_ref())?;
+    let restarts = consequences::restarts(world, &effects, flannel)?;
     lines.extend(restarts.into_iter().map(|line| (Impact::Restart, line)));
     for (impact, line) in lines.into_iter().chain(later_steps(world, &notes)?) {
         lists.entry(impact.to_string()).or_default().push(line);
@@ -78,24 +79,36 @@ pub fn run(executor: &mut Executor, params: &Params) -> Results {
     let counts = lists
         .iter()
         .map(|(impact, lines)| format!("{} to {impact}", lines.len()));
+    let changes_turns = before.as_ref().map(|config| &config.rollout) != Some(world.options()?);
     let summary = match lists.is_empty() {
         true if world.options() != Ok(&world.datastore_type()?) => {
             "Nothing would change until move-datastore is run".into()
         }
+        true if changes_turns => "Nothing would change until the next rollout".into(),
         true => "Nothing would change".into(),
         false => join(counts, ", "),
     };
     lists.insert("summary".into(), vec![summary]);
+    if changes_turns || starts_rollout(world, &effects)? {
+        lists.insert("rollout".into(), rollout::describe_turns(world)?);
+    }
     lists.insert("notes".into(), texts(notes));
     lists.insert("release".into(), texts(consequences::releases(world)?));
-    let interruptions = consequences::interruptions(world, &effects, before.as_ref())?;
+    let interruptions = consequences::interruptions(world, &effects, flannel)?;
     lists.insert("interruption".into(), interruptions);
     lists.extend(consequences::of_move(world)?);
     Ok(results(lists))
 }
 
+fn starts_rollout(world: &World, effects: &[Effect]) -> Seen<bool> {
+    let replaces_agents = |effect: &Effect| matches!(effect, Effect::Apply(object, Impact::Restart) if object.id == cluster::daemon_set_id());
+    // Flannel's restarts are left out, as they take no turns.
+    Ok(effects.iter().any(replaces_agents)
+        || !consequences::restarts(world, effects, None)?.is_empty())
+}
+
 /// An effect, with the values that it changes.
-fn describe(world: &World, effect: &Effect) -> Seen<String> {
+fn describe(world: &World, effect: &Effect, before: Option<&Config>) -> Seen<String> {
     let (subject, mut differences) = match effect {
         Effect::Save(save) if save.resource().exists() => {
             (format!("change {}", save.resource()), save.differences())
@@ -103,7 +116,11 @@ fn describe(world: &World, effect: &Effect) -> Seen<String> {
         Effect::Apply(object, _) if object.id.kind != Kind::of::<Secret>() => {
             let live = world.object(&object.id)?;
             let changes = live.map(|live| difference::between(&live, &object.body, Dropped::Stay));
-            (effect.to_string(), changes.unwrap_or_default())
+            let gone = before.map(|config| pod_settings::taken_out(&config.pods, object));
+            (
+                effect.to_string(),
+                changes.into_iter().chain(gone).flatten().collect(),
+            )
         }
         _ => return Ok(effect.to_string()),
     };

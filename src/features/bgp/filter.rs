@@ -1,13 +1,14 @@
 //! A BGP filter: as the option gives it, as a BGPFilter resource, and what it makes of a route.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::{IpAdd, IpNet, IpSub, Ipv4Net, Ipv6Net};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::calico::capability::Capability;
-use crate::calico::{Resource, is_name};
+use crate::calico::{Pool, Resource, is_name};
 use crate::config::MAX_ITEMS;
 use crate::config::text::{self, quote};
 use crate::config::yaml::{self, Node};
@@ -160,6 +161,13 @@ impl Rule {
         rule
     }
 
+    /// Whether, as an export rule, it accepts routes of the host that lie in none of these ranges.
+    pub fn accepts_beyond(&self, ranges: &[IpNet]) -> bool {
+        let is_confined = !self.operator.starts_with("Not")
+            && ranges.iter().any(|range| range.contains(&self.cidr));
+        self.accepts && !is_confined && !self.is_for_learnt && self.interface.is_none()
+    }
+
     /// For a route to a whole block, which has no interface.
     fn applies_to(&self, route: IpNet, is_learnt: bool) -> bool {
         let [least, most] = self.lengths;
@@ -186,6 +194,37 @@ pub fn passes<'a>(
     rules
         .find(|rule| rule.applies_to(route, is_learnt))
         .is_none_or(|rule| rule.accepts)
+}
+
+/// Blocks that stand for all of a pool's, since a verdict changes only at the edge of a rule's range.
+pub fn sample_blocks<'a>(rules: impl Iterator<Item = &'a Rule>, pool: &Pool) -> BTreeSet<IpNet> {
+    let beside = |range: IpNet| -> [IpAddr; 2] {
+        match range {
+            IpNet::V4(it) => [
+                it.network().saturating_sub(1),
+                it.broadcast().saturating_add(1),
+            ]
+            .map(Into::into),
+            IpNet::V6(it) => [
+                it.network().saturating_sub(1),
+                it.broadcast().saturating_add(1),
+            ]
+            .map(Into::into),
+        }
+    };
+    let mut addresses = vec![pool.cidr.addr()];
+    for Rule { cidr, .. } in rules {
+        addresses.push(cidr.network());
+        // A range that is smaller than a block has that block on both sides.
+        let block = pool.block_of(cidr.network());
+        addresses.extend(beside(
+            block.filter(|block| block.contains(cidr)).unwrap_or(*cidr),
+        ));
+    }
+    addresses
+        .into_iter()
+        .filter_map(|address| pool.block_of(address))
+        .collect()
 }
 
 impl Filter {

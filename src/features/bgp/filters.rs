@@ -5,15 +5,35 @@ use super::options::Options;
 use super::peer::{Peer, filter_name};
 use crate::calico::{Resource, ResourceKind, field};
 use crate::condition::{Reason, Seen};
+use crate::config::Problem;
 use crate::world::{Effect, Plan, World};
+
+fn resource(world: &World, name: &str) -> Seen<Resource> {
+    world.calico(
+        ResourceKind::BgpFilter,
+        &filter_name(world.application(), name),
+    )
+}
+
+fn is_by_hand(resource: &Resource) -> bool {
+    resource.exists() && resource.managed_fields().is_empty()
+}
+
+pub fn taken_name(world: &World, options: &Options) -> Seen<Option<Problem>> {
+    for name in options.filters.keys() {
+        let resource = resource(world, name)?;
+        if is_by_hand(&resource) {
+            let text = format!("{resource} is not the charm's; give {name} another name");
+            return Ok(Some(Problem::new("bgp-filters", text)));
+        }
+    }
+    Ok(None)
+}
 
 /// `None` if the resource is as the option says.
 fn save(world: &World, options: &Options, name: &str) -> Seen<Option<Effect>> {
-    let mut resource = world.calico(
-        ResourceKind::BgpFilter,
-        &filter_name(world.application(), name),
-    )?;
-    if resource.exists() && resource.managed_fields().is_empty() {
+    let mut resource = resource(world, name)?;
+    if is_by_hand(&resource) {
         return Err(Reason::NotOurs.with(resource));
     }
     if let Some(filter) = options.filters.get(name) {

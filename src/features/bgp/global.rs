@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use super::options::Options;
-use super::{filters, mesh, passwords, peer};
+use super::{filters, mesh, passwords, peer, peers};
 use crate::calico::{Readiness, ResourceKind};
 use crate::cluster;
 use crate::condition::{Reason, Seen};
@@ -40,7 +40,9 @@ pub fn configure(world: &World) -> Seen<Plan> {
             None => remove = Some(Effect::Delete(reflectors)),
         }
     }
-    let warnings = unmatched_entries(world, options)?.into_iter();
+    // Labels change after the options have been checked.
+    let contradictions = peers::contradictions(world, options)?.into_iter().take(1);
+    let warnings = contradictions.chain(unmatched_entries(world, options)?);
     // New sessions are added before old ones go.
     let inputs = Digest::of(&(options, mesh, &passwords));
     Ok(Plan {

@@ -15,7 +15,6 @@ use crate::condition::Seen;
 use crate::config::{PodNetwork, Problem};
 use crate::kubernetes::views::Named;
 use crate::kubernetes::{Kind, Query};
-use crate::words::name_some;
 use crate::world::World;
 
 pub fn mesh_is_on(world: &World) -> Seen<bool> {
@@ -80,7 +79,7 @@ pub fn bgp_families(world: &World, network: &PodNetwork) -> Seen<BTreeSet<Family
 
 /// The peers that these options give a member.
 pub fn peers_of(world: &World, options: &Options, member: &Member) -> Seen<Vec<Peer>> {
-    let node = match options.all_peers().any(|peer| peer.node_selector.is_some()) {
+    let node = match options.has_selectors() {
         true => cluster::node_of(world, member)?,
         false => None,
     };
@@ -100,13 +99,25 @@ pub fn without_peers<'a>(
 ) -> Seen<Vec<(&'a Member, Family)>> {
     let named = BTreeSet::<IpAddr>::from_iter(options.all_peers().map(|peer| peer.address));
     let (pools, mut lacking) = (bgp_pools(world, network)?, Vec::new());
+    let nodes = BTreeSet::from_iter(members.iter().flat_map(|it| &it.addresses).map(IpNet::addr));
+    // Many members share a peer, and its filters can be long.
+    let mut carried = BTreeSet::new();
+    for peer in options.all_peers() {
+        let is_node = nodes.contains(&peer.address);
+        let passing = pools
+            .iter()
+            .filter(|pool| options.exchanges(peer, is_node, pool));
+        carried.extend(passing.map(|pool| (peer, pool.cidr)));
+    }
     for member in members {
         let peers = peers_of(world, options, member)?;
         let is_served = |pool: &&Pool| {
             // Calico makes the far end of a peering with one of its own nodes by itself.
             let own = member.addresses.iter().map(IpNet::addr);
             let as_far_end = own.filter(|address| named.contains(address));
-            let carriers = peers.iter().filter(|peer| options.exchanges(peer, pool));
+            let carriers = peers
+                .iter()
+                .filter(|peer| carried.contains(&(*peer, pool.cidr)));
             let mut ends = carriers.map(|peer| peer.address).chain(as_far_end);
             ends.any(|address| Family::of(address) == pool.family())
         };
@@ -131,41 +142,53 @@ pub fn without_peers<'a>(
     Ok(lacking)
 }
 
-/// Refuses to leave the mesh where some node would then learn no routes.
-pub fn isolated_nodes(
-    world: &World,
-    options: &Options,
-    network: &PodNetwork,
-) -> Seen<Option<Problem>> {
-    if options.mesh || bgp_families(world, network)?.is_empty() {
-        return Ok(None);
+/// Whether the mesh is off, and the labels of this member's node leave it no peer in some family.
+pub fn is_unselected(world: &World, member: &Member) -> Seen<bool> {
+    let options = world.options::<Options>()?;
+    if !options.relies_on_selectors() || mesh_is_on(world)? {
+        return Ok(false);
     }
+    let (options, alone) = (options.unfiltered(), std::slice::from_ref(member));
+    Ok(!without_peers(world, &options, world.options()?, alone)?.is_empty())
+}
+
+/// What would keep routes from some node without the mesh. Each unit has an objection of its own,
+/// so that one which is cut off already neither holds a change up nor hides another.
+pub fn objections(world: &World, options: &Options, network: &PodNetwork) -> Seen<Vec<Problem>> {
+    if options.mesh || bgp_families(world, network)?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let unreflected = options.unreflected(&bgp_pools(world, network)?);
+    let mut problems = Vec::from_iter(unreflected.iter().map(|range| {
+        let text = format!("with the mesh off, no reflector would pass on the routes in {range}; remove no-advertise");
+        Problem::new("bgp-communities", text)
+    }));
     if let Some(label) = &options.reflector_label {
         // While the mesh is on it stays on until there is a reflector. Afterwards one must exist.
         let query = Query::all(Kind::of::<Node>()).labelled(label.to_string());
         if mesh_is_on(world)? || !world.list::<Named>(&query)?.is_empty() {
-            return Ok(None);
+            return Ok(problems);
         }
     }
     let members = cluster::members(world)?;
-    let mut lacking = without_peers(world, options, network, &members)?;
-    let Some(&(_, family)) = lacking.first() else {
-        return Ok(None);
+    let lacking = |options: &Options| {
+        let all = without_peers(world, options, network, &members)?.into_iter();
+        Seen::Ok(BTreeSet::from_iter(
+            all.map(|(member, family)| (&member.unit, family)),
+        ))
     };
-    lacking.retain(|(_, lacked)| *lacked == family);
-    let units = name_some(lacking.iter().map(|(member, _)| &member.unit));
-    let unfiltered = Options {
-        filters: BTreeMap::new(),
-        ..options.clone()
-    };
-    if without_peers(world, &unfiltered, network, &members)?.is_empty() {
+    let without_any = lacking(&options.unfiltered())?;
+    problems.extend(without_any.iter().map(|(unit, family)| {
         let text = format!(
-            "with the mesh off, they would keep the pods' routes from {units} or from the routers; let those pass"
+            "without the mesh {unit} would learn no routes; add {family} BGP peers or route reflectors, or set vxlan=Always"
         );
-        return Ok(Some(Problem::new("bgp-filters", text)));
-    }
-    let text = format!(
-        "without the mesh {units} would learn no routes; add {family} BGP peers or route reflectors, or set vxlan=Always"
-    );
-    Ok(Some(Problem::new("node-to-node-mesh", text)))
+        Problem::new("node-to-node-mesh", text)
+    }));
+    problems.extend(lacking(options)?.difference(&without_any).map(|(unit, family)| {
+        let text = format!(
+            "with the mesh off, they would keep the pods' {family} routes from {unit} or from its peers; let those pass"
+        );
+        Problem::new("bgp-filters", text)
+    }));
+    Ok(problems)
 }

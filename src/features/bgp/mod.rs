@@ -15,7 +15,6 @@ mod peers;
 mod resources;
 mod sessions;
 
-pub use advertised::objections;
 pub use bird::ask_bird;
 pub use check::{Outage, PORT, check_sessions, has_sessions_outside_mesh, is_needed, outage};
 pub use global::configure;
@@ -26,13 +25,21 @@ pub use peers::{configure_peers, has_marked_peers, peer_changes, peers_made_for,
 pub use sessions::{describe_sessions, prefixes};
 
 use crate::condition::{Condition, Seen};
-use crate::config::Problem;
+use crate::config::{PodNetwork, Problem};
 use crate::world::{Sections, World};
+
+/// The values that would do harm in this cluster.
+pub fn objections(world: &World, options: &Options, network: &PodNetwork) -> Seen<Vec<Problem>> {
+    let mut all = advertised::objections(world, options)?;
+    all.extend(peers::contradictions(world, options)?);
+    all.extend(mesh::objections(world, options, network)?);
+    Ok(all)
+}
 
 /// What speaks against these options in this cluster.
 pub fn validate(world: &World, proposed: &dyn Sections) -> Seen<Option<Condition>> {
     let options = proposed.get()?;
-    if let Some(problem) = mesh::isolated_nodes(world, options, proposed.get()?)? {
+    if let Some(problem) = filters::taken_name(world, options)? {
         return Ok(Some(problem.into()));
     }
     let secret_problem = |cause| Problem::new("bgp-password-secret", cause).into();

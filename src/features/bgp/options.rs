@@ -19,6 +19,8 @@ use crate::config::{NodeLabel, PodNetwork, Problem, Reader};
 use crate::juju::UnitName;
 use crate::words::join;
 
+const NO_ADVERTISE: &str = "65535:65282";
+
 /// Lists are sorted, so that equal meanings are equal. The digest of this is stored, so a new field
 /// needs `skip_serializing_if` for its default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -88,7 +90,7 @@ impl Options {
             let text = "it is empty, and a peer has a password-key; set it to the secret's URI";
             return Err(Problem::new("bgp-password-secret", text));
         }
-        options.check_filters(reader)?;
+        options.check_filters(reader, network)?;
         for pool in network.pools().filter(|pool| pool.is_for_load_balancers()) {
             if !options
                 .load_balancer_ips
@@ -105,7 +107,7 @@ impl Options {
         Ok(options)
     }
 
-    fn check_filters(&self, reader: &Reader<'_>) -> Result<(), Problem> {
+    fn check_filters(&self, reader: &Reader<'_>, network: &PodNetwork) -> Result<(), Problem> {
         for (option, peer) in self.peers_by_option() {
             if let Some(name) = peer
                 .filters
@@ -119,7 +121,20 @@ impl Options {
                 return Err(Problem::new(option, text));
             }
         }
+        let advertised = [
+            &self.cluster_ips,
+            &self.external_ips,
+            &self.load_balancer_ips,
+        ];
+        let pools = network.pools().map(|pool| pool.cidr);
+        let own = Vec::from_iter(pools.chain(advertised.into_iter().flatten().copied()));
         for (name, filter) in &self.filters {
+            if filter.export.iter().any(|rule| rule.accepts_beyond(&own)) {
+                let text = format!(
+                    "{name} exports the host's own routes too; accept only a pool or an advertised range"
+                );
+                reader.warn("bgp-filters", text);
+            }
             if !self.all_peers().any(|peer| peer.filters.contains(name)) {
                 reader.warn(
                     "bgp-filters",
@@ -192,17 +207,58 @@ impl Options {
     /// A router named at several levels gets one session, as the narrowest level says. Within
     /// a level, an entry with a selector wins over one without.
     pub fn peers_of(&self, unit: u32, addresses: &[IpNet], labels: &Labels) -> Vec<Peer> {
-        let levels = std::iter::once(&self.peers)
-            .chain(for_subnets(&self.subnet_peers, addresses))
-            .chain(self.unit_peers.get(&unit));
-        let others = levels
-            .flatten()
+        let others = self
+            .levels(unit, addresses)
+            .flat_map(|(_, peers)| peers)
             .filter(|peer| peer.is_for(labels))
             .filter(|peer| addresses.iter().all(|own| own.addr() != peer.address));
         let by_router: BTreeMap<_, _> = others
             .map(|peer| ((peer.address, peer.port), peer))
             .collect();
         by_router.into_values().cloned().collect()
+    }
+
+    /// The lists of peers for a unit, each with its option, the narrowest last.
+    pub fn levels(
+        &self,
+        unit: u32,
+        addresses: &[IpNet],
+    ) -> impl Iterator<Item = (&'static str, &Vec<Peer>)> {
+        let by_subnet = for_subnets(&self.subnet_peers, addresses).into_iter();
+        std::iter::once(("global-bgp-peers", &self.peers))
+            .chain(by_subnet.map(|peers| ("subnet-bgp-peers", peers)))
+            .chain(
+                self.unit_peers
+                    .get(&unit)
+                    .map(|peers| ("unit-bgp-peers", peers)),
+            )
+    }
+
+    pub fn has_selectors(&self) -> bool {
+        self.all_peers().any(|peer| peer.node_selector.is_some())
+    }
+
+    /// Whether a node's labels decide if it learns any routes.
+    pub fn relies_on_selectors(&self) -> bool {
+        !self.mesh && self.reflector_label.is_none() && self.has_selectors()
+    }
+
+    pub fn unfiltered(&self) -> Self {
+        Self {
+            filters: BTreeMap::new(),
+            ..self.clone()
+        }
+    }
+
+    /// The ranges with routes of these pools that the reflectors would keep to themselves.
+    pub fn unreflected(&self, pools: &[Pool]) -> Vec<IpNet> {
+        let has_reflectors = self.reflector_label.is_some() || !self.reflector_ids.is_empty();
+        let tagged = self.communities.iter().filter(|(range, all)| {
+            has_reflectors
+                && all.contains(NO_ADVERTISE)
+                && pools.iter().any(|pool| overlap(range, &pool.cidr))
+        });
+        tagged.map(|(range, _)| *range).collect()
     }
 
     fn peers_by_option(&self) -> impl Iterator<Item = (&'static str, &Peer)> {
@@ -224,20 +280,28 @@ impl Options {
         self.peers_by_option().map(|(_, peer)| peer)
     }
 
-    /// Whether routes of this pool go to the peer, and whether it may send back a way to them.
-    pub fn exchanges(&self, peer: &Peer, pool: &Pool) -> bool {
+    /// Whether all routes of this pool go to the peer, and whether it may send back a way to them.
+    /// A peer that is a node has the same filters at its end, and no default route to give.
+    pub fn exchanges(&self, peer: &Peer, is_node: bool, pool: &Pool) -> bool {
         let filters = || {
             peer.filters
                 .iter()
                 .filter_map(|name| self.filters.get(name))
         };
-        let block = pool.block_of(pool.cidr.addr()).unwrap_or(pool.cidr);
+        let imports = || filters().flat_map(|it| &it.import);
+        let exports = || filters().flat_map(|it| &it.export);
         let default_route = IpNet::new(pool.cidr.addr(), 0).map_or(pool.cidr, |all| all.trunc());
-        let is_imported = |route| filter::passes(filters().flat_map(|it| &it.import), route, true);
-        filter::passes(filters().flat_map(|it| &it.export), block, false)
-            && [block, pool.cidr, default_route]
-                .into_iter()
-                .any(is_imported)
+        let is_imported = |route| filter::passes(imports(), route, true);
+        let blocks = filter::sample_blocks(imports().chain(exports()), pool);
+        blocks.into_iter().all(|block| {
+            let comes_back = match is_node {
+                true => is_imported(block) && filter::passes(exports(), block, true),
+                false => [block, pool.cidr, default_route]
+                    .into_iter()
+                    .any(is_imported),
+            };
+            filter::passes(exports(), block, false) && comes_back
+        })
     }
 }
 
@@ -322,7 +386,7 @@ fn communities(list: &Node) -> Result<BTreeSet<String>, String> {
 fn community(text: &str) -> Result<String, String> {
     let parts = match text::fold(text).as_str() {
         "noexport" => vec!["65535", "65281"],
-        "noadvertise" => vec!["65535", "65282"],
+        "noadvertise" => NO_ADVERTISE.split(':').collect(),
         _ => text.split(':').collect(),
     };
     let most = match parts.len() {

@@ -77,6 +77,18 @@ impl Peer {
         selector.is_none_or(|selector| selector.matches(labels))
     }
 
+    /// Whether both are for one router, each by a selector, and differ in more than that.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        let unselective = |peer: &Self| Self {
+            node_selector: None,
+            ..peer.clone()
+        };
+        (self.address, self.port) == (other.address, other.port)
+            && self.node_selector.is_some()
+            && other.node_selector.is_some()
+            && unselective(self) != unselective(other)
+    }
+
     /// What tells one BGP session from another.
     pub fn session(&self) -> (IpAddr, Option<u16>, AsNumber) {
         (self.address, self.port, self.as_number)

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::options::Options;
 use super::peer::{self, Labels, Peer};
-use super::{filters, mesh, passwords};
+use super::{check, filters, mesh, passwords};
 use crate::calico::{Resource, ResourceKind, field};
 use crate::cluster::records::report_record;
 use crate::cluster::{self, Member, Operation};
 use crate::condition::{Reason, Seen};
+use crate::config::Problem;
 use crate::flag::Flag;
 use crate::juju::UnitName;
 use crate::world::{Effect, Plan, World};
@@ -19,7 +20,7 @@ const MARKED_MEMO: &str = "has-marked-peers";
 pub fn configure_peers(world: &World) -> Seen<Plan> {
     let member = cluster::member(world)?;
     let peers = mesh::peers_of(world, world.options()?, &member)?;
-    let (mut plan, changes) = (Plan::for_inputs(&peers), peer_changes(world, &member)?);
+    let (mut plan, (changes, keeps_old)) = (Plan::for_inputs(&peers), changes(world, &member)?);
     if peers.is_empty() && !changes.is_empty() && mesh::awaits_replacement(world)? {
         let why = "this node keeps its peers until their replacement is there";
         return Ok(plan.hold(Reason::BgpChanging.with(why)));
@@ -28,11 +29,28 @@ pub fn configure_peers(world: &World) -> Seen<Plan> {
         return Ok(plan.hold(Reason::BgpChanging.with("this node's peers wait for their filters")));
     }
     plan.is_update = !changes.is_empty() && !has_reported_marks(world, &member.unit)?;
+    if keeps_old {
+        plan = plan.hold(Reason::NoPeerSelects.with("it keeps its last peers"));
+    } else if peers.is_empty() && is_alone(world, &member)? {
+        plan = plan.note([Reason::NoPeerSelects.into()]);
+    }
     Ok(plan.repair(changes))
 }
 
-/// New peers come before old ones go, so that the node is never without.
+/// BIRD is asked first, since looking for peers made by hand reads every node's.
+fn is_alone(world: &World, member: &Member) -> Seen<bool> {
+    Ok(world.options::<Options>()?.relies_on_selectors()
+        && check::has_sessions_outside_mesh(world) == Ok(false)
+        && mesh::is_unselected(world, member)?)
+}
+
 pub fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
+    Ok(changes(world, member)?.0)
+}
+
+/// New peers come before old ones go, so that the node is never without. Also says whether old ones
+/// stay for want of new.
+fn changes(world: &World, member: &Member) -> Seen<(Vec<Effect>, bool)> {
     let mut unwanted = peers_made_for(world, &member.unit)?;
     let mut renamed = Vec::new();
     if Operation::Takeover.is_under_way(world)? {
@@ -67,9 +85,47 @@ pub fn peer_changes(world: &World, member: &Member) -> Seen<Vec<Effect>> {
         );
         changes.extend(Effect::save(resource)?);
     }
-    let unwanted = by_session.into_values().flatten();
-    changes.extend(unwanted.chain(renamed).map(Effect::Delete));
-    Ok(changes)
+    let unwanted = Vec::from_iter(by_session.into_values().flatten().chain(renamed));
+    let keeps_old = !unwanted.is_empty() && mesh::is_unselected(world, member)?;
+    if !keeps_old {
+        changes.extend(unwanted.into_iter().map(Effect::Delete));
+    }
+    Ok((changes, keeps_old))
+}
+
+/// Entries for one router that differ and select the same node. A new cluster may have no nodes yet.
+pub fn contradictions(world: &World, options: &Options) -> Seen<Vec<Problem>> {
+    let contradicted = |peers: &[&Peer]| {
+        let found = peers
+            .iter()
+            .find(|peer| peers.iter().any(|other| peer.contradicts(other)));
+        found.map(|peer| peer.address)
+    };
+    let selective = options
+        .all_peers()
+        .filter(|peer| peer.node_selector.is_some());
+    if contradicted(&Vec::from_iter(selective)).is_none() || !cluster::has_run(world)? {
+        return Ok(Vec::new());
+    }
+    let mut problems = Vec::new();
+    for member in cluster::members(world)? {
+        let Some(node) = cluster::node_of(world, &member)? else {
+            continue;
+        };
+        for (option, peers) in options.levels(member.unit.number, &member.addresses) {
+            let its = peers
+                .iter()
+                .filter(|peer| peer.is_for(&node.metadata.labels));
+            problems.extend(contradicted(&Vec::from_iter(its)).map(|router| {
+                let name = node.name();
+                let text = format!(
+                    "two entries for {router} differ, and both select {name}; let only one"
+                );
+                Problem::new(option, text)
+            }));
+        }
+    }
+    Ok(problems)
 }
 
 /// The peers that this charm or a Python one made for a unit.

@@ -11,6 +11,7 @@ pub use options::Options;
 pub use validate::{idle_settings, objections};
 
 use crate::condition::Seen;
+use crate::difference::{self, Difference, Dropped};
 use crate::kubernetes::Object;
 use crate::world::World;
 
@@ -22,4 +23,20 @@ pub fn apply(world: &World, objects: Vec<Object>) -> Seen<Vec<Object>> {
         _ => object,
     };
     Ok(objects.into_iter().map(tailored).collect())
+}
+
+/// What the settings `before` gave a workload's pods, and it no longer has. The live object does not
+/// tell that from what others have added, which stays.
+pub fn taken_out(before: &Options, workload: &Object) -> Vec<Difference> {
+    let mut with_them = workload.body.clone();
+    if let Some(settings) = before
+        .0
+        .get(&*workload.id.name)
+        .filter(|_| workload.is_workload())
+    {
+        template::write_into(&mut with_them["spec"]["template"], settings);
+    }
+    let mut gone = difference::between(&with_them, &workload.body, Dropped::Count);
+    gone.retain(|change| change.after.is_null());
+    gone
 }

@@ -81,6 +81,17 @@ pub fn affinity(node: &yaml::Node) -> Result<Option<Affinity>, String> {
     let typed = affinity_json("", node)?;
     let affinity = Affinity::deserialize(&typed)
         .map_err(|error| node.fault(format!("affinity has an {error}; {cure}")))?;
+    // Whether other pods leave room for it cannot be told beforehand.
+    let requires =
+        |kind: &&str| !typed[*kind]["requiredDuringSchedulingIgnoredDuringExecution"].is_null();
+    if let Some(kind) = ["podAffinity", "podAntiAffinity"]
+        .into_iter()
+        .find(requires)
+    {
+        return Err(node.fault(format!(
+            "a required {kind} could leave the pod no node; make it preferred"
+        )));
+    }
     // The type passes over a key that it does not know, and fills in one that it lacks.
     match difference::between(&typed, &json!(affinity), Dropped::Count).first() {
         Some(wrong) if wrong.before.is_null() => {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::networking::v1::ServiceCIDR;
 
 use super::changes::{self, OldPool};
-use crate::calico::network::{TunnelMode, overlap};
+use crate::calico::network::overlap;
 use crate::calico::{Pool, Readiness};
 use crate::cluster::{self, migration};
 use crate::condition::{Condition, Reason, Seen};
@@ -147,17 +147,18 @@ fn conflict(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
     Ok(None)
 }
 
-/// Nodes take their VXLAN address from an enabled pool. With none they close the tunnel, also for
-/// the pods of a disabled one.
+/// Nodes take their tunnel's address from an enabled pool of its kind. With none they give it up,
+/// also for the pods of a disabled one.
 fn stranded_tunnel(world: &World, network: &PodNetwork) -> Seen<Option<Problem>> {
     let (wanted, existing) = (network.managed_pools(), super::existing(world, network)?);
-    let has_vxlan = |pool: &Pool| pool.encapsulation.vxlan != TunnelMode::Never;
     for OldPool { pool: old, .. } in changes::old_pools(&wanted, &existing, world.now()) {
-        let keeps_tunnel = |new: &Pool| new.family() == old.family() && has_vxlan(new);
-        let closes = network.manage_pools && has_vxlan(&old) && !wanted.iter().any(keeps_tunnel);
-        if closes && cluster::usage_of(world, &old.cidr)?.pods > 0 {
-            let cure = "change vxlan before the range, or after they are recreated";
-            let text = format!("pods on {} would lose their VXLAN tunnel; {cure}", old.cidr);
+        if let Some(kind) = old.unaddressed_tunnel(&wanted)
+            && network.manage_pools
+            && cluster::usage_of(world, &old.cidr)?.pods > 0
+        {
+            let (cidr, name) = (old.cidr, kind.to_uppercase());
+            let cure = format!("change {kind} before the range, or after they are recreated");
+            let text = format!("pods on {cidr} would lose their {name} tunnel; {cure}");
             return Ok(Some(Problem::new("cidr", text)));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 use crate::cluster;
 use crate::condition::{Condition, Reason, Seen};
@@ -59,10 +59,7 @@ impl Login {
             .collect::<Result<Vec<Registry>, _>>()
             .map_err(|_| "the secret's key registry is not a list of HOST[:PORT]; mend it")?;
         registries.extend(named.is_empty().then(|| default.clone()));
-        let hosts = registries
-            .iter()
-            .map(|registry| registry.host().into())
-            .collect();
+        let hosts = registries.iter().map(Registry::host).collect();
         Ok(Self {
             username,
             password,
@@ -72,14 +69,25 @@ impl Login {
 
     /// In the format of Docker's `config.json`, which the kubelet reads too.
     pub fn docker_config(&self) -> Secret {
+        docker_config(self.auths())
+    }
+
+    pub(super) fn auths(&self) -> Auths {
         let auth = BASE64_STANDARD.encode(format!(
             "{}:{}",
             self.username.expose(),
             self.password.expose()
         ));
         let entry = |host: &String| (login_key(host).into(), json!({"auth": auth}));
-        Secret::new(json!({"auths": Map::from_iter(self.hosts.iter().map(entry))}).to_string())
+        self.hosts.iter().map(entry).collect()
     }
+}
+
+/// The entries of Docker's `config.json`, by registry. They hold passwords.
+pub(super) type Auths = Map<String, Value>;
+
+pub(super) fn docker_config(auths: Auths) -> Secret {
+    Secret::new(json!({"auths": auths}).to_string())
 }
 
 /// The inner error says what is wrong with a secret that Juju did give.

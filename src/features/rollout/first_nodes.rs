@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use super::Options;
 use crate::calico::is_name;
 use crate::cluster::{self, Machine};
 use crate::condition::Seen;
 use crate::config::text::{self, quote};
 use crate::config::{NodeLabel, Problem};
 use crate::juju::UnitName;
+use crate::words::{join, name_some};
 use crate::world::World;
 
 pub const OPTION: &str = "refresh-first-nodes";
@@ -21,7 +23,8 @@ pub enum Choice {
 }
 
 pub fn read(text: &str, application: &str) -> Result<Vec<Choice>, String> {
-    let tight = Vec::from_iter(text.split('=').map(|part| part.trim_matches(' '))).join("=");
+    // `KEY = VALUE` is one entry, and `KEY= NODE` two: a label can be empty.
+    let tight = join(text.split(" =").map(|part| part.trim_matches(' ')), "=");
     let choice = |word: &String| {
         // `juju status` marks the leader with a star.
         let name = word.trim_end_matches('*').to_lowercase();
@@ -86,4 +89,23 @@ pub fn objections(world: &World, first: &[Choice]) -> Seen<Vec<Problem>> {
         )
     };
     Ok(idle.map(problem).collect())
+}
+
+/// The order and the pace of a rollout, for `plan`.
+pub fn describe_turns(world: &World) -> Seen<Vec<String>> {
+    let options = world.options::<Options>()?;
+    let mut nodes = cluster::machines(world, |machine| {
+        let place = options
+            .first
+            .iter()
+            .position(|choice| choice.picks(&machine));
+        Some((place, machine.name.to_owned()))
+    })?;
+    let (count, batch) = (nodes.len(), options.batch.of(nodes.len()));
+    nodes.retain(|(place, _)| place.is_some());
+    nodes.sort();
+    let first = name_some(nodes.iter().map(|(_, name)| name));
+    let first = (!first.is_empty()).then(|| format!("first {first}"));
+    let pace = format!("one of {count} nodes alone, then {batch} at a time");
+    Ok(first.into_iter().chain([pace]).collect())
 }

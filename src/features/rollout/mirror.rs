@@ -2,28 +2,40 @@
 
 use crate::calico::stage::{Stage, default_release};
 use crate::cluster;
+use crate::cluster::records::rollout_record;
 use crate::condition::Seen;
 use crate::config::{ImageOptions, Problem};
 use crate::datastore::DatastoreType;
-use crate::features::typha;
+use crate::features::{datastore, typha};
+use crate::flag::Flag;
 use crate::image::ImageName;
 use crate::words::texts;
 use crate::world::{Sections, World};
 
+/// With the datastore away, this goes by what the unit and the leader have done before.
+fn has_cluster(world: &World) -> Seen<bool> {
+    match rollout_record(world) {
+        Ok(record) => Ok(record.contents.is_some()),
+        Err(_) => {
+            Ok(datastore::has_reached_datastore(world)? || world.flag(Flag::NpcDeployed).is_some())
+        }
+    }
+}
+
 /// A site mirrors its images before it has a cluster to ask. This unit's principal may still know
 /// the registry.
-fn stages(world: &World, options: &ImageOptions) -> Vec<Stage> {
-    cluster::stages_for(world, options).unwrap_or_else(|_| {
-        let by_principal = |_| cluster::announced_registry(world).unwrap_or_default();
-        let registry = cluster::registry_for(world, options).unwrap_or_else(by_principal);
-        let running = || Some(cluster::rollout(world).ok()?.active.release);
-        let release = options.asked_release().or_else(running);
-        vec![
-            options
-                .sources(registry)
-                .stage(release.unwrap_or(default_release(world.flavor()))),
-        ]
-    })
+fn stages(world: &World, options: &ImageOptions) -> Seen<Vec<Stage>> {
+    match cluster::stages_for(world, options) {
+        Err(_) if !has_cluster(world)? => {
+            let by_principal = |_| cluster::announced_registry(world).unwrap_or_default();
+            let registry = cluster::registry_for(world, options).unwrap_or_else(by_principal);
+            let release = options
+                .asked_release()
+                .unwrap_or(default_release(world.flavor()));
+            Ok(vec![options.sources(registry).stage(release)])
+        }
+        stages => stages,
+    }
 }
 
 /// Each once. The probes run on whatever image their node has, and so need none of their own.
@@ -52,7 +64,7 @@ fn images_of(world: &World, config: &dyn Sections, stages: &[Stage]) -> Seen<Vec
 /// Those in use, and those of each stage on the way to what these options ask for.
 pub fn images_to_mirror(world: &World, config: &dyn Sections) -> Seen<Vec<String>> {
     let active = cluster::rollout(world).map(|rollout| rollout.active);
-    let all = Vec::from_iter(active.into_iter().chain(stages(world, config.get()?)));
+    let all = Vec::from_iter(active.into_iter().chain(stages(world, config.get()?)?));
     images_of(world, config, &all)
 }
 
@@ -67,7 +79,7 @@ pub fn unpinned_image(world: &World, config: &dyn Sections) -> Seen<Option<Probl
         &options.controller,
         &config.get::<typha::Options>()?.image,
     ];
-    let mut images = images_of(world, config, &stages(world, options))?;
+    let mut images = images_of(world, config, &stages(world, options)?)?;
     images.retain(|image| {
         ImageName::parse(image).digest.is_none() && !named.contains(&&Some(image.clone()))
     });

@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 pub use agents::{NodeAgent, agents, agents_are_current};
 pub use check::check_all_agents;
-pub use first_nodes::objections;
+pub use first_nodes::{describe_turns, objections};
 pub use images::{choose_release, fetch_images, images_are_fetched};
 pub use mirror::{images_to_mirror, unpinned_image};
 pub use options::Options;
