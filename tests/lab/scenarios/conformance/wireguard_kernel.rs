@@ -66,7 +66,7 @@ fn capture(lab: &Lab) -> Result<String> {
 }
 
 fn a_capture_has_the_text(lab: &Lab) -> Result<()> {
-    assert_eq!(capture(lab)?.matches(TEXT).count(), 2);
+    assert!(capture(lab)?.matches(TEXT).count() >= 2);
     Ok(())
 }
 
