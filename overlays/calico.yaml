@@ -1,4 +1,5 @@
 # Puts this charm in the place of Canonical's in a Charmed Kubernetes bundle.
+# The bundle has the relations, and Juju refuses one that is given twice.
 applications:
   calico:
     charm: ../dist/calico_amd64.charm
@@ -6,7 +7,3 @@ applications:
     channel: null
     options:
       vxlan: Always
-relations:
-  - [calico:etcd, etcd:db]
-  - [calico:cni, kubernetes-control-plane:cni]
-  - [calico:cni, kubernetes-worker:cni]

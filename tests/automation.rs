@@ -14,6 +14,13 @@ const CHARMS: [(&str, Flavor, &str); 2] = [
     ("canal", Flavor::Canal, "canal"),
 ];
 
+/// As in Charmed Kubernetes 1.32.
+const BUNDLES_RELATIONS: [[&str; 2]; 3] = [
+    ["calico:etcd", "etcd:db"],
+    ["calico:cni", "kubernetes-control-plane:cni"],
+    ["calico:cni", "kubernetes-worker:cni"],
+];
+
 fn read(path: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
 }
@@ -69,16 +76,20 @@ fn each_overlay_deploys_its_charm_with_what_that_declares() {
                     .map(|other| json!([format!("{name}:{endpoint}"), other]).to_string()),
             );
         }
-        assert_eq!(
-            BTreeSet::from_iter(
-                overlay["relations"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(Value::to_string)
-            ),
-            needed
-        );
+        // The bundle has calico's, and Juju refuses a relation that is given twice.
+        let of_bundle = BUNDLES_RELATIONS
+            .iter()
+            .filter(|_| name == "calico")
+            .map(|pair| json!(pair));
+        let all = overlay["relations"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain(of_bundle);
+        let mut all = Vec::from_iter(all.map(|pair| pair.to_string()));
+        all.sort();
+        assert_eq!(all, Vec::from_iter(needed));
     }
 }
 

@@ -17,7 +17,7 @@ const SIMULATION: &str = "simulation";
 /// In the name of each test that needs real programs, or archives of earlier charms.
 const CONFORMANCE: &str = "conformance";
 /// A test with one of these in its name runs only when it is asked for by that.
-const ON_REQUEST: [&str; 2] = ["soak", "wireguard_kernel"];
+const ON_REQUEST: [&str; 3] = ["overlays", "soak", "wireguard_kernel"];
 
 /// Each charm's archive, with the environment variable that names it.
 type Archives = Vec<(String, &'static Path)>;

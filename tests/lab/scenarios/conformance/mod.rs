@@ -11,6 +11,7 @@ mod earlier_charms;
 mod manual;
 mod migration;
 mod options;
+mod overlays;
 mod proof;
 mod racks;
 mod refusals;

@@ -115,6 +115,8 @@ fn folder(lab: &Lab) -> Result<PathBuf> {
 
 /// Gives the operator a file that the manual takes for granted.
 pub fn provide(lab: &Lab, name: &str, file: &Path) -> Result<()> {
-    fs::copy(file, folder(lab)?.join(name))?;
+    let path = folder(lab)?.join(name);
+    fs::create_dir_all(path.parent().context("no folder")?)?;
+    fs::copy(file, path)?;
     Ok(())
 }
