@@ -52,9 +52,9 @@ fn capture(lab: &Lab) -> Result<String> {
     let (worker, server) = (lab.machine(WORKER), lab.pod(SERVER).wait_for_address()?);
     traffic::wait_until_open(lab, true)?;
     lab.pod(SERVER).exec(&format!("echo {TEXT} >/tmp/{TEXT}"))?;
-    worker.exec("rm -f /root/wire; systemd-run --unit=capture tcpdump -Z root -i eth0 --immediate-mode -U -w /root/wire")?;
+    worker.exec("rm -f /tmp/wire; systemd-run --unit=capture tcpdump -Z root -i eth0 --immediate-mode -U -w /tmp/wire")?;
     lab.watch_for("the capture runs", || {
-        Ok(worker.has_file("/root/wire")?.then_some(()))
+        Ok(worker.has_file("/tmp/wire")?.then_some(()))
     })?;
     assert_eq!(
         lab.pod(CLIENT)
@@ -62,7 +62,7 @@ fn capture(lab: &Lab) -> Result<String> {
             .trim(),
         TEXT
     );
-    worker.exec("sleep 1; systemctl stop capture; tcpdump -Z root -nA -r /root/wire")
+    worker.exec("sleep 1; systemctl stop capture; tcpdump -Z root -nA -r /tmp/wire")
 }
 
 fn a_capture_has_the_text(lab: &Lab) -> Result<()> {
