@@ -52,8 +52,7 @@ fn pull_with_containerd(ctr: &str, image: &str, login: Option<&Path>) -> Result<
         .transpose();
     let config = config.map_err(|error| format!("cannot read the login: {error}"))?;
     let config: Value = serde_json::from_slice(&config.unwrap_or_default()).unwrap_or_default();
-    let host = image.split('/').next().unwrap_or_default();
-    let auth = config["auths"][login_key(host)]["auth"].as_str();
+    let auth = config["auths"][login_key(name.host())]["auth"].as_str();
     // The plugin drops the tag of an image that has a digest.
     let stored = name.digest.map_or(image.into(), |digest| {
         format!("{}@{digest}", name.repository)

@@ -155,10 +155,14 @@ pub fn is_unselected(world: &World, member: &Member) -> Seen<bool> {
 /// What would keep routes from some node without the mesh. Each unit has an objection of its own,
 /// so that one which is cut off already neither holds a change up nor hides another.
 pub fn objections(world: &World, options: &Options, network: &PodNetwork) -> Seen<Vec<Problem>> {
-    if options.mesh || bgp_families(world, network)?.is_empty() {
+    if options.mesh {
         return Ok(Vec::new());
     }
-    let unreflected = options.unreflected(&bgp_pools(world, network)?);
+    let pools = bgp_pools(world, network)?;
+    if pools.is_empty() {
+        return Ok(Vec::new());
+    }
+    let unreflected = options.unreflected(&pools);
     let mut problems = Vec::from_iter(unreflected.iter().map(|range| {
         let text = format!("with the mesh off, no reflector would pass on the routes in {range}; remove no-advertise");
         Problem::new("bgp-communities", text)

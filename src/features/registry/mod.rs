@@ -86,14 +86,13 @@ fn agents_name_secret(world: &World) -> Seen<bool> {
 
 /// `None` once the options name no login, and the rollout away from the last has ended.
 pub fn secret(world: &World) -> Seen<Option<Object>> {
-    let (mut auths, outgoing) = (installed(world)?, outgoing(world)?);
+    let (installed, outgoing) = (installed(world)?, outgoing(world)?);
+    let mut auths = installed.clone();
     // These stay as they are: the secret that the options name now may not be meant for their hosts.
     auths.retain(|host, _| outgoing.iter().any(|image| key_for(image) == host));
     match in_force(world)? {
         Some(login) => auths.extend(login.auths()),
-        None if !installed(world)?.is_empty() && agents_name_secret(world)? => {
-            auths = installed(world)?;
-        }
+        None if !installed.is_empty() && agents_name_secret(world)? => auths = installed,
         None => {}
     }
     Ok((!auths.is_empty()).then(|| {

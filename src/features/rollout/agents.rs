@@ -144,7 +144,7 @@ pub fn agents(world: &World) -> Seen<Vec<NodeAgent>> {
         Some(NodeAgent {
             node: machine.name.into(),
             calico_node: calico_node.into(),
-            place: first.iter().position(|choice| choice.picks(&machine)),
+            place: super::first_nodes::place(first, &machine),
             is_down: machine.is_down,
             is_expected: has_agent
                 || machine.node.is_some_and(agent::has_label)

@@ -47,8 +47,13 @@ pub fn read(text: &str, application: &str) -> Result<Vec<Choice>, String> {
     text::items(&tight)?.iter().map(choice).collect()
 }
 
+/// That of the first entry that picks this machine.
+pub fn place(first: &[Choice], machine: &Machine<'_>) -> Option<usize> {
+    first.iter().position(|choice| choice.picks(machine))
+}
+
 impl Choice {
-    pub fn picks(&self, machine: &Machine<'_>) -> bool {
+    fn picks(&self, machine: &Machine<'_>) -> bool {
         match self {
             Self::Node(name) => machine.name == name,
             Self::Unit(unit) => machine.report.is_some_and(|report| report.unit == *unit),
@@ -95,11 +100,7 @@ pub fn objections(world: &World, first: &[Choice]) -> Seen<Vec<Problem>> {
 pub fn describe_turns(world: &World) -> Seen<Vec<String>> {
     let options = world.options::<Options>()?;
     let mut nodes = cluster::machines(world, |machine| {
-        let place = options
-            .first
-            .iter()
-            .position(|choice| choice.picks(&machine));
-        Some((place, machine.name.to_owned()))
+        Some((place(&options.first, &machine), machine.name.to_owned()))
     })?;
     let (count, batch) = (nodes.len(), options.batch.of(nodes.len()));
     nodes.retain(|(place, _)| place.is_some());

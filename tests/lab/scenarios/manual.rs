@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::Write;
 
 use anyhow::Result;
-use xtask::lab::{Charm, Config, FLANNEL_RELEASE, JujuChoice, Lab, Version, Workload};
+use xtask::lab::{Charm, Config, JujuChoice, Lab, Version, Workload};
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
 use crate::earlier::{self, Generation};
 use crate::support::bystander::Bystander;
-use crate::support::manual::{Block, provide};
+use crate::support::manual::{Block, provide, provide_programs};
 use crate::support::{CONTROL_PLANE, WORKER, agents, calico, converge, juju};
 use crate::takeover;
 
@@ -67,16 +67,7 @@ fn canal_is_deployed_and_removed() -> Result<()> {
 }
 
 pub fn deploy(lab: &Lab, more: &[&str]) -> Result<()> {
-    let resources = [
-        ("flannel.tar.gz", lab.flannel_resource(FLANNEL_RELEASE)?),
-        (
-            "calico.tar.gz",
-            lab.calico_resource(lab.charm().default_release())?,
-        ),
-    ];
-    for (name, files) in resources {
-        provide(lab, name, &files[0].1)?;
-    }
+    provide_programs(lab, lab.charm().default_release())?;
     deployment(lab.charm()).run_with(lab, more)?;
     lab.unit(WORKER)?;
     converge(lab)

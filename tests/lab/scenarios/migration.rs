@@ -3,14 +3,13 @@
 use anyhow::Result;
 use ipnet::Ipv4Net;
 use xtask::lab::{
-    CALICO_RELEASE, Charm, Config, FLANNEL_RELEASE, JujuChoice, Lab, START_DIES_AFTER, Version,
-    Workload,
+    CALICO_RELEASE, Charm, Config, JujuChoice, Lab, START_DIES_AFTER, Version, Workload,
 };
 use xtask::pack::empty_resource;
 
 use crate::earlier::{self, Generation, calico2};
 use crate::manual;
-use crate::support::manual::provide;
+use crate::support::manual::{provide, provide_programs};
 use crate::support::{CONTROL_PLANE, WORKER, agents, calico, flannel, juju, workloads};
 
 /// Where Calico 2 came from, and so where the cluster stays.
@@ -97,16 +96,7 @@ pub fn refresh_from_calico_2(lab: &Lab, leader: usize) -> Result<Before> {
         before.subnets = Some(flannel::subnets(lab)?);
     }
     lab.load_calico_for_services(REGISTRY, FIRST_RELEASE)?;
-    provide(
-        lab,
-        "calico.tar.gz",
-        &lab.calico_resource(FIRST_RELEASE)?[0].1,
-    )?;
-    provide(
-        lab,
-        "flannel.tar.gz",
-        &lab.flannel_resource(FLANNEL_RELEASE)?[0].1,
-    )?;
+    provide_programs(lab, FIRST_RELEASE)?;
     provide(
         lab,
         "calico-upgrade.tar.gz",

@@ -4,10 +4,10 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use xtask::lab::{Charm, Config, ETCD_APPLICATION, FLANNEL_RELEASE, Lab, Role};
+use xtask::lab::{Charm, Config, ETCD_APPLICATION, Lab, Role};
 use xtask::workspace;
 
-use crate::support::manual::{Block, provide};
+use crate::support::manual::{Block, provide, provide_programs};
 use crate::support::{WORKER, converge, traffic};
 
 #[test]
@@ -38,16 +38,7 @@ fn deploy(charm: Charm) -> Result<()> {
     let overlay = format!("overlays/{}.yaml", charm.name());
     provide(lab, "base.yaml", &lab.path("base.yaml"))?;
     provide(lab, &overlay, &workspace::root().join(&overlay))?;
-    provide(
-        lab,
-        "flannel.tar.gz",
-        &lab.flannel_resource(FLANNEL_RELEASE)?[0].1,
-    )?;
-    provide(
-        lab,
-        "calico.tar.gz",
-        &lab.calico_resource(charm.default_release())?[0].1,
-    )?;
+    provide_programs(lab, charm.default_release())?;
     let examples = [
         ("charmed-kubernetes", "./base.yaml"),
         ("overlays/calico.yaml", &overlay),

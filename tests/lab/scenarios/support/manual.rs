@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use xtask::lab::{Lab, Version};
+use xtask::lab::{FLANNEL_RELEASE, Lab, Version};
 use xtask::workspace;
 
 /// A block of commands: the first `sh` block after a heading of a page.
@@ -119,4 +119,14 @@ pub fn provide(lab: &Lab, name: &str, file: &Path) -> Result<()> {
     fs::create_dir_all(path.parent().context("no folder")?)?;
     fs::copy(file, path)?;
     Ok(())
+}
+
+/// The two resources that the manual has the operator make, with Calico's programs of this release.
+pub fn provide_programs(lab: &Lab, release: &str) -> Result<()> {
+    provide(
+        lab,
+        "flannel.tar.gz",
+        &lab.flannel_resource(FLANNEL_RELEASE)?[0].1,
+    )?;
+    provide(lab, "calico.tar.gz", &lab.calico_resource(release)?[0].1)
 }
