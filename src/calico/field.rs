@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::network::{AllowedUse, TunnelMode};
 
+#[derive(Clone, Copy)]
 pub struct Field<T> {
     /// Dotted, from `spec` down.
     pub path: &'static str,

@@ -48,12 +48,8 @@ impl ReadOnly {
         Self(Command::new("nft", ["list", "tables"]))
     }
 
-    pub fn routing_rules() -> Self {
-        Self(Command::new("ip", ["rule", "show"]))
-    }
-
     /// `family` is `-4` or `-6`.
-    pub fn routing_rules_of(family: &'static str) -> Self {
+    pub fn routing_rules(family: &'static str) -> Self {
         Self(Command::new("ip", [family, "rule", "show"]))
     }
 

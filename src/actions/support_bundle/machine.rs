@@ -64,8 +64,8 @@ pub fn collect(world: &World, bundle: &mut Bundle) {
             "network/routes-ipv6.txt",
             ReadOnly::routes("-6", &["table", "all"]),
         ),
-        ("network/rules-ipv4.txt", ReadOnly::routing_rules_of("-4")),
-        ("network/rules-ipv6.txt", ReadOnly::routing_rules_of("-6")),
+        ("network/rules-ipv4.txt", ReadOnly::routing_rules("-4")),
+        ("network/rules-ipv6.txt", ReadOnly::routing_rules("-6")),
         (
             "logs/calico-services.log",
             ReadOnly::journal("calico*", JOURNAL_LINES),

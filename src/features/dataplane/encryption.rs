@@ -24,17 +24,18 @@ pub fn check_encryption(world: &World) -> Seen<String> {
             device,
             ..
         } = WireGuard::here(world, family)?;
+        let setting = switch.path;
         match is_on {
             Some(true) => {}
             _ if asked.is_empty() => continue,
-            Some(false) if felix::is_set_by_hand_here(world, switch)? => {
+            Some(false) if felix::is_set_by_hand_here(world, setting)? => {
                 return Err(Reason::NotEncrypting.with(format!(
-                    "this node's own FelixConfiguration turns {switch} off"
+                    "this node's own FelixConfiguration turns {setting} off"
                 )));
             }
             _ if !asked.contains(&family) && !felix::is_asked_for(world, switch)? => {
                 return Err(Reason::NotEncrypting.with(format!(
-                    "there is an {family} pool beside those of cidr; add {switch}: true to felix-settings"
+                    "there is an {family} pool beside those of cidr; add {setting}: true to felix-settings"
                 )));
             }
             _ => return Err(Reason::EncryptionPending.into()),

@@ -1,8 +1,8 @@
 //! WireGuard as Felix on this node is told to run it, for one family.
 
 use crate::calico::field::{
-    WIREGUARD_DEVICE, WIREGUARD_DEVICE_V6, WIREGUARD_ENABLED, WIREGUARD_ENABLED_V6, WIREGUARD_PORT,
-    WIREGUARD_PORT_V6,
+    Field, WIREGUARD_DEVICE, WIREGUARD_DEVICE_V6, WIREGUARD_ENABLED, WIREGUARD_ENABLED_V6,
+    WIREGUARD_PORT, WIREGUARD_PORT_V6,
 };
 use crate::calico::network::Family;
 use crate::condition::Seen;
@@ -10,8 +10,8 @@ use crate::features::felix::setting_here;
 use crate::world::World;
 
 pub struct WireGuard {
-    /// The name of the setting that turns it on, and its value.
-    pub switch: &'static str,
+    /// The setting that turns it on, and its value.
+    pub switch: Field<bool>,
     pub is_on: Option<bool>,
     pub device: String,
     port: u16,
@@ -34,7 +34,7 @@ impl WireGuard {
             ),
         };
         Ok(Self {
-            switch: switch.path,
+            switch,
             is_on: setting_here(world, switch)?,
             device: setting_here(world, device)?.unwrap_or(defaults.0.into()),
             port: setting_here(world, port)?.unwrap_or(defaults.1),

@@ -14,7 +14,7 @@ pub use staging::{
 pub use validate::{idle_checksum_option, objections};
 
 use crate::calico::capability::Capability;
-use crate::calico::field::{self, METRICS_ENABLED, METRICS_HOST};
+use crate::calico::field::{self, Field, METRICS_ENABLED, METRICS_HOST};
 use crate::calico::network::TunnelMode;
 use crate::calico::{Fields, Pool, Resource, ResourceKind};
 use crate::cluster::records::rollout_record;
@@ -76,8 +76,8 @@ impl Wanted {
 }
 
 /// Whether the options turn this setting on, however far that has rolled out.
-pub fn is_asked_for(world: &World, switch: &str) -> Seen<bool> {
-    Ok(world.options::<Options>()?.settings.get(switch) == Some(&true.into()))
+pub fn is_asked_for(world: &World, switch: Field<bool>) -> Seen<bool> {
+    Ok(world.options::<Options>()?.is_on(switch))
 }
 
 /// The change that is on its way to the nodes, if there is one.

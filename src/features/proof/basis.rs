@@ -109,7 +109,11 @@ fn firewall(world: &World) -> Seen<Vec<String>> {
 
 /// The kernel's settings for the interfaces that are no pod's.
 fn routing(world: &World) -> Seen<Vec<String>> {
-    let mut found = vec![world.query(&ReadOnly::routing_rules())?.unwrap_or_default()];
+    let mut found = vec![
+        world
+            .query(&ReadOnly::routing_rules("-4"))?
+            .unwrap_or_default(),
+    ];
     let mut devices = world.list_files(INTERFACE_SETTINGS)?;
     devices.retain(|name| !["cali", "veth"].iter().any(|start| name.starts_with(start)));
     for device in devices {

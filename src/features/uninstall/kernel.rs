@@ -101,7 +101,7 @@ fn routes(world: &World, family: &'static str) -> Seen<Vec<Effect>> {
         .and_then(|felix| felix.get(WIREGUARD_RULE_PRIORITY))
         .unwrap_or(99)
         .to_string();
-    for rule in listing(world, &ReadOnly::routing_rules_of(family))?
+    for rule in listing(world, &ReadOnly::routing_rules(family))?
         .unwrap_or_default()
         .lines()
     {
