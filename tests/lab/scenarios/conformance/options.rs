@@ -23,7 +23,6 @@ fn calicoctl_takes_back_all_that_the_charm_writes() -> Result<()> {
         [
             every_accepted_case_is_taken_back,
             the_limits_of_pools_and_peers_are_taken_back,
-            every_felix_setting_is_taken_back,
         ]
     );
     Ok(())
@@ -130,8 +129,14 @@ fn the_limits_of_pools_and_peers_are_taken_back(lab: &Lab) -> Result<()> {
 }
 
 /// Each setting of the reference, with each of its choices and both ends of its range.
-fn every_felix_setting_is_taken_back(lab: &Lab) -> Result<()> {
-    let settings = felix_settings()?;
+/// It has its own lab, since the cases leave theirs on an older release.
+#[test]
+#[ignore = "needs CALICO_BIN_DIR"]
+fn calicoctl_takes_back_every_felix_setting() -> Result<()> {
+    let lab = &start_without_agents()?;
+    let mut settings = felix_settings();
+    // The charm refuses this and `bpfEnabled` both on.
+    settings.insert("bpfKubeProxyIptablesCleanupEnabled", vec!["false", "true"]);
     let rounds = settings.values().map(Vec::len).max();
     for round in 0..rounds.context("the reference lists no setting")? {
         let chosen = settings.iter();
@@ -148,17 +153,25 @@ fn every_felix_setting_is_taken_back(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn felix_settings() -> Result<BTreeMap<&'static str, Vec<&'static str>>> {
+/// The rows of the reference's table of two columns that has this head.
+fn table(head: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let rows = REFERENCE.lines().skip_while(move |line| *line != head);
+    rows.skip(2)
+        .map_while(|row| row.trim_matches(['|', ' ']).split_once(" | "))
+}
+
+fn names(cell: &str) -> impl Iterator<Item = &str> {
+    cell.split(", ").map(|name| name.trim_matches('`'))
+}
+
+/// Sample values for each setting that the lab's release has.
+fn felix_settings() -> BTreeMap<&'static str, Vec<&'static str>> {
     let minor = |release: &str| release.split('.').nth(1)?.parse::<u16>().ok();
+    let later = table("| From | Capability, or Felix settings |")
+        .filter(|(since, _)| minor(since) > minor(CALICO_RELEASE));
+    let later = Vec::from_iter(later.flat_map(|(_, cell)| names(cell)));
     let mut settings = BTreeMap::new();
-    for row in REFERENCE.lines() {
-        let cells = Vec::from_iter(row.trim_matches(['|', ' ']).split(" | "));
-        let [names, values, since] = cells[..] else {
-            continue;
-        };
-        if !since.starts_with("v3.") || minor(since) > minor(CALICO_RELEASE) {
-            continue;
-        }
+    for (cell, values) in table("| Settings | Values |") {
         let samples = match values {
             "true or false" => vec!["true", "false"],
             "32 bits, at least 8 of them set" => vec!["0xff", "0xffffffff"],
@@ -169,10 +182,22 @@ fn felix_settings() -> Result<BTreeMap<&'static str, Vec<&'static str>>> {
             _ if values.starts_with("text that matches") => vec!["a", "a-b_c:0"],
             _ => values.split(", ").flat_map(|it| it.split(" to ")).collect(),
         };
-        let names = names.split(", ").map(|name| name.trim_matches('`'));
-        settings.extend(names.map(|name| (name, samples.clone())));
+        for name in names(cell).filter(|name| !later.contains(name)) {
+            let mut samples = samples.clone();
+            samples.retain(|value| !later.contains(&&*format!("{name}: {value}")));
+            settings.insert(name, samples);
+        }
     }
-    Ok(settings)
+    settings
+}
+
+/// CI has no calicoctl, and would not otherwise notice that the reference's tables changed shape.
+#[test]
+fn the_reference_gives_the_settings_of_the_labs_release() {
+    let settings = felix_settings();
+    assert_eq!(settings["vxlanVNI"], ["1", "16777215"]);
+    assert_eq!(settings["nftablesMode"], ["Enabled", "Disabled"]);
+    assert!(!settings.contains_key("natOutgoingExclusions"));
 }
 
 /// Checks that the charm takes these options, with the others at their defaults.
