@@ -56,11 +56,17 @@ fn refresh_from_the_last_release(charm: Charm, registry: Option<&str>) -> Result
     agents::wait_for(lab, charm.default_release())?;
     converge(lab)?;
     lab.wait_for_node_labels()?;
-    finish_proofs(lab)?;
+    for machine in [CONTROL_PLANE, WORKER] {
+        let pod = lab.start_pod(&format!("pod-{machine}"), machine)?;
+        pod.wait_for_address()?;
+    }
 
     // The last release has no namespace for throwaway pods, a shorter report, and another digest of the controller.
     let state = || -> Result<_> {
+        finish_proofs(lab)?;
         let mut keys = lab.etcd().revisions("/calico")?;
+        // A throwaway pod borrows an address from its node's block. The other pods' handles and endpoints are compared.
+        keys.retain(|key, _| !key.starts_with("/calico/ipam/v2/assignment/"));
         keys.extend(lab.etcd().revisions("/charm")?);
         keys.retain(|key, _| !key.contains(PROBE_NAMESPACE) && !key.contains("/units/"));
         let mut data = juju::leader_data(lab)?;
