@@ -120,9 +120,9 @@ fn calicoctl_reads_all_that_the_charm_wrote(lab: &Lab) -> Result<()> {
             json!(format!("{}/24", worker.address())),
         ),
     ] {
-        let text = worker.exec(&format!(
-            "calicoctl get {kind} -o json | tee /root/listed.json"
-        ))?;
+        let list = format!("calicoctl get {kind} -o json");
+        let text = worker.exec(&list)?;
+        let apply = format!("{list} | calicoctl apply -f -");
         let list: Value = serde_json::from_str(&text)?;
         let mut specs = list["items"]
             .as_array()
@@ -133,7 +133,8 @@ fn calicoctl_reads_all_that_the_charm_wrote(lab: &Lab) -> Result<()> {
             specs.any(|spec| spec.pointer(pointer) == Some(&expected)),
             "{text}"
         );
-        worker.exec("calicoctl apply -f /root/listed.json")?;
+        // A kubelet's write to its Node between the two is a conflict.
+        lab.watch_for("calicoctl takes it back", || worker.exec(&apply).map(Some))?;
     }
     let mark = lab.kubernetes().audit_mark()?;
     juju::repeat_hooks(lab)?;

@@ -8,6 +8,7 @@ use xtask::lab::{Charm, Config, Lab};
 use super::deployed_for_real;
 use crate::proof::VXLAN;
 use crate::proof::drill::{Fault, recovers};
+use crate::support::silence::finish_proofs;
 use crate::support::{CONTROL_PLANE, WORKER, configure, flannel, juju};
 use Outcome::{Mended, Named};
 
@@ -191,6 +192,8 @@ fn play(lab: &Lab, reports: &[Report]) -> Result<()> {
     for report in reports {
         println!("{}", report.source);
         recovers(lab)?;
+        // A throwaway pod that frees its address later would undo the fault of a full block.
+        finish_proofs(lab)?;
         run(report.cause)?;
         let fault = Fault::now(lab);
         let caught = match report.outcome {
